@@ -1,0 +1,61 @@
+"""What passes between the log and a model. The shape is that of Anthropic's Messages API, whatever the provider."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import astuple, dataclass
+from typing import Any, TypeVar
+
+Json = dict[str, Any]
+T = TypeVar("T")
+
+# Blocks that are valid only after exactly the history that produced them.
+THINKING_BLOCKS = frozenset({"thinking", "redacted_thinking", "reasoning"})
+
+
+class Message(Json):
+    """A `{"role", "content"}` dict that never changes, so that a long run encodes it once and not at every step."""
+
+    __slots__ = ("_derived",)
+    _derived: dict[Callable[[Json], Any], Any]
+
+    def once(self, derive: Callable[[Json], T]) -> T:
+        """`derive(self)`, remembered."""
+        if not hasattr(self, "_derived"):
+            self._derived = {}
+        if derive not in self._derived:
+            self._derived[derive] = derive(self)
+        result: T = self._derived[derive]
+        return result
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Token counts. `input_tokens` leaves out what was read from the prompt cache or written to it."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+
+    @property
+    def context_tokens(self) -> int:
+        return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def text_of(blocks: Iterable[Json]) -> str:
+    return "".join(block["text"] for block in blocks if block["type"] == "text")
+
+
+def copied(value: Any) -> Any:
+    """A copy of JSON data that its receiver may change freely."""
+    if isinstance(value, dict):
+        return {key: copied(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [copied(item) for item in value]
+    return value

@@ -1,0 +1,82 @@
+"""Blobs as files beside the database, so that writing a large snapshot never holds the database's lock."""
+
+import hashlib
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Set
+from pathlib import Path
+
+from agentnb.errors import LogError
+
+DIGEST = re.compile(r"[0-9a-f]{64}")
+
+
+class BlobFolder:
+    """A blob gets its final name only once it is synced, so a file with that name is always whole."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._unsynced: dict[str, str] = {}
+        self._lock = threading.Lock()
+
+    def put(self, data: bytes | memoryview) -> str:
+        digest = hashlib.sha256(data).hexdigest()
+        with self._lock:
+            if digest not in self._unsynced and not (self.folder / digest).exists():
+                try:
+                    self.folder.mkdir(mode=0o700, exist_ok=True)
+                    descriptor, path = tempfile.mkstemp(dir=self.folder, prefix="new-")
+                    with open(descriptor, "wb") as file:
+                        file.write(data)
+                except OSError as error:
+                    raise LogError(f"Cannot write to {self.folder}: {error.strerror}.") from error
+                self._unsynced[digest] = path
+        return digest
+
+    def get(self, digest: str) -> bytes:
+        if not DIGEST.fullmatch(digest):
+            raise LogError(f"{digest[:80]!r} is not a blob's digest.")
+        try:
+            with self._lock:
+                data = Path(self._unsynced.get(digest) or self.folder / digest).read_bytes()
+        except FileNotFoundError:
+            raise LogError(f"Blob {digest[:12]} is missing from {self.folder}.") from None
+        if hashlib.sha256(data).hexdigest() != digest:
+            raise LogError(f"Blob {digest[:12]} in {self.folder} is damaged.")
+        return data
+
+    def sync(self) -> None:
+        with self._lock:
+            if not self._unsynced:
+                return
+            for digest, path in list(self._unsynced.items()):
+                sync_path(path, os.O_RDWR)
+                os.replace(path, self.folder / digest)
+                del self._unsynced[digest]
+            sync_folder(self.folder)
+            sync_folder(self.folder.parent)
+
+    def keep_only(self, digests: Set[str]) -> int:
+        """Delete every other blob, and return the bytes freed. Nobody may be writing."""
+        self.sync()
+        freed = 0
+        for path in self.folder.glob("*"):
+            if path.name not in digests:
+                freed += path.stat().st_size
+                path.unlink()
+        return freed
+
+
+def sync_path(path: str | Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_folder(folder: Path) -> None:
+    if os.name == "posix":  # Windows cannot open a folder
+        sync_path(folder, os.O_RDONLY)
