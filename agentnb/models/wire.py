@@ -1,0 +1,31 @@
+"""Request bodies as bytes. Each message is encoded once, so a step's cost barely grows with the history."""
+
+import json
+from collections.abc import Callable, Iterable
+
+from agentnb.messages import Json, Message, text_block
+
+Encoder = Callable[[Json], bytes]
+
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def encode(value: object) -> bytes:
+    # The APIs refuse lone surrogates, which file names and cut strings can hold. Each becomes "?".
+    return _to_json(value).encode(errors="replace")
+
+
+def encode_each(messages: Iterable[Json], encoder: Encoder) -> list[bytes]:
+    return [message.once(encoder) if isinstance(message, Message) else encoder(message) for message in messages]
+
+
+def join_body(parameters: Json, key: str, parts: Iterable[bytes]) -> bytes:
+    """`parameters`, with the parts that are not empty as a list under `key`. Long histories are copied only once."""
+    kept = [part for part in parts if part] or [b""]
+    kept[0] = b"%b,%b:[%b" % (encode(parameters)[:-1], encode(key), kept[0])
+    kept[-1] += b"]}"
+    return b",".join(kept)
+
+
+def blocks_of(content: str | list[Json]) -> list[Json]:
+    return [text_block(content)] if isinstance(content, str) else content
