@@ -1,0 +1,49 @@
+"""What a function takes along when it is copied. Code may go unasked; the notebook's variables may not."""
+
+import sys
+from collections.abc import Collection, Iterable
+from types import FunctionType, ModuleType
+from typing import Any
+
+from agentnb.errors import UsageError
+from agentnb.sharing.fingerprints import SCALARS, CachedFunction
+from agentnb.sharing.functions import closure_of, defaults_of, globals_of
+from agentnb.sharing.libraries import library_name
+
+CODE = (FunctionType, CachedFunction, type, ModuleType)
+
+
+def refuse_unnamed(name: str, functions: Iterable[FunctionType], named: Collection[str]) -> None:
+    unnamed = {
+        variable
+        for function in functions
+        if _is_in_notebook(function)
+        for variable, value in globals_of(function).items()
+        if variable not in named and variable != "__name__" and not _is_code(value)
+    }
+    if unnamed:
+        names, them = sorted(unnamed), "it" if len(unnamed) == 1 else "them"
+        raise UsageError(
+            f"Cannot share {name}: its code uses the notebook's {', '.join(names)}, which would go along. "
+            f"Share {them} too ({' '.join('@' + name for name in names)}), or pass {them} in as arguments."
+        )
+
+
+def carried_by(name: str, functions: Iterable[FunctionType]) -> list[str]:
+    """The names of the user's data and code that `functions` hold, data first."""
+    held: dict[str, Any] = {}
+    for function in functions:
+        held |= globals_of(function) | closure_of(function)
+        # A plain default is there to see in the signature.
+        held |= {key: value for key, value in defaults_of(function).items() if type(value) not in SCALARS}
+    names = [key for key, value in held.items() if key != name and not key.startswith("__") and not library_name(value)]
+    return sorted(names, key=lambda key: (_is_code(held[key]), key))
+
+
+def _is_code(value: Any) -> bool:
+    return isinstance(value, CODE) or type(value).__module__ == "typing" or library_name(value) is not None
+
+
+def _is_in_notebook(function: FunctionType) -> bool:
+    module = function.__globals__.get("__name__", "__main__")
+    return module == "__main__" or getattr(sys.modules.get(module), "__dict__", None) is not function.__globals__

@@ -1,0 +1,98 @@
+"""A digest of what a tool does. Using the tool must not change it, so the data that the tool touches is left out."""
+
+import dataclasses
+import datetime
+import enum
+import functools
+import numbers
+import re
+from collections.abc import Callable, Iterable
+from pathlib import PurePath
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, NoneType
+from typing import Any
+
+from agentnb.sharing.fingerprints import CachedFunction, Walk
+from agentnb.sharing.functions import names_in
+from agentnb.sharing.libraries import is_own, library_name
+
+TIMES = (datetime.date, datetime.time, datetime.timedelta)
+CONSTANTS = (NoneType, numbers.Number, str, bytes, range, enum.Enum, PurePath, re.Pattern, *TIMES)
+CODE = (FunctionType, MethodType, CachedFunction, functools.partial, type, ModuleType)
+
+
+def code_fingerprint(function: Callable[..., Any]) -> str | None:
+    """Covers its source, that of the user's helpers that it calls, and plain constants. None if a source is gone."""
+    # What counts depends on what all of the code reads and assigns, so walk until no more code turns up.
+    walk = CodeWalk([])
+    while True:
+        digest = walk.fingerprint(function)
+        if walk.known.issuperset(walk.functions):
+            return digest
+        walk = CodeWalk([*walk.known, *walk.functions])
+
+
+class CodeWalk(Walk):
+    def __init__(self, known: list[FunctionType]) -> None:
+        super().__init__()
+        self.known = set(known)
+        self._attributes_read: set[str] = set()
+        self._attributes_set: set[str] = set()
+        self._variables_set: set[str] = set()  # a counter holds a number, but is no constant
+        for code in (function.__code__ for function in known):
+            self._attributes_read |= names_in(code, "LOAD_ATTR", "LOAD_METHOD")
+            self._attributes_set |= names_in(code, "STORE_ATTR")
+            self._variables_set |= names_in(code, "STORE_GLOBAL")
+            self._variables_set |= names_in(code, "STORE_DEREF").intersection(code.co_freevars)
+
+    def parts(self, value: Any) -> Iterable[Any]:
+        if isinstance(value, functools.partial):
+            return "partial", value.func, value.args, _lasting(value.keywords, set())
+        if _is_frozen_record(value):
+            return "record", type(value), *(getattr(value, field.name) for field in dataclasses.fields(value))
+        if _is_fixed(value):
+            return super().parts(value)
+        if isinstance(value, BuiltinMethodType):
+            return "method", value.__name__, value.__self__
+        return "data", type(value), *_code_in(value)
+
+    def bindings(self, function: FunctionType, values: dict[str, Any]) -> Any:
+        return _lasting(values, self._variables_set | (self._attributes_set & vars(function).keys()))
+
+    def members(self, owner: type | ModuleType) -> Any:
+        members = super().members(owner)
+        if isinstance(owner, ModuleType):
+            members = {name: value for name, value in members.items() if name in self._attributes_read}
+        return _lasting(members, self._variables_set | self._attributes_set)
+
+
+def _lasting(values: dict[str, Any], assigned: set[str]) -> tuple[tuple[str, Any], ...]:
+    """Those of `values` that are code or constants, or that bring code with them."""
+    return tuple(
+        (name, value)
+        for name, value in sorted(values.items())
+        if isinstance(value, CODE)
+        or (name not in assigned and (_is_fixed(value) or callable(value) or is_own(type(value)) or _code_in(value)))
+    )
+
+
+def _is_fixed(value: Any) -> bool:
+    return (
+        isinstance(value, (*CONSTANTS, *CODE, tuple, frozenset))
+        or _is_frozen_record(value)
+        or bool(library_name(value))
+    )
+
+
+def _is_frozen_record(value: Any) -> bool:
+    return bool(getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False))
+
+
+def _code_in(value: Any) -> list[Any]:
+    """The functions in a table of handlers, or in an object that wraps one."""
+    if isinstance(value, dict):
+        items: Iterable[Any] = value.values()
+    elif isinstance(value, list):
+        items = value
+    else:
+        items = getattr(value, "__dict__", {}).values() if callable(value) or is_own(type(value)) else ()
+    return [item for item in items if isinstance(item, CODE)]

@@ -1,0 +1,32 @@
+"""Reads a Matplotlib figure."""
+
+import io
+from typing import Any
+
+from agentnb.sharing.libraries import is_a
+
+# A model accepts 2,000 pixels a side in a request with many images, and sees little more than this.
+LONGEST_SIDE = 1568
+
+
+def figure_of(value: Any) -> Any:
+    """The figure that `value` is, or is a part of: `df.plot()` returns axes."""
+    return value.get_figure(root=True) if is_a(value, "matplotlib.artist", "Artist") else None
+
+
+def render(figure: Any, file_format: str) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format=file_format, dpi=min(100, LONGEST_SIDE / max(figure.get_size_inches())))
+    return image.getvalue()
+
+
+def figure_content(figure: Any) -> tuple[Any, ...]:
+    """Its pixels, and its data, in which a change may be too small to see."""
+    plotted = []
+    for axes in figure.axes:
+        plotted += [line.get_xydata() for line in axes.lines]
+        plotted += [image.get_array() for image in axes.images]
+        plotted += [patch.get_patch_transform().transform(patch.get_path().vertices) for patch in axes.patches]
+        for group in axes.collections:
+            plotted += [group.get_offsets(), group.get_array(), *(path.vertices for path in group.get_paths())]
+    return render(figure, "rgba"), plotted

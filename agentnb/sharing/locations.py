@@ -1,0 +1,49 @@
+"""Finds a typed path on disk, and tells what must stay where it is."""
+
+import os
+import unicodedata
+from pathlib import Path
+
+from agentnb.errors import UsageError
+
+LOG_COMPANIONS = (".lock", ".blobs", ".claims", ".queue", ".wal")
+
+
+def composed(text: str) -> str:
+    """Accents as keyboards and models type them. Files from macOS often have them as separate characters."""
+    return unicodedata.normalize("NFC", text)
+
+
+def find(typed: str, folder: Path) -> Path | None:
+    """What `typed` names, whichever way its accents are encoded."""
+    path = folder
+    for part in Path(os.path.normpath(os.path.expanduser(typed))).parts:
+        if not os.path.lexists(path / part) and not part.isascii() and os.access(path, os.R_OK) and path.is_dir():
+            part = next((name for name in os.listdir(path) if composed(name) == composed(part)), part)
+        path /= part
+        if not os.path.lexists(path):
+            return None
+    return path if os.path.exists(path) else None
+
+
+def workspace_name(path: Path, folder: Path) -> str:
+    """Where the copy of `path` goes. Raises `UsageError` if the path, or a link on the way, leaves `folder`."""
+    plain, real = Path(os.path.normpath(path)), path.resolve()
+    if not real.is_relative_to(folder):
+        raise UsageError(
+            f"Cannot share {os.path.relpath(path, folder) if path.is_relative_to(folder) else path}: "
+            f"it leads to {real}, outside {folder}. Copy it into that folder, or share it as a variable."
+        )
+    return composed((plain if plain.is_relative_to(folder) else real).relative_to(folder).as_posix())
+
+
+def is_log(path: Path) -> bool:
+    """Whether it is an agentnb log, or kept beside one. Told by names: closing the file would drop DuckDB's lock."""
+    database = str(path.with_suffix("") if path.suffix in LOG_COMPANIONS else path)
+    # Other databases have a ".wal" too, and many files have a ".lock".
+    telling = (".blobs", ".claims", ".queue", *([".lock"] if database.endswith(".duckdb") else []))
+    return os.path.isfile(database) and any(os.path.lexists(database + suffix) for suffix in telling)
+
+
+def is_in_log(real: Path, folder: Path) -> bool:
+    return any(is_log(path) for path in (real, *real.parents) if path.is_relative_to(folder))

@@ -1,0 +1,88 @@
+"""Finds the `@name`s in a prompt, and what each one means."""
+
+import itertools
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from agentnb.sharing.locations import composed, find, workspace_name
+
+MENTION = re.compile(
+    r"""
+      (?<!`)(?P<ticks>`++).*?(?<!`)(?P=ticks)(?!`)    # code, closed by as many backticks as opened it
+    | ^[ ]*```[^`\n]*\n.*                             # a fence that is never closed
+    | (?<![^\s(\[{<"'“‘«„*,;:=+|—–¿¡，、：（「])@      # the start of a word
+      (?: ["“](?P<quoted>[^"”\n]+)["”] | (?=(?P<word>[\w./~][^\s`]{0,1000})) )
+    """,
+    re.VERBOSE | re.DOTALL | re.MULTILINE,
+)
+# Where a name may end, and the sentence go on. "data" does not end in "data.csv", "data/x" or "data-2".
+ENDING = re.compile(r"""(?=[.*]*(?:$|[,;:!?()\[\]{}<>"'’”»…—–|=+，。、：；！？）」]))""")
+# After a variable's name, these make a missing file more likely than an attribute.
+FILE_SUFFIX = re.compile(
+    r"\.(csv|tsv|txt|md|jsonl?|ya?ml|toml|xml|html|xls[xm]?|parquet|feather|pkl|np[yz]|db|duckdb|sqlite|sql"
+    r"|pdf|docx|png|jpe?g|gif|svg|zip|gz|py|ipynb)$",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Mentioned:
+    """Each once, in the order of the prompt. A path is spelled as its offer's name will be."""
+
+    variables: dict[str, Any] = field(default_factory=dict)
+    paths: list[str] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)
+
+    def undefined(self, shared_before: Iterable[str]) -> list[str]:
+        """Those of these names that the prompt still mentions, as `@df` or as `@df.columns`, but that are gone."""
+        meant = {*self.unknown, *(_leading_name(word) for word in self.unknown if "/" not in word)}
+        return [name for name in shared_before if name in meant]
+
+
+def resolve(prompt: str, namespace: Mapping[str, Any], folder: str | os.PathLike[str]) -> Mentioned:
+    """Raises `UsageError` for a path that exists outside `folder`."""
+    folder = Path(folder).resolve()
+    variables: dict[str, Any] = {}
+    paths, unknown = [], []
+    for match in MENTION.finditer(composed(prompt)):
+        readings = [match["quoted"]] if match["quoted"] else _readings(match["word"] or "")
+        if not readings:
+            continue
+        shortest = readings[-1]
+        variable = _variable_in(shortest, namespace)
+        is_whole = variable == unicodedata.normalize("NFKC", shortest)
+        if is_whole and not match["quoted"]:
+            readings.pop()  # a variable goes before a file of the same name
+        if path := next(filter(None, (find(reading, folder) for reading in readings)), None):
+            paths.append(workspace_name(path, folder))
+        elif variable and (is_whole or not match["quoted"]):
+            variables[variable] = namespace[variable]
+        else:
+            unknown.append(Path(os.path.normpath(shortest)).as_posix())
+    return Mentioned(variables, list(dict.fromkeys(paths)), list(dict.fromkeys(unknown)))
+
+
+def _readings(word: str) -> list[str]:
+    """The names that `word` may start with, longest first: "a(1).csv)," may be "a(1).csv", or only "a"."""
+    names = [word[: ending.start()] for ending in ENDING.finditer(word)]
+    # Closing dots end a sentence, and a bare "/" or "~" is a slip: neither may share a whole folder.
+    return [name for name in reversed(names) if name.strip("/~") and not name.endswith(".")]
+
+
+def _variable_in(word: str, namespace: Mapping[str, Any]) -> str | None:
+    """The variable that `word` starts with, unless it reads as a path."""
+    name = _leading_name(word)
+    if name not in namespace or "/" in word:
+        return None
+    suffix = FILE_SUFFIX.search(word)
+    return None if suffix and suffix[1] not in dir(namespace[name]) else name
+
+
+def _leading_name(word: str) -> str:
+    name = "".join(itertools.takewhile(lambda character: f"_{character}".isidentifier(), word))
+    return unicodedata.normalize("NFKC", name)  # as Python reads names

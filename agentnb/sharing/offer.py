@@ -1,0 +1,37 @@
+"""Something that the user named in a prompt, before any of it is stored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from agentnb.blobs import Blobs
+from agentnb.messages import Json
+from agentnb.sandbox.parcel import Parcel
+from agentnb.sandbox.protocol import Share
+from agentnb.sharing.wording import clip
+
+SUMMARY_LIMIT = 4000
+
+
+@dataclass(frozen=True)
+class Offer:
+    """Making one takes only the fingerprint, which is all that a replayed cell needs. The rest is done on demand."""
+
+    kind: Literal["variable", "path"]
+    name: str
+    fingerprint: str | None
+    caption: str  # one line, for the user
+    pack: Callable[[Blobs], Parcel] = field(repr=False)
+    summarize: Callable[[], str] = field(repr=False)
+    attachments: Callable[[], list[Json]] = field(repr=False)  # image and document blocks, for the model
+
+    def store(self, blobs: Blobs) -> Share:
+        """Put a copy in `blobs`. Raises `UsageError` if it cannot be copied, or holds a model provider's key."""
+        parcel = self.pack(blobs)
+        return Share(
+            kind=self.kind,
+            name=self.name,
+            summary=clip(self.summarize(), SUMMARY_LIMIT),
+            fingerprint=self.fingerprint,
+            parcel=parcel.store(blobs),
+        )

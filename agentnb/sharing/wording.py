@@ -1,0 +1,47 @@
+"""Short, bounded text for captions and summaries."""
+
+from collections.abc import Iterable, Sequence
+
+from agentnb.redaction import redact
+
+
+def clip(text: str, limit: int) -> str:
+    text = redact(text)  # before the cut, which could leave most of a key
+    if len(text) > limit:
+        text = text[: limit - 1] + "…"
+    return text.encode(errors="backslashreplace").decode()  # a lone surrogate cannot be sent to a model
+
+
+def one_line(value: object, limit: int = 40) -> str:
+    return clip(str(value), limit).replace("\r", "\\r").replace("\n", "\\n")
+
+
+def row(cells: Iterable[object]) -> str:
+    return " | ".join(map(one_line, cells))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], limit: int = 5) -> str:
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(one_line(name, 60) for name in names[:limit]) + rest
+
+
+def byte_size(size: int) -> str:
+    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if size >= scale:
+            return f"{size / scale:.1f}".removesuffix(".0") + f" {unit}"
+    return count(size, "byte")
+
+
+def lines_within(lines: Iterable[str], budget: int) -> list[str]:
+    """As many whole lines as fit in `budget` characters."""
+    kept = []
+    for line in lines:
+        budget -= len(line) + 1
+        if budget < 0:
+            break
+        kept.append(line)
+    return kept
