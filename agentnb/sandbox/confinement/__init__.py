@@ -1,0 +1,1 @@
+"""The ways to confine a process. Each turns a `Policy` into the start of a command line."""

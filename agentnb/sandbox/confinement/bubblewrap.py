@@ -1,0 +1,26 @@
+"""Linux namespaces: the box sees a file system, processes and a network of its own."""
+
+import shutil
+from pathlib import Path
+
+from agentnb.errors import SandboxError
+from agentnb.sandbox.confinement import seccomp
+from agentnb.sandbox.confinement.policy import Launch, Policy
+
+# The same in every box, so that an absolute path in a variable still holds after a restore.
+WORKSPACE = Path("/agentnb-workspace")
+SCRATCH = Path("/tmp")
+
+
+def prepare(policy: Policy) -> Launch:
+    if not (bwrap := shutil.which("bwrap")):
+        raise SandboxError("bwrap is not installed")
+    # The parent is the keeper, which has one thread, so the box does not die with the thread that asked for it.
+    command = [bwrap, "--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--hostname", "sandbox"]
+    command += ["--proc", "/proc", "--dev", "/dev", "--bind", str(policy.workspace), str(WORKSPACE)]
+    command += ["--bind", str(policy.scratch), str(SCRATCH), "--bind", str(policy.scratch), "/dev/shm"]
+    for path in policy.readable:
+        command += ["--symlink" if path.is_symlink() else "--ro-bind", str(path.resolve()), str(path)]
+    command += ["--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/"]
+    program = seccomp.open_program(seccomp.EVERY_BOX)
+    return Launch([*command, "--seccomp", str(program), "--"], WORKSPACE, SCRATCH, [program])

@@ -1,0 +1,57 @@
+"""Starts a worker under the first confinement that passes its self-test."""
+
+import socket
+import sys
+from collections.abc import Callable, Collection
+
+from agentnb.errors import SandboxError
+from agentnb.sandbox.confinement import bubblewrap, landlock, seatbelt
+from agentnb.sandbox.confinement.policy import Launch, Policy
+from agentnb.sandbox.limits import Limits
+from agentnb.sandbox.process import WorkerProcess
+from agentnb.sandbox.replies import Probed
+
+BACKENDS: dict[str, Callable[[Policy], Launch]] = {
+    "bubblewrap": bubblewrap.prepare,
+    "landlock": landlock.prepare,
+    "seatbelt": seatbelt.prepare,
+    "unconfined": lambda policy: Launch([], policy.workspace, policy.scratch),
+}
+
+WAYS_ON = """\
+To get one:
+  - on Linux, install bubblewrap (`apt install bubblewrap`, `dnf install bubblewrap`) and allow it user namespaces;
+  - or use a kernel with Landlock enabled (Linux 5.13 or later);
+  - or run Jupyter in a Linux virtual machine or container that has either.
+sandbox="unconfined" runs the model's code with all of your own access; sandbox=False runs none."""
+
+
+def launch(confinement: str, limits: Limits, shared: Collection[str]) -> tuple[str, WorkerProcess]:
+    """The name of the confinement that was used, and a worker that has run nothing but its self-test."""
+    automatic = ["seatbelt"] if sys.platform == "darwin" else ["bubblewrap", "landlock"]
+    failures = ""
+    for name in automatic if confinement == "auto" else [confinement]:
+        try:
+            process = WorkerProcess(BACKENDS[name], limits, shared)
+            if name != "unconfined":
+                self_test(process)
+            return name, process
+        except (SandboxError, OSError) as error:
+            failures += f"  - {name}: {error}\n"
+    raise SandboxError(f"The model's code was not run, because no confinement works here:\n{failures}{WAYS_ON}")
+
+
+def self_test(process: WorkerProcess) -> None:
+    """Ask the new worker to reach a dummy secret and a listener of ours, and end it if it can."""
+    with process.closed_on_error(), socket.socket() as listener:
+        secret = process.folder / "dummy-secret"
+        secret.write_text("dummy")
+        try:
+            listener.bind(("127.0.0.1", 0))
+            listener.listen()
+            port = listener.getsockname()[1]
+        except OSError:  # this machine has no loopback to protect
+            port = None
+        request = {"do": "probe", "secret": str(secret), "keeper": process.pid, "port": port}
+        if breaches := process.ask(request, Probed).breaches:
+            raise SandboxError(f"it failed its self-test: the sandbox could {', '.join(breaches)}")

@@ -1,0 +1,124 @@
+"""Rebuilds a pulled value from data. The worker only chooses among the constructors here; nothing is unpickled."""
+
+import datetime
+import decimal
+import fractions
+import importlib
+import io
+import itertools
+import json
+from collections.abc import Callable
+from pathlib import PurePosixPath
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from agentnb.errors import SandboxError
+from agentnb.sandbox.protocol import PulledFile
+from agentnb.sandbox.replies import Pulled, clean_png
+
+
+def decode(name: str, reply: Pulled) -> Any:
+    if reply.refusal is not None:
+        raise SandboxError(f"Cannot pull {name}: {reply.refusal}.")
+    try:
+        *parts, tree = (reply.data[a:b] for a, b in itertools.pairwise(itertools.accumulate(reply.sizes, initial=0)))
+        kind, content = json.loads(bytes(tree))
+        if kind == "file":
+            return PulledFile(PurePosixPath(name).name, bytes(parts[content]))
+        if kind == "figure":
+            return PulledFile(f"{PurePosixPath(name).name}.png", clean_png(bytes(parts[content])))
+        return build(content, parts)
+    except Exception as error:
+        raise SandboxError(f"Cannot pull {name}: what the sandbox sent is not valid ({error!r:.200}).") from error
+
+
+def build(tree: Any, parts: list[memoryview]) -> Any:
+    if not isinstance(tree, list):
+        return tree
+    tag, *arguments = tree
+    if tag == "part":
+        return parts[arguments[0]]
+    return CONSTRUCTORS[tag](*(build(argument, parts) for argument in arguments))
+
+
+def arrow_table(part: memoryview) -> Any:
+    table = pa.ipc.open_stream(part).read_all()
+    table.validate(full=True)  # bad offsets would otherwise read the kernel's memory
+    return table
+
+
+def objects(items: list[Any], shape: tuple[int, ...]) -> Any:
+    return np.fromiter(expect(list, items), dtype=object, count=len(items)).reshape(shape)
+
+
+def series(values: Any, index: Any = None, name: Any = None) -> Any:
+    return pd.Series(values, index=index, name=name, dtype=values.dtype, copy=False)
+
+
+def frame(index: Any, labels: Any, *columns: Any) -> pd.DataFrame:
+    table = pd.DataFrame(dict(enumerate(map(series, columns))) or None, index=None if columns else range(len(index)))
+    return table.set_axis(expect(pd.Index, index)).set_axis(expect(pd.Index, labels), axis="columns")
+
+
+def index(values: Any, name: Any, frequency: str | None) -> Any:
+    labels = pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False)
+    if frequency and isinstance(labels, pd.DatetimeIndex | pd.TimedeltaIndex):
+        try:
+            return type(labels)(labels, freq=frequency)
+        except ValueError:  # a custom calendar, which a string cannot describe
+            pass
+    return labels
+
+
+def moment(text: str, zone: str | None) -> datetime.datetime:
+    parsed = datetime.datetime.fromisoformat(text)
+    return parsed.astimezone(ZoneInfo(zone)) if zone else parsed
+
+
+def expect(kind: type, value: Any) -> Any:
+    """Keeps a few bytes, such as a huge `range`, from standing in for something that they would expand to."""
+    if not isinstance(value, kind):
+        raise TypeError(f"expected a {kind.__name__}")
+    return value
+
+
+CONSTRUCTORS: dict[str, Callable[..., Any]] = {
+    "list": lambda *items: list(items),
+    "tuple": lambda *items: items,
+    "set": lambda *items: set(items),
+    "frozenset": lambda *items: frozenset(items),
+    "dict": lambda keys, values: dict(zip(expect(list, keys), values, strict=True)),
+    "int": lambda digits: int(digits, 16),
+    "bytes": lambda part: part.tobytes(),
+    "complex": complex,
+    "range": range,
+    "datetime": moment,
+    "date": datetime.date.fromisoformat,
+    "time": datetime.time.fromisoformat,
+    "timedelta": datetime.timedelta,
+    "decimal": decimal.Decimal,
+    "fraction": lambda above, below: fractions.Fraction(above, below),
+    "item": lambda container, key: container[key],
+    "ndarray": lambda part: np.lib.format.read_array(io.BytesIO(part), allow_pickle=False),
+    "objects": objects,
+    "masked": lambda data, mask: np.ma.MaskedArray(expect(np.ndarray, data), mask),
+    "arrow": arrow_table,
+    "polars": lambda table: importlib.import_module("polars").from_arrow(table),
+    "column": lambda table: table.to_pandas()["values"].array.copy(),
+    "arrow_column": lambda table: pd.arrays.ArrowExtensionArray(table["values"]),
+    "categorical": lambda codes, labels, ordered: pd.Categorical.from_codes(
+        expect(np.ndarray, codes), expect(pd.Index, labels), ordered
+    ),
+    "sparse": lambda values, fill: pd.arrays.SparseArray(expect(np.ndarray, values), fill_value=fill),
+    "<NA>": lambda: pd.NA,
+    "NaT": lambda: pd.NaT,
+    "range_index": lambda span, name: pd.RangeIndex(span, name=name),
+    "multi_index": lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),
+    "index": index,
+    "series": series,
+    "frame": frame,
+}

@@ -1,0 +1,170 @@
+"""A variable or a file as data: a JSON tree of `[tag, *arguments]`, then the binary parts that it points to."""
+
+import datetime
+import decimal
+import fractions
+import io
+import json
+import os
+import stat
+from typing import Any
+
+from .displays import fitted_png, is_a
+from .wire import Message, Refused
+
+WHAT_CAN_COME = "only tables, arrays, plain data, figures and files can come out. Have it converted or saved to a file"
+COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+
+
+def export(name: str, variables: dict[str, Any], settings: Message) -> list[bytes | memoryview]:
+    encoder = Encoder(settings)
+    try:
+        if name not in variables:
+            tree = encoder.file(name, variables)
+        elif figure := figure_of(variables[name]):
+            figure.savefig(png := io.BytesIO(), format="png", bbox_inches="tight")
+            tree = ["figure", encoder.attach(fitted_png(png.getvalue()))]
+        else:
+            tree = ["value", encoder.encode(variables[name])]
+        encoder.attach(json.dumps(tree).encode())
+    except RecursionError:
+        raise Refused("it contains itself, or is nested too deeply") from None
+    return encoder.parts
+
+
+def figure_of(value: Any) -> Any:
+    if is_a(value, "matplotlib.axes", "Axes") or is_a(value, "seaborn.axisgrid", "_BaseGrid"):
+        value = value.figure
+    return value if is_a(value, "matplotlib.figure", "Figure") else None
+
+
+class Encoder:
+    def __init__(self, settings: Message) -> None:
+        self.parts: list[bytes | memoryview] = []
+        self._settings = settings
+        self._room: int = settings["max_variable"]
+
+    def attach(self, data: bytes | memoryview) -> int:
+        self._room -= len(data)
+        if self._room < 0:
+            raise Refused(self._settings["too_large"])
+        self.parts.append(data)
+        return len(self.parts) - 1
+
+    def file(self, name: str, variables: dict[str, Any]) -> list[Any]:
+        workspace = self._settings["workspace"]
+        path = os.path.realpath(os.path.join(workspace, name))
+        if os.path.commonpath([workspace, path]) != workspace:
+            raise Refused("it leads outside the workspace")
+        if not os.path.exists(path):
+            names = [name for name, value in variables.items() if not is_a(value, "types", "ModuleType")]
+            held = ", ".join(names + sorted(os.listdir(workspace))) or "nothing"
+            raise Refused(f"the sandbox has no such variable or file. It holds: {held}")
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise Refused("it is not a plain file. For a folder, have it packed into an archive first")
+        if status.st_size > self._room:
+            raise Refused(self._settings["too_large"])
+        with open(path, "rb") as file:
+            return ["file", self.attach(file.read())]
+
+    def encode(self, value: Any) -> Any:
+        if value is None or type(value) in (bool, float, str):
+            return value
+        if type(value) is int:
+            return value if value.bit_length() <= 64 else ["int", hex(value)]
+        if tree := self._pandas(value) or self._other_library(value) or self._standard(value):
+            return tree
+        raise Refused(f"a {type(value).__name__} is not data: {WHAT_CAN_COME}")
+
+    def _standard(self, value: Any) -> list[Any] | None:
+        for tag, collection in COLLECTIONS.items():
+            if isinstance(value, collection):
+                return [tag, *map(self.encode, value)]
+        match value:
+            case dict():
+                return ["dict", self.encode([*value]), self.encode([*value.values()])]
+            case bytes() | bytearray():
+                return ["bytes", ["part", self.attach(bytes(value))]]
+            case complex():
+                return ["complex", value.real, value.imag]
+            case range():
+                return ["range", value.start, value.stop, value.step]
+            case datetime.datetime():
+                return ["datetime", value.isoformat(), getattr(value.tzinfo, "key", None)]
+            case datetime.date():
+                return ["date", value.isoformat()]
+            case datetime.time():
+                return ["time", value.isoformat()]
+            case datetime.timedelta():
+                return ["timedelta", value.days, value.seconds, value.microseconds]
+            case decimal.Decimal():
+                return ["decimal", str(value)]
+            case fractions.Fraction():
+                return ["fraction", self.encode(value.numerator), self.encode(value.denominator)]
+        return None
+
+    def _other_library(self, value: Any) -> list[Any] | None:
+        if is_a(value, "numpy.ma", "MaskedArray"):
+            return ["masked", self.encode(value.data), self.encode(value.mask)]
+        if is_a(value, "numpy", "ndarray") and value.dtype.kind in "OT":
+            return ["objects", self.encode(value.ravel().tolist()), self.encode(value.shape)]
+        if is_a(value, "numpy", "ndarray", "generic"):
+            import numpy
+
+            numpy.save(stream := io.BytesIO(), value, allow_pickle=False)
+            array = ["ndarray", ["part", self.attach(stream.getbuffer())]]
+            return array if isinstance(value, numpy.ndarray) else ["item", array, ["tuple"]]
+        if is_a(value, "pyarrow", "Table"):
+            return self._arrow(value)
+        if is_a(value, "polars", "DataFrame"):
+            return ["polars", self._arrow(value.to_arrow())]
+        if is_a(value, "polars", "Series"):
+            return ["item", self.encode(value.to_frame()), value.name]
+        return None
+
+    def _pandas(self, value: Any) -> list[Any] | None:
+        """Frames go column by column, since Arrow alone refuses repeated labels and columns of mixed types."""
+        if is_a(value, "pandas", "DataFrame"):
+            columns = [self._column(column) for _, column in value.items()]
+            return ["frame", self.encode(value.index), self.encode(value.columns), *columns]
+        if is_a(value, "pandas", "Series"):
+            return ["series", self._column(value), self.encode(value.index), self.encode(value.name)]
+        if is_a(value, "pandas", "RangeIndex"):
+            return ["range_index", self.encode(range(value.start, value.stop, value.step)), self.encode(value.name)]
+        if is_a(value, "pandas", "MultiIndex"):
+            return ["multi_index", *(self.encode(list(part)) for part in (value.levels, value.codes, value.names))]
+        if is_a(value, "pandas", "Index"):
+            frequency = value.freqstr if is_a(value, "pandas", "DatetimeIndex", "TimedeltaIndex") else None
+            return ["index", self._column(value), self.encode(value.name), frequency]
+        if is_a(value, "pandas.api.extensions", "ExtensionArray"):
+            return self._extension_array(value)
+        if is_a(value, "pandas.api.typing", "NAType", "NaTType"):
+            return [str(value)]
+        if is_a(value, "pandas", "Timestamp", "Timedelta", "Period", "Interval"):
+            import pandas
+
+            return ["item", self._extension_array(pandas.array([value])), 0]
+        return None
+
+    def _column(self, column: Any) -> Any:
+        return self.encode(column.to_numpy() if is_a(column.dtype, "numpy", "dtype") else column.array)
+
+    def _extension_array(self, array: Any) -> list[Any]:
+        import pandas
+        import pyarrow
+
+        if isinstance(array, pandas.Categorical):
+            return ["categorical", self.encode(array.codes), self.encode(array.categories), bool(array.ordered)]
+        if isinstance(array, pandas.arrays.SparseArray):
+            return ["sparse", self.encode(array.to_dense()), self.encode(array.fill_value)]
+        if isinstance(array.dtype, pandas.ArrowDtype):
+            return ["arrow_column", self._arrow(pyarrow.table({"values": array}))]
+        return ["column", self._arrow(pyarrow.Table.from_pandas(pandas.DataFrame({"values": array})))]
+
+    def _arrow(self, table: Any) -> list[Any]:
+        import pyarrow
+
+        with pyarrow.ipc.new_stream(stream := io.BytesIO(), table.schema) as writer:
+            writer.write_table(table)
+        return ["arrow", ["part", self.attach(stream.getbuffer())]]

@@ -1,0 +1,110 @@
+"""Pickles of values that live in `__main__`, to be loaded in another box's `__main__`."""
+
+import functools
+import importlib
+import io
+import pickle
+import sys
+from contextlib import suppress
+from types import FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from .wire import Refused
+
+SMALLEST_SEPARATE_BUFFER = 1 << 16
+FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+LruCached = type(functools.cache(len))
+
+
+class TooLarge(Exception):
+    pass
+
+
+class Pickled:
+    """A value's pickle, and its large buffers, which are not copied."""
+
+    def __init__(self, value: Any, limit: float) -> None:
+        self.buffers: list[memoryview] = []
+        self._stream = io.BytesIO()
+        self._room = limit
+        pickler = Pickler(self, protocol=5, buffer_callback=self._stays_inline)
+        pickler.dump(value)
+        # Holding the objects keeps temporary ones from handing their ids on to others.
+        self.objects: dict[int, tuple[int, Any]] = pickler.memo.copy()
+
+    def runs(self) -> list[memoryview]:
+        return [self._stream.getbuffer(), *self.buffers]
+
+    def write(self, data: bytes) -> None:
+        self._use(memoryview(data).nbytes)
+        self._stream.write(data)
+
+    def _stays_inline(self, buffer: pickle.PickleBuffer) -> bool:
+        if (view := buffer.raw()).nbytes < SMALLEST_SEPARATE_BUFFER:
+            return True
+        self._use(view.nbytes)
+        self.buffers.append(view)
+        return False
+
+    def _use(self, count: int) -> None:
+        self._room -= count
+        if self._room < 0:
+            raise TooLarge
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is FunctionType and value.__globals__ is main_namespace():
+            return self._reduce_function(value)
+        if kind is LruCached and value.__module__ == "__main__":
+            return cached, (value.__wrapped__, value.cache_parameters())
+        if kind is functools.cached_property:
+            return cached_property, (value.func, value.attrname)
+        if isinstance(value, ModuleType) and sys.modules.get(value.__name__) is value:
+            return import_with_submodules, (value.__name__, submodules(value))
+        if kind is getattr(sys.modules.get("numpy"), "ndarray", None) and value.dtype.kind in "mM":
+            return kind.view, (value.view("i8"), value.dtype)  # as integers, dates need no copy
+        if isinstance(value, FILES) and value is not sys.stdout and value is not sys.stderr:
+            raise Refused("an open file cannot be kept")  # cloudpickle would bring back a look-alike
+        return super().reducer_override(value)
+
+    def _reduce_function(self, function: FunctionType) -> Any:
+        """Bind the function to the namespace that it is loaded into, not to copies of the globals that it uses."""
+        make, (code, _, *arguments), (attributes, slots), *rest = super().reducer_override(function)
+        return make, (code, MainNamespace(), *arguments), (attributes, {**slots, "__globals__": {}}), *rest
+
+
+class MainNamespace:
+    def __reduce__(self) -> Any:
+        return main_namespace, ()
+
+
+def main_namespace() -> dict[str, Any]:
+    return vars(sys.modules["__main__"])
+
+
+def cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def cached_property(function: Any, name: str) -> Any:
+    descriptor = functools.cached_property(function)
+    descriptor.attrname = name
+    return descriptor
+
+
+def submodules(module: ModuleType) -> list[str]:
+    """`import scipy.stats` binds only `scipy`, so the name alone would not bring `stats` back."""
+    prefix = module.__name__ + "."
+    return sorted(name for name in list(sys.modules) if name.startswith(prefix) and "._" not in name)
+
+
+def import_with_submodules(name: str, children: list[str]) -> ModuleType:
+    module = importlib.import_module(name)
+    for child in children:
+        with suppress(Exception):
+            importlib.import_module(child)
+    return module

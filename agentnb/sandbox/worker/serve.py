@@ -1,0 +1,95 @@
+"""The worker's loop: one request, one reply."""
+
+import json
+import os
+import site
+import sys
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from .wire import Message, Wire, reason
+
+if TYPE_CHECKING:
+    from .shell import Shell
+    from .state import StateKeeper
+
+
+class Worker:
+    """Each public method answers the request of its name. What one needs is imported when it is first asked for."""
+
+    def __init__(self, settings: Message) -> None:
+        self._settings = settings
+        self._workspace: str = settings["workspace"]
+        self._wire = Wire(settings["control"])
+        self._attachments: list[bytes | memoryview] = []
+
+    def serve(self) -> None:
+        pid = os.getpid()
+        while True:
+            request, _ = self._wire.receive()
+            request_id, action = request.pop("id"), request.pop("do")
+            reply = getattr(self, action)(**request)
+            if os.getpid() != pid:  # the code forked, and its child ran off the end of the cell
+                os._exit(0)
+            for stream in sys.stdout, sys.stderr:
+                with suppress(Exception):
+                    stream.flush()
+            self._wire.send({**reply, "id": request_id}, *self._attachments)
+            self._attachments = []
+
+    @cached_property
+    def _shell(self) -> "Shell":
+        from .shell import Shell
+
+        return Shell.start()
+
+    @cached_property
+    def _state(self) -> "StateKeeper":
+        from .state import StateKeeper
+
+        return StateKeeper(self._shell, self._wire, self._settings)
+
+    def probe(self, **targets: Any) -> Message:
+        from .probe import breaches
+
+        return {"breaches": breaches(**targets)}
+
+    def python(self, source: str) -> Message:
+        return self._shell.execute(source)
+
+    def bash(self, source: str) -> Message:
+        from .bash import run
+
+        return {"error": run(source, self._workspace), "images": [], "tables": []}
+
+    def receive(self, entries: list[Message]) -> Message:
+        return {"failed": self._state.load(entries, shared=True)}
+
+    def restore(self, entries: list[Message]) -> Message:
+        return {"failed": self._state.load(entries, shared=False)}
+
+    def snapshot(self) -> Message:
+        return self._state.save()
+
+    def pull(self, name: str) -> Message:
+        from .exporting import export
+
+        try:
+            self._attachments = export(name, self._shell.variables(), self._settings)
+        except Exception as error:
+            return {"refusal": reason(error), "sizes": []}
+        return {"refusal": None, "sizes": [len(part) for part in self._attachments]}
+
+
+def main(settings_json: str) -> None:
+    settings = json.loads(settings_json)
+    sys.argv = [""]
+    for folder in settings["user_site"]:
+        before = len(sys.path)
+        site.addsitedir(folder)
+        sys.path[:] = sys.path[before:] + sys.path[:before]  # the user's packages come first, as in the kernel
+    os.chdir(settings["workspace"])
+    sys.path.append(settings["workspace"])  # last, so that a file called random.py breaks nothing
+    settings["environment"], settings["path"] = dict(os.environ), list(sys.path)
+    Worker(settings).serve()
