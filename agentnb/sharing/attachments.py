@@ -19,7 +19,7 @@ PDF_PAGES = 100
 def value_attachments(value: Any) -> list[Json]:
     try:
         if (figure := figure_of(value)) is not None:
-            return [_image_file(io.BytesIO(render(figure, "png")))]
+            return [_image_file(io.BytesIO(render(figure, format="png", bbox_inches="tight")))]
         if is_a(value, "PIL.Image", "Image"):
             return [_image(value)]
         if is_a(value, "IPython.core.display", "Image") and isinstance(value.data, bytes):

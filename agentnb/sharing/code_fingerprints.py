@@ -37,10 +37,13 @@ class CodeWalk(Walk):
         self.known = set(known)
         self._attributes_read: set[str] = set()
         self._attributes_set: set[str] = set()
+        self._attributes_changed: set[str] = set()  # after their object was made
         self._variables_set: set[str] = set()  # a counter holds a number, but is no constant
         for code in (function.__code__ for function in known):
             self._attributes_read |= names_in(code, "LOAD_ATTR", "LOAD_METHOD")
             self._attributes_set |= names_in(code, "STORE_ATTR")
+            if code.co_name not in ("__init__", "__post_init__"):
+                self._attributes_changed |= names_in(code, "STORE_ATTR")
             self._variables_set |= names_in(code, "STORE_GLOBAL")
             self._variables_set |= names_in(code, "STORE_DEREF").intersection(code.co_freevars)
 
@@ -53,6 +56,8 @@ class CodeWalk(Walk):
             return super().parts(value)
         if isinstance(value, BuiltinMethodType):
             return "method", value.__name__, value.__self__
+        if is_own(type(value)):
+            return "object", type(value), _lasting(getattr(value, "__dict__", {}), self._attributes_changed)
         return "data", type(value), *_code_in(value)
 
     def bindings(self, function: FunctionType, values: dict[str, Any]) -> Any:
@@ -94,5 +99,5 @@ def _code_in(value: Any) -> list[Any]:
     elif isinstance(value, list):
         items = value
     else:
-        items = getattr(value, "__dict__", {}).values() if callable(value) or is_own(type(value)) else ()
+        items = getattr(value, "__dict__", {}).values() if callable(value) else ()
     return [item for item in items if isinstance(item, CODE)]

@@ -14,9 +14,16 @@ def figure_of(value: Any) -> Any:
     return value.get_figure(root=True) if is_a(value, "matplotlib.artist", "Artist") else None
 
 
-def render(figure: Any, file_format: str) -> bytes:
+def render(figure: Any, **options: str) -> bytes:
+    """Draws it as it stands. A layout engine would move things a little at each drawing, and so change its pixels."""
     image = io.BytesIO()
-    figure.savefig(image, format=file_format, dpi=min(100, LONGEST_SIDE / max(figure.get_size_inches())))
+    engine = figure.get_layout_engine()
+    figure.set_layout_engine("none")
+    try:
+        figure.savefig(image, dpi=min(100, LONGEST_SIDE / max(figure.get_size_inches())), **options)
+    finally:
+        if engine is not None:
+            figure.set_layout_engine(engine)
     return image.getvalue()
 
 
@@ -29,4 +36,4 @@ def figure_content(figure: Any) -> tuple[Any, ...]:
         plotted += [patch.get_patch_transform().transform(patch.get_path().vertices) for patch in axes.patches]
         for group in axes.collections:
             plotted += [group.get_offsets(), group.get_array(), *(path.vertices for path in group.get_paths())]
-    return render(figure, "rgba"), plotted
+    return render(figure, format="rgba"), plotted

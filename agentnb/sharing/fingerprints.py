@@ -6,6 +6,7 @@ import decimal
 import enum
 import functools
 import json
+import struct
 from collections.abc import Iterable
 from pathlib import PurePath
 from types import FunctionType, MappingProxyType, MethodType, ModuleType, NoneType
@@ -20,6 +21,7 @@ from agentnb.sharing.libraries import is_a, is_own, library_name, public_name
 
 # JSON tells these apart (1, 1.0, true, "1", NaN, null), and writes a long list of them in one call.
 SCALARS = frozenset({NoneType, bool, int, float, str})
+SPELLED_OUT = frozenset({datetime.date, datetime.timedelta, decimal.Decimal, complex, range})
 CachedFunction = type(functools.cache(len))
 DICT_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
@@ -50,6 +52,8 @@ class Walk:
     def _digest(self, value: Any) -> bytes:
         if type(value) in SCALARS:
             return _hash_text(hex(value) if type(value) is int else to_json(value))
+        if type(value) in SPELLED_OUT:
+            return _hash_text(f"{type(value).__name__} {value}")
         if id(value) in self._seen:
             return self._seen[id(value)][1]
         self._seen[id(value)] = value, _hash_text(f"cycle to {self._depth}")
@@ -73,6 +77,8 @@ class Walk:
     def parts(self, value: Any) -> Iterable[Any]:
         """A label, and then the simpler values that make up `value`."""
         kind = type(value)
+        if kind is list and len(value) > 100 and set(map(type, value)) == {float}:  # writing out digits is slow
+            return "floats", struct.pack(f"<{len(value)}d", *value)
         if kind in (list, tuple):
             return kind.__name__, *value
         if kind in (dict, MappingProxyType):
@@ -127,8 +133,6 @@ def _data_parts(value: Any) -> tuple[Any, ...] | None:
         return "enum", type(value), value.value
     if isinstance(value, datetime.datetime | datetime.time):
         return "time", type(value).__name__, value.isoformat(), str(value.tzinfo), value.fold
-    if type(value) in (datetime.date, datetime.timedelta, decimal.Decimal, complex, range):
-        return type(value).__name__, str(value)
     if isinstance(value, PurePath):
         return "path", value.as_posix()
     if isinstance(value, DICT_VIEWS):

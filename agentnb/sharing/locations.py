@@ -17,7 +17,8 @@ def composed(text: str) -> str:
 def find(typed: str, folder: Path) -> Path | None:
     """What `typed` names, whichever way its accents are encoded."""
     path = folder
-    for part in Path(os.path.normpath(os.path.expanduser(typed))).parts:
+    typed = os.path.expanduser(typed) if typed.startswith("~/") else typed
+    for part in Path(os.path.normpath(typed)).parts:
         if not os.path.lexists(path / part) and not part.isascii() and os.access(path, os.R_OK) and path.is_dir():
             part = next((name for name in os.listdir(path) if composed(name) == composed(part)), part)
         path /= part

@@ -14,6 +14,7 @@ import cloudpickle
 
 from agentnb.sharing.fingerprints import CachedFunction
 from agentnb.sharing.libraries import is_own, library_name
+from agentnb.sharing.slices import trimmed
 
 _registry_lock = threading.Lock()  # cloudpickle has one list, for the whole process, of modules that go by value
 
@@ -43,6 +44,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _reduce_module(value)
         if isinstance(value, CachedFunction) and not library_name(value):  # by itself it pickles as a name
             return operator.call, (_CacheDecorator(**value.cache_parameters()), value.__wrapped__)
+        if (table := trimmed(value)) is not None:
+            return table.__reduce_ex__(5)
         if not isinstance(value, FunctionType | type) or library_name(value):
             return super().reducer_override(value)
         if isinstance(value, FunctionType) and is_own(value):

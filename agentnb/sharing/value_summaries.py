@@ -77,7 +77,8 @@ def _details(value: Any) -> list[str]:
         import numpy as np
 
         corner = value[(slice(None),) * 3 + (slice(1),) * (value.ndim - 3)] if value.ndim > 3 else value
-        return [clip(np.array2string(corner, threshold=100, edgeitems=3, max_line_width=120), 2000)]
+        with np.printoptions(threshold=100, edgeitems=3, linewidth=120):
+            return [clip(str(corner), 2000)]
     if (figure := figure_of(value)) is not None:
         labels = [(axes.get_title(), axes.get_xlabel(), axes.get_ylabel()) for axes in figure.axes[:12]]
         return ["Matplotlib axes: title {!r}, x {!r}, y {!r}".format(*texts) for texts in labels]

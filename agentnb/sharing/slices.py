@@ -1,0 +1,34 @@
+"""A slice of an Arrow or polars table shares memory with the rows that it left out, and would pickle them too."""
+
+from typing import Any
+
+from agentnb.sharing.libraries import is_a
+
+
+def trimmed(value: Any) -> Any:
+    """An equal value that holds only its own rows, or None if `value` is of a kind that always does."""
+    if not type(value).__module__.startswith(("pyarrow", "polars")):
+        return None
+    if is_a(value, "pyarrow", "Array"):  # tables and chunked arrays pickle as these
+        return _trimmed_array(value)
+    if is_a(value, "polars", "Series"):
+        return _trimmed_series(value)
+    if is_a(value, "polars", "DataFrame"):
+        return value.with_columns(map(_trimmed_series, value.get_columns()))
+    return None
+
+
+def _trimmed_array(array: Any) -> Any:
+    import pyarrow as pa
+
+    if array.type in (pa.string_view(), pa.binary_view()):
+        return array.cast(pa.large_binary()).cast(array.type)
+    return pa.concat_arrays([array])
+
+
+def _trimmed_series(series: Any) -> Any:
+    import polars as pl
+
+    if series.dtype in (pl.String, pl.Binary) or series.dtype.is_nested():
+        return pl.Series(series.name, _trimmed_array(series.to_arrow()), series.dtype)
+    return series

@@ -1,0 +1,149 @@
+import datetime
+import os
+import unicodedata
+
+import openpyxl
+import pandas as pd
+import pytest
+
+from agentnb.errors import UsageError
+from agentnb.sandbox.parcel import Parcel
+from agentnb.sharing import offer_path, paths
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def copies(blobs, offer):
+    parcel = Parcel.load(blobs, offer.store(blobs)["parcel"])
+    return {name: blobs.join(chunks) for name, chunks in parcel.files.items()}
+
+
+def test_a_file_is_copied_to_the_same_place_and_its_start_shown(tmp_path, blobs):
+    text = "region;total\n" + "Île-de-France;1,5\n" * 100_000
+    write(tmp_path, {"data/sales.csv": text})
+    offer = offer_path("./data/sales.csv", tmp_path)
+    assert (offer.kind, offer.name, offer.caption) == ("path", "data/sales.csv", "file, 1.9 MB")
+    assert copies(blobs, offer) == {"data/sales.csv": text.encode()}
+    summary = offer.store(blobs)["summary"]
+    assert "It begins:\nregion;total\nÎle-de-France;1,5\n" in summary
+    assert len(summary) < 1000
+
+
+def test_a_messy_workbook(tmp_path, blobs):
+    book = openpyxl.Workbook()
+    book.active.title = "Ventes été"
+    for cells in [["Résultats T3"], [], ["Région", None, "Date"], ["Zürich", 1.5, datetime.date(2024, 7, 1)]]:
+        book.active.append(cells)
+    book.create_sheet("Notes").sheet_state = "hidden"
+    book.save(tmp_path / unicodedata.normalize("NFD", "Q3 résumé.xlsx"))
+    offer = offer_path("Q3 résumé.xlsx", tmp_path)
+    assert list(copies(blobs, offer)) == ["Q3 résumé.xlsx"]
+    assert offer.store(blobs)["summary"].splitlines()[1:] == [
+        "Workbook with 2 sheets: 'Ventes été', 'Notes'",
+        "Sheet 'Ventes été', 4 × 3:",
+        "  row 1: Résultats T3",
+        "  row 3: Région |  | Date",
+        "  row 4: Zürich | 1.5 | 2024-07-01 00:00:00",
+        "Sheet 'Notes', 1 × 1, hidden:",
+        "  (nothing in its first rows)",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "expected"),
+    [
+        ("empty.txt", b"", "file, 0 bytes"),
+        ("windows.csv", "café\r\n".encode("cp1252"), r"caf\xe9"),
+        ("wide.csv", "a,b".encode("utf-16"), r"First bytes: b'\xff\xfea\x00"),
+        ("misnamed.xlsx", b"a,b\n", "cannot be read as .xlsx (BadZipFile).\nIts text:\na,b"),
+        ("one-line.json", b"[" + b"1," * 100_000, "It begins:\n[1,1,"),
+        ("table.parquet", pd.DataFrame({"mass": range(9)}).to_parquet(), "Parquet, 9 × 1\nColumns:\n  'mass': int64"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_summary_shows_a_file_as_it_is(tmp_path, blobs, name, data, expected):
+    (tmp_path / name).write_bytes(data)
+    offer = offer_path(name, tmp_path)
+    assert expected in offer.store(blobs)["summary"]
+    assert copies(blobs, offer) == {name: data}
+
+
+def test_a_folder_leaves_out_what_is_private_and_says_so(tmp_path, blobs):
+    log = ["log.duckdb", "log.duckdb.lock", "log.duckdb.wal", "log.duckdb.blobs/a", "log.duckdb.claims/a"]
+    kept = ["a.csv", "deep/b.csv", "sales.duckdb", "sales.duckdb.wal", "poetry.lock"]
+    folder = tmp_path / "data"
+    write(folder, dict.fromkeys([*log, *kept, ".env", ".git/config", "../private.txt"], "x"))
+    links = {
+        "in": "a.csv",
+        "out": "../private.txt",
+        "up": "..",
+        "env": ".env",
+        "log": log[3],
+        "loop": ".",
+        "gone": "no",
+    }
+    for name, target in links.items():
+        (folder / name).symlink_to(target)
+    os.mkfifo(folder / "pipe")
+    offer = offer_path("data/", tmp_path)
+    assert set(copies(blobs, offer)) == {f"data/{name}" for name in [*kept, "in"]}
+    assert offer.caption == (
+        "folder, 6 files, 6 bytes; left out 1 broken link, 1 circular link, 3 dot-files, 6 log files, "
+        "2 outside links, 1 special file"
+    )
+    for name, reason in [(log[0], "log"), (log[3], "log"), ("log", "log"), ("pipe", "regular"), ("no", "no such")]:
+        with pytest.raises(UsageError, match=reason):
+            offer_path(name, folder)
+    for name in ["out", "up/private.txt", "../private.txt", tmp_path]:
+        with pytest.raises(UsageError, match="outside"):
+            offer_path(name, folder)
+
+
+def test_a_folders_fingerprint_follows_names_and_content_only(tmp_path):
+    def fingerprint_of(place, files):
+        write(tmp_path / place / "data", files)
+        return offer_path("data", tmp_path / place).fingerprint
+
+    first = fingerprint_of("first", {"a": "1", "b": "2"})
+    assert fingerprint_of("clone", {"b": "2", "a": "1", ".DS_Store": "x"}) == first
+    assert fingerprint_of("renamed", {"a": "1", "c": "2"}) != first
+    assert fingerprint_of("first", {"b": "3"}) != first
+
+
+def test_a_long_listing_is_bounded(tmp_path, blobs):
+    write(tmp_path, {f"photos/{n:03}.jpg": "" for n in range(300)} | {"readme.txt": ""})
+    summary = offer_path(".", tmp_path).store(blobs)["summary"]
+    assert "readme.txt" in summary
+    assert summary.endswith("… and 251 more: 251 photos/*.jpg")
+
+
+def test_a_large_file_is_read_in_place(tmp_path, blobs):
+    file = tmp_path / "huge.bin"
+    with file.open("wb") as sparse:
+        sparse.truncate(paths.LARGEST_COPY + 1)
+    offer = offer_path("huge.bin", tmp_path)
+    assert offer.caption == "file, 100 MB, read in place"
+    assert Parcel.load(blobs, offer.store(blobs)["parcel"]) == Parcel(in_place={"huge.bin": str(file)})
+    os.utime(file, (1, 1))
+    assert offer_path("huge.bin", tmp_path).fingerprint != offer.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("limit", "message"), [("MOST_FILES", "more than 2 files"), ("MOST_BYTES", "more than 2 bytes")]
+)
+def test_a_folder_past_a_limit_is_refused(tmp_path, monkeypatch, limit, message):
+    monkeypatch.setattr(paths, limit, 2)
+    write(tmp_path, dict.fromkeys("abc", "x"))
+    with pytest.raises(UsageError, match=message):
+        offer_path(".", tmp_path)
+
+
+def test_a_file_with_a_key_is_refused_before_anything_is_stored(tmp_path, blobs, key):
+    write(tmp_path, {"a.txt": "fine", "settings.toml": f"key = '{key}'"})
+    with pytest.raises(UsageError, match=r"settings\.toml: it holds a model provider's key"):
+        offer_path(".", tmp_path).store(blobs)
+    assert not blobs
