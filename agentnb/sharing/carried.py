@@ -1,14 +1,15 @@
 """What a function takes along when it is copied. Code may go unasked; the notebook's variables may not."""
 
+import functools
 import sys
 from collections.abc import Collection, Iterable
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from agentnb.errors import UsageError
 from agentnb.sharing.fingerprints import SCALARS, CachedFunction
 from agentnb.sharing.functions import closure_of, defaults_of, globals_of
-from agentnb.sharing.libraries import library_name
+from agentnb.sharing.libraries import is_own, library_name
 
 CODE = (FunctionType, CachedFunction, type, ModuleType)
 
@@ -29,15 +30,23 @@ def refuse_unnamed(name: str, functions: Iterable[FunctionType], named: Collecti
         )
 
 
-def carried_by(name: str, functions: Iterable[FunctionType]) -> list[str]:
-    """The names of the user's data and code that `functions` hold, data first."""
-    held: dict[str, Any] = {}
+def carried_by(name: str, value: Any, functions: Iterable[FunctionType]) -> list[str]:
+    """The names of the user's data and code that go along with `value` and the `functions` in it, data first."""
+    held = {key: item for key, item in _attributes(value).items() if not (type(item) in SCALARS or _is_code(item))}
     for function in functions:
         held |= globals_of(function) | closure_of(function)
         # A plain default is there to see in the signature.
-        held |= {key: value for key, value in defaults_of(function).items() if type(value) not in SCALARS}
-    names = [key for key, value in held.items() if key != name and not key.startswith("__") and not library_name(value)]
+        held |= {key: item for key, item in defaults_of(function).items() if type(item) not in SCALARS}
+    names = [key for key, item in held.items() if key != name and not key.startswith("__") and not library_name(item)]
     return sorted(names, key=lambda key: (_is_code(held[key]), key))
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    if isinstance(value, functools.partial):
+        return {f"argument {number}": item for number, item in enumerate(value.args, 1)} | value.keywords
+    if isinstance(value, MethodType):
+        return {f"its {type(value.__self__).__name__}": value.__self__} | _attributes(value.__self__)
+    return dict(getattr(value, "__dict__", {})) if is_own(type(value)) else {}
 
 
 def _is_code(value: Any) -> bool:

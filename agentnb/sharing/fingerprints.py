@@ -37,6 +37,7 @@ class Walk:
 
     def __init__(self) -> None:
         self.functions: list[FunctionType] = []  # the user's own, as they were met
+        self.met_namespace = False
         self._complete = True
         self._depth = 0
         # By id. Holding the value keeps a temporary one's id from being used again.
@@ -82,6 +83,9 @@ class Walk:
         if kind in (list, tuple):
             return kind.__name__, *value
         if kind in (dict, MappingProxyType):
+            if "__builtins__" in value and "__name__" in value:
+                self.met_namespace = True
+                raise TypeError("A whole namespace reaches everything in the process.")
             return "dict", *value, *value.values()
         if kind in (bytes, bytearray):
             return kind.__name__, xxhash.xxh3_128_hexdigest(value)

@@ -25,8 +25,10 @@ def offer_variable(name: str, value: object, other_names: Collection[str] = ()) 
     named = {name, *other_names}
     walk = Walk()
     fingerprint = walk.fingerprint(value)
+    if walk.met_namespace:
+        raise UsageError(f"Cannot share {name}: it holds globals(), so every variable would go along. Share its parts.")
     refuse_unnamed(name, walk.functions, named)
-    carried = carried_by(name, walk.functions)
+    carried = carried_by(name, value, walk.functions)
     return Offer(
         kind="variable",
         name=name,

@@ -75,7 +75,7 @@ def test_source_helpers_and_constants_count(notebook, number):
 
 
 def test_data_and_other_code_do_not_count(notebook):
-    changed = CELL.replace("201", "1").replace("202", "1").replace("203", "1").replace("204", "1")
+    changed = CELL.replace("201", "1").replace("202", "1").replace("204", "1")
     assert code_fingerprint(notebook(changed)["tool"]) == code_fingerprint(notebook(CELL)["tool"]) is not None
 
 

@@ -126,6 +126,26 @@ def test_closures_and_defaults_are_listed(notebook, blobs):
     assert "rows + extra" in offer.store(blobs)["summary"]
 
 
+def test_what_an_object_holds_is_listed_but_never_the_whole_notebook(notebook):
+    cells = notebook("""
+        import functools
+
+        class Report:
+            def __init__(self, rows):
+                self.rows, self.width = rows, 80
+
+            def show(self):
+                return self.rows
+
+        report, greedy = Report([1]), Report(globals())
+        bound, partial = report.show, functools.partial(sum, [1], start=0)
+    """)
+    captions = [offer_variable(name, cells[name]).caption for name in ("report", "bound", "partial")]
+    assert captions == ["Report; carries rows", "function; carries its Report, rows", "partial; carries argument 1"]
+    with pytest.raises(UsageError, match="every variable"):
+        offer_variable("greedy", cells["greedy"])
+
+
 def test_the_users_code_works_where_it_cannot_be_imported(notebook, blobs, tmp_path, monkeypatch):
     package = tmp_path / "project" / "shapes"
     package.mkdir(parents=True)
