@@ -10,7 +10,8 @@ from agentnb.messages import Json, Usage
 from agentnb.models import prices
 from agentnb.models.claude_reply import ClaudeReader
 from agentnb.models.claude_request import claude_body
-from agentnb.models.hosted import PLACEHOLDER_KEY, HostedModel
+from agentnb.models.clients import PLACEHOLDER_KEY, Sdk
+from agentnb.models.hosted import HostedModel
 from agentnb.models.protocol import Request
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
@@ -33,13 +34,8 @@ class Claude(HostedModel):
         extra_body: Further parameters for each request. They replace ours.
     """
 
-    sdk_name = "anthropic"
-    client_class = "Anthropic"
+    sdk = Sdk("anthropic", "Anthropic")
     path = "/v1/messages"
-    variables = (
-        *("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "ANTHROPIC_AUTH_TOKEN"),
-        *("ANTHROPIC_PROFILE", "ANTHROPIC_CONFIG_DIR", "ANTHROPIC_CUSTOM_HEADERS"),
-    )
 
     def __init__(
         self,

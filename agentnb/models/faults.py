@@ -40,7 +40,7 @@ def from_status(model: str, status: int, body: object, headers: Mapping[str, str
         return ModelUnavailable(message, retry=retry, retry_after=_retry_after(headers))
     if STALE_THINKING.search(everything):
         return ThinkingRejected(message)
-    advice = {401: " Check the key.", 404: " Check the model's name and the base URL."}
+    advice = {401: "\nCheck the key.", 404: "\nCheck the model's name and the base URL."}
     return ModelError(message + advice.get(status, ""))
 
 

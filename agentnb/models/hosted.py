@@ -1,19 +1,18 @@
 """What the models behind an SDK share: the client, one streamed request, and its faults."""
 
 import json
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from functools import lru_cache
 from importlib import import_module
 from typing import Any, ClassVar, Literal, Protocol
 
-from agentnb.errors import MissingKey, ModelError, ModelUnavailable, UsageError
+from agentnb.errors import ModelError, ModelUnavailable, UsageError
 from agentnb.messages import Json, copied
 from agentnb.models import faults
+from agentnb.models.clients import Sdk, default_client, protect_keys_of
 from agentnb.models.protocol import OnDelta, Reply, Request
-from agentnb.redaction import protect, redact
+from agentnb.redaction import redact
 
 Delta = tuple[Literal["text", "thinking", "other"], str]
 
@@ -21,8 +20,6 @@ Delta = tuple[Literal["text", "thinking", "other"], str]
 MODEST_WINDOW = 128_000
 MODEST_OUTPUT = 16_000
 USUAL_MAX_TOKENS = 32_000
-# Local servers need no key, but the SDKs do.
-PLACEHOLDER_KEY = "no-key"
 
 
 class Reader(Protocol):
@@ -37,12 +34,9 @@ class Reader(Protocol):
 
 
 class HostedModel(ABC):
-    sdk_name: ClassVar[str]
-    client_class: ClassVar[str]
+    sdk: ClassVar[Sdk]
     path: ClassVar[str]
     prefix: ClassVar[str] = ""
-    # The variables that choose a client: the key, the base URL, then any others.
-    variables: ClassVar[tuple[str, ...]]
 
     def __init__(
         self,
@@ -66,7 +60,7 @@ class HostedModel(ABC):
         self._make_client = client if callable(client) else None
         self._client = None if callable(client) else client
         self._has_own_client = client is not None
-        _protect_keys_of(self._client)
+        protect_keys_of(self._client)
 
     def __repr__(self) -> str:
         settings = "".join(f", {key}={value!r}" for key, value in self.settings.items())
@@ -135,8 +129,7 @@ class HostedModel(ABC):
 
     def _connect(self) -> Any:
         if not self._has_own_client:
-            environment = tuple(map(os.environ.get, self.variables))
-            return _shared_client(type(self), self._needs_key(), environment, os.getpid())
+            return default_client(self.sdk, self._needs_key())
         if self._client is None:
             if self._make_client is None:
                 raise UsageError(
@@ -144,12 +137,12 @@ class HostedModel(ABC):
                     "Pass a function that makes the client: client=lambda: ..."
                 )
             self._client = self._make_client()
-            _protect_keys_of(self._client)
+            protect_keys_of(self._client)
         kind = type(self._client)
         if kind.__name__.startswith("Async") or not any(
-            base.__module__.startswith(f"{self.sdk_name}.") for base in kind.__mro__
+            base.__module__.startswith(f"{self.sdk.package}.") for base in kind.__mro__
         ):
-            raise UsageError(f"{self.name} needs a plain client of the {self.sdk_name} SDK, not {kind.__name__}.")
+            raise UsageError(f"{self.name} needs a plain client of the {self.sdk.package} SDK, not {kind.__name__}.")
         return self._client
 
     def _stream(self, client: Any, body: bytes, reader: Reader) -> Generator[Delta | Reply]:
@@ -170,9 +163,9 @@ class HostedModel(ABC):
         yield reader.reply()
 
     def _post(self, client: Any, body: bytes) -> Any:
-        sdk = import_module(self.sdk_name)
+        sdk = import_module(self.sdk.package)
         # Cloud clients and middleware rewrite the body, so they need it as data.
-        plain = type(client) is getattr(sdk, self.client_class) and not getattr(client, "middleware", None)
+        plain = type(client) is getattr(sdk, self.sdk.client_class) and not getattr(client, "middleware", None)
         payload = {"content": body} if plain else {"body": json.loads(body)}
         try:
             return client.post(
@@ -188,40 +181,8 @@ class HostedModel(ABC):
         except sdk.APIConnectionError as error:
             reason = error.__cause__ or error
             raise ModelUnavailable(redact(f"Cannot reach {self.name} at {client.base_url.host}: {reason}")) from None
-        except getattr(sdk, f"{self.client_class}Error") as error:
+        except getattr(sdk, f"{self.sdk.client_class}Error") as error:
             raise ModelError(redact(f"{self.name}: {error}")) from None
 
     def _options(self) -> Json:
         return {"max_retries": 0}  # the harness retries, so that each attempt is in the log
-
-
-@lru_cache(maxsize=16)
-def _shared_client(model: type[HostedModel], needs_key: bool, environment: tuple[str | None, ...], pid: int) -> Any:
-    """One client, and so one pool of connections, for all models with the same environment in a process."""
-    key_variable, url_variable = model.variables[:2]
-    try:
-        sdk = import_module(model.sdk_name)
-    except ModuleNotFoundError:
-        raise UsageError(f"This model needs the {model.sdk_name} package: pip install {model.sdk_name}") from None
-    make_client = getattr(sdk, model.client_class)
-    try:
-        client, reason = make_client(), ""
-    except getattr(sdk, f"{model.client_class}Error") as error:
-        client, reason = None, redact(f"\nThe SDK says: {error}")
-    if any(getattr(client, source, None) for source in ("api_key", "auth_token", "credentials")):
-        _protect_keys_of(client)
-        return client
-    if not needs_key and os.environ.get(url_variable):
-        return make_client(api_key=PLACEHOLDER_KEY)
-    raise MissingKey(
-        f"No {model.client_class} key was found. Either:\n"
-        f"- set {key_variable};\n"
-        f"- set {url_variable} to a compatible local server, and name one of its models; or\n"
-        f"- use nb.ScriptedModel, which plays given turns and needs no key.{reason}"
-    )
-
-
-def _protect_keys_of(client: Any) -> None:
-    for attribute in ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token"):
-        if isinstance(key := getattr(client, attribute, None), str):
-            protect(key)

@@ -7,6 +7,7 @@ from typing import Any
 from agentnb.errors import UsageError
 from agentnb.messages import Json
 from agentnb.models import prices
+from agentnb.models.clients import Sdk
 from agentnb.models.hosted import HostedModel
 from agentnb.models.openai_reply import OpenAIReader
 from agentnb.models.openai_request import openai_body
@@ -31,11 +32,9 @@ class OpenAI(HostedModel):
         extra_body: Further parameters for each request. They replace ours.
     """
 
-    sdk_name = "openai"
-    client_class = "OpenAI"
+    sdk = Sdk("openai", "OpenAI")
     path = "/responses"
     prefix = "openai:"
-    variables = ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID")
 
     def __init__(
         self,

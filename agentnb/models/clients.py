@@ -1,0 +1,80 @@
+"""The SDK clients that the environment sets up."""
+
+import os
+from contextlib import suppress
+from functools import lru_cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from agentnb.errors import MissingKey, UsageError
+from agentnb.redaction import protect, redact
+
+# Local servers need no key, but the SDKs do.
+PLACEHOLDER_KEY = "no-key"
+# The endings of the variables that the SDKs read when they make a client.
+SETTINGS = ("API_KEY", "BASE_URL", "AUTH_TOKEN", "PROFILE", "CONFIG_DIR", "CUSTOM_HEADERS", "ORG_ID", "PROJECT_ID")
+
+
+class Sdk(NamedTuple):
+    package: str
+    client_class: str
+
+    def variable(self, setting: str) -> str:
+        return f"{self.package.upper()}_{setting}"
+
+
+def default_client(sdk: Sdk, needs_key: bool) -> Any:
+    """One client, and so one pool of connections, for all the models of a process while its variables stay the same."""
+    environment = tuple(os.environ.get(sdk.variable(setting)) for setting in SETTINGS)
+    return _client(sdk, needs_key, environment, os.getpid())
+
+
+def protect_keys_of(client: Any) -> None:
+    for attribute in ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token"):
+        if isinstance(key := getattr(client, attribute, None), str):
+            protect(key)
+
+
+@lru_cache(maxsize=16)
+def _client(sdk: Sdk, needs_key: bool, environment: tuple[str | None, ...], pid: int) -> Any:
+    try:
+        module = import_module(sdk.package)
+    except ModuleNotFoundError:
+        raise UsageError(f"This model needs the {sdk.package} package: pip install {sdk.package}") from None
+    make_client = getattr(module, sdk.client_class)
+    key, url = _checked_key(sdk.variable("API_KEY")), _checked_url(sdk.variable("BASE_URL"))
+    try:
+        client = make_client(api_key=key)
+    except getattr(module, f"{sdk.client_class}Error") as error:
+        if os.environ.get(sdk.variable("PROFILE")):  # the user chose a profile, so its fault is the news
+            raise MissingKey(redact(str(error))) from None
+        client = None
+    if any(getattr(client, source, None) for source in ("api_key", "auth_token", "credentials")):
+        protect_keys_of(client)
+        return client
+    if url and not needs_key:
+        return make_client(api_key=PLACEHOLDER_KEY)
+    raise MissingKey(
+        f"No {sdk.client_class} key was found. Either:\n"
+        f"- set {sdk.variable('API_KEY')};\n"
+        f"- set {sdk.variable('BASE_URL')} to a compatible local server, and name one of its models; or\n"
+        "- use nb.ScriptedModel, which plays given turns and needs no key."
+    )
+
+
+def _checked_key(variable: str) -> str | None:
+    """The HTTP library would quote a badly pasted key in its error, escaped so that redaction misses it."""
+    key = os.environ.get(variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise MissingKey(f"{variable} holds a line break or another character that no key has. Set it again.")
+    return key or None
+
+
+def _checked_url(variable: str) -> str | None:
+    import httpx2
+
+    url = os.environ.get(variable)
+    with suppress(httpx2.InvalidURL):
+        if url is None or httpx2.URL(url).scheme in ("http", "https"):
+            return url
+    raise UsageError(f"{variable} is not a URL such as http://localhost:8000. Correct it, or unset it.")
