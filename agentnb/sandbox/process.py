@@ -229,7 +229,9 @@ class WorkerProcess:
 
 def environment(scratch: Path) -> dict[str, str]:
     folders = [os.path.dirname(sys.executable), f"{sys.base_prefix}/bin", "/usr/local/bin", "/usr/bin", "/bin"]
+    libraries = f"{sys.base_prefix}/lib"  # some builds of Python find their own library only through the variable
     return {
+        **({"LD_LIBRARY_PATH": libraries} if libraries in os.environ.get("LD_LIBRARY_PATH", "") else {}),
         "PATH": os.pathsep.join(folders),
         "HOME": str(scratch),
         "TMPDIR": str(scratch),

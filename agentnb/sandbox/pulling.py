@@ -105,7 +105,7 @@ CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "item": lambda container, key: container[key],
     "ndarray": lambda part: np.lib.format.read_array(io.BytesIO(part), allow_pickle=False),
     "objects": objects,
-    "masked": lambda data, mask: np.ma.MaskedArray(expect(np.ndarray, data), mask),
+    "masked": lambda data, mask, fill: np.ma.MaskedArray(expect(np.ndarray, data), mask, fill_value=fill),
     "arrow": arrow_table,
     "polars": lambda table: importlib.import_module("polars").from_arrow(table),
     "column": lambda table: table.to_pandas()["values"].array.copy(),

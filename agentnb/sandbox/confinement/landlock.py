@@ -84,7 +84,8 @@ def kernel_version() -> int:
 
 
 def grant(ruleset: int, path: Path | str, rights: int) -> None:
-    if sys.platform == "linux" and os.path.exists(path):
+    """A link grants nothing: where it leads is in the policy by itself, or is not meant to be."""
+    if sys.platform == "linux" and os.path.exists(path) and not os.path.islink(path):
         descriptor = os.open(path, os.O_PATH)
         try:
             system_call(ADD_RULE, ruleset, PATH_BENEATH, struct.pack("=Qi", rights, descriptor), 0)

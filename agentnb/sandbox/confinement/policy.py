@@ -5,6 +5,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -48,7 +49,9 @@ def readable_paths(shared: Iterable[str]) -> list[Path]:
     """The system's programs, the Python installation and `shared`: by name and by real path, none inside another."""
     named = {Path(os.path.abspath(path)) for path in (*SYSTEM.split(), *installation(), WORKER, *shared)}
     paths = {form for path in named if os.path.exists(path) for form in (path, path.resolve())}
-    private = {Path(os.path.realpath(folder)) for folder in (os.curdir, os.path.expanduser("~"))}
+    private = {Path(os.path.expanduser("~")).resolve()}
+    with suppress(FileNotFoundError):
+        private.add(Path.cwd())
     paths = {part for path in paths for part in around(path, private)}
     return sorted(path for path in paths if paths.isdisjoint(path.parents))
 
@@ -58,7 +61,7 @@ def installation() -> Iterator[Path | str]:
     for prefix in map(Path, {sys.base_prefix, sys.base_exec_prefix}):
         yield from (prefix / part for part in ("bin", "lib", "lib64", "share/zoneinfo", "Python", "Resources"))
     # Of a virtual environment's scripts, only Python: people export keys in `activate`.
-    yield from (sys.executable, Path(sys.prefix, "pyvenv.cfg"), Path(sys.prefix, "lib64"))
+    yield from (sys.executable, Path(sys.prefix, "pyvenv.cfg"))
     yield from (Path(sys.executable).with_name(name) for name in ("python", "python3"))
     yield from (sysconfig.get_path("stdlib"), *site.getsitepackages(), *user_site())
 

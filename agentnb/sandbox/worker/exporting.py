@@ -106,7 +106,7 @@ class Encoder:
 
     def _other_library(self, value: Any) -> list[Any] | None:
         if is_a(value, "numpy.ma", "MaskedArray"):
-            return ["masked", self.encode(value.data), self.encode(value.mask)]
+            return ["masked", *map(self.encode, (value.data, value.mask, value.fill_value))]
         if is_a(value, "numpy", "ndarray") and value.dtype.kind in "OT":
             return ["objects", self.encode(value.ravel().tolist()), self.encode(value.shape)]
         if is_a(value, "numpy", "ndarray", "generic"):

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import io
+import math
 import pickle
 import sys
 from contextlib import suppress
@@ -25,7 +26,7 @@ class TooLarge(Exception):
 class Pickled:
     """A value's pickle, and its large buffers, which are not copied."""
 
-    def __init__(self, value: Any, limit: float) -> None:
+    def __init__(self, value: Any, limit: float = math.inf) -> None:
         self.buffers: list[memoryview] = []
         self._stream = io.BytesIO()
         self._room = limit
@@ -59,7 +60,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(value)
         if kind is FunctionType and value.__globals__ is main_namespace():
             return self._reduce_function(value)
-        if kind is LruCached and value.__module__ == "__main__":
+        if kind is LruCached and not importable(value):
             return cached, (value.__wrapped__, value.cache_parameters())
         if kind is functools.cached_property:
             return cached_property, (value.func, value.attrname)
@@ -80,6 +81,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 class MainNamespace:
     def __reduce__(self) -> Any:
         return main_namespace, ()
+
+
+def importable(definition: Any) -> bool:
+    module = definition.__module__
+    return module != "__main__" and getattr(sys.modules.get(module), definition.__name__, None) is definition
 
 
 def main_namespace() -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+import warnings
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -14,6 +15,8 @@ from traitlets.config import Config
 from .displays import TABLE, Displays, table_corner
 from .tracebacks import short_traceback
 from .wire import Message
+
+BOOKKEEPING = {"__builtins__", "__builtin__", "__doc__", "__annotations__", "__warningregistry__", "_exit_code"}
 
 
 class Formatter(DisplayFormatter):
@@ -48,6 +51,7 @@ class Shell(InteractiveShell):
 
     @classmethod
     def start(cls) -> "Shell":
+        warnings.filterwarnings("ignore", "To exit: use")
         config = Config({"HistoryManager": {"enabled": False}})
         return cls.instance(
             config=config, colors="nocolor", displayhook_class=LastExpression, display_pub_class=Publisher
@@ -95,6 +99,3 @@ class Shell(InteractiveShell):
 
     def _tee(self, channel: str) -> AbstractContextManager[None]:  # type: ignore[override]
         return nullcontext()  # IPython would keep a copy of everything printed
-
-
-BOOKKEEPING = {"__builtins__", "__builtin__", "__doc__", "__annotations__", "__warningregistry__", "_exit_code"}

@@ -4,64 +4,43 @@ The rest go apart: a change to one then stores nothing of the others, and one th
 """
 
 import io
-import sys
-from dataclasses import dataclass
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from .displays import is_a
-from .pickling import Pickled, TooLarge
-from .wire import reason
+from .pickling import Pickled, TooLarge, importable
+from .wire import Message, reason
 
 IMMUTABLE = {str, bytes, tuple, frozenset, range, slice, complex, CodeType, BuiltinFunctionType, ModuleType}
 
 
-@dataclass(eq=False)
-class Group:
-    values: dict[str, Any]
-    pickles: list[Pickled]  # of its members, each alone
-
-    def holds(self, value: Any) -> bool:
-        return has_identity(value) and any(id(value) in pickled.objects for pickled in self.pickles)
-
-    def overlaps(self, other: Pickled) -> bool:
-        return any(
-            has_identity(other.objects[shared][1])
-            for pickled in self.pickles
-            for shared in pickled.objects.keys() & other.objects.keys()
-        )
-
-
-def pickle_variables(
-    variables: dict[str, Any], settings: dict[str, Any], lost: dict[str, str]
-) -> dict[tuple[str, ...], Pickled]:
+def pickle_variables(variables: Message, settings: Message, lost: dict[str, str]) -> dict[tuple[str, ...], Pickled]:
     """Pickles of lists of values, by the names of those values. What cannot be kept is added to `lost`."""
-    groups: list[Group] = []
+    alone: dict[str, Pickled] = {}
+    holders: dict[int, str] = {}  # an object's id -> a variable that reaches it
+    groups: dict[str, tuple[str, ...]] = {}
     for name, value in variables.items():
-        if holder := next((group for group in groups if group.holds(value)), None):
-            holder.values[name] = value
-            continue
         try:
-            if is_closed_file(value):  # what every `with open(…) as file` leaves behind
+            if id(value) in holders and has_identity(value):
+                mates = {holders[id(value)]}
+            elif isinstance(value, io.IOBase) and value.closed:  # what every `with open(…) as file` leaves behind
                 continue
-            pickled = Pickled([value], settings["max_variable"])
+            else:
+                alone[name] = Pickled([value], settings["max_variable"])
+                objects = alone[name].objects
+                mates = {holders[key] for key in holders.keys() & objects.keys() if has_identity(objects[key][1])}
+                holders.update(dict.fromkeys(objects, name))
         except BaseException as error:
             lost[name] = settings["too_large"] if isinstance(error, TooLarge) else reason(error)
-            continue
-        group = Group({name: value}, [pickled])
-        for other in [other for other in groups if other.overlaps(pickled)]:
-            group = Group(other.values | group.values, other.pickles + group.pickles)
-            groups.remove(other)
-        groups.append(group)
+        else:
+            group = tuple(sorted({name}.union(*(groups[mate] for mate in mates))))
+            groups.update(dict.fromkeys(group, group))
     pickles = {}
-    for group in groups:
+    for group in dict.fromkeys(groups.values()):
         try:
-            alone = len(group.values) == 1
-            pickles[tuple(group.values)] = (
-                group.pickles[0] if alone else Pickled([*group.values.values()], float("inf"))
-            )
+            pickles[group] = alone[group[0]] if len(group) == 1 else Pickled([variables[name] for name in group])
         except BaseException as error:
-            lost |= dict.fromkeys(group.values, reason(error))
+            lost |= dict.fromkeys(group, reason(error))
     return pickles
 
 
@@ -70,10 +49,5 @@ def has_identity(value: Any) -> bool:
     if type(value) in IMMUTABLE or is_a(value, "numpy", "dtype", "ufunc"):
         return False
     if isinstance(value, type | FunctionType):
-        module = sys.modules.get(value.__module__)
-        return value.__module__ == "__main__" or getattr(module, value.__name__, None) is not value
+        return not importable(value)
     return True
-
-
-def is_closed_file(value: Any) -> bool:
-    return isinstance(value, io.IOBase) and value.closed

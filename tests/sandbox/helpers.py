@@ -1,0 +1,61 @@
+import os
+import pickle
+import time
+from contextlib import suppress
+from textwrap import dedent
+
+import psutil
+import pytest
+
+from agentnb.blobs import put_chunks
+from agentnb.sandbox.parcel import Parcel
+
+# Code for a box to write on its own pipe, in place of the worker.
+ON_THE_PIPE = """
+import gc, os, sys
+wire = next(found for found in gc.get_objects() if type(found).__name__ == "Wire")
+worker = next(found for found in gc.get_objects() if type(found).__name__ == "Worker")
+"""
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def run(box, source, language="python"):
+    execution = box.execute(language, dedent(source))
+    assert execution.error is None, execution
+    return execution.output.strip()
+
+
+def share(blobs, name, parcel):
+    kind = "variable" if parcel.pickle else "path"
+    return {"kind": kind, "name": name, "summary": "", "fingerprint": None, "parcel": parcel.store(blobs)}
+
+
+def variable(blobs, name, value):
+    buffers = []
+    stream = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    return share(blobs, name, Parcel(put_chunks(blobs, stream), [put_chunks(blobs, part.raw()) for part in buffers]))
+
+
+def family(box):
+    """The keeper and everything under it."""
+    keeper = psutil.Process(box._process.pid)
+    return [keeper, *keeper.children(recursive=True)]
+
+
+def running(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

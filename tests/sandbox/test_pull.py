@@ -1,0 +1,131 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from agentnb.errors import SandboxError
+from agentnb.sandbox.protocol import PulledFile
+from tests.sandbox.helpers import run
+
+IMPORTS = "import datetime as dt, decimal, fractions, zoneinfo, numpy as np, pandas as pd, polars as pl, pyarrow as pa"
+
+EVERY_DTYPE = """pd.DataFrame({
+    "int8": np.int8([1, 2]), "float": [1.5, None], "str": ["é", None], "object": pd.Series(["a", "b"], dtype=object),
+    "mixed": [1, {"a": (2,)}], "Int64": pd.array([1, None]), "boolean": pd.array([True, None]), "complex": [1j, 2],
+    "string": pd.array(["a", None], dtype="string"), "category": pd.Categorical(["b", None], ["b", "a"], ordered=True),
+    "cut": pd.cut([1, 9], 2), "date": pd.to_datetime(["2020-01-01", None]), "span": pd.to_timedelta([1, 2], "s"),
+    "zoned": pd.date_range("2020", periods=2, tz="Europe/Paris"),
+    "period": pd.period_range("2020", periods=2, freq="M"),
+    "arrow": pd.array([1, None], dtype="int32[pyarrow]"),
+    "text": pd.array(["a", "b"], dtype=pd.ArrowDtype(pa.string())),
+    "sparse": pd.arrays.SparseArray([0, 1]),
+})"""
+
+
+def both(box, expression):
+    """The value as pulled, and as built here."""
+    run(box, f"{IMPORTS}\nvalue = {expression}")
+    exec(IMPORTS, names := {})
+    return box.pull("value"), eval(expression, names)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        EVERY_DTYPE,
+        "pd.DataFrame([[1, 2, 3]], columns=['a', 'a', 7], index=pd.Index(['r'], name='row'))",
+        "pd.DataFrame({'k': list('aab'), 'j': [1, 2, 1], 'v': 1.5}).groupby(['k', 'j']).agg(['sum', 'count'])",
+        "pd.DataFrame({'v': range(3)}, index=pd.date_range('2020', periods=3, freq='ME', tz='UTC'))",
+        "pd.DataFrame()",
+        "pd.DataFrame(index=['a', 'b'])",
+        "pd.DataFrame({'a': [1]}).iloc[:0]",
+    ],
+    ids=range(7),
+)
+def test_frames(box, expression):
+    pd.testing.assert_frame_equal(*both(box, expression), check_index_type=True, check_column_type=True)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "pd.Series([1, 2], index=[5, 5], name=('a', 1))",
+        "pd.Series(pd.cut([1, 2, 9], 2)).value_counts()",
+        "pd.Series([[1, 2], [3, 4]], index=pd.period_range('2020', periods=2, freq='Q'))",
+    ],
+)
+def test_series(box, expression):
+    pd.testing.assert_series_equal(*both(box, expression), check_index_type=True)
+
+
+def test_a_pulled_frame_can_be_edited(box):
+    frame, _ = both(box, EVERY_DTYPE)
+    for column in frame.columns.drop(["sparse", "mixed"]):
+        frame.loc[1, column] = frame.loc[0, column]
+    assert frame["Int64"].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "np.arange(12.0).reshape(3, 4).T[::2]",
+        "np.array([(1, 'a')], dtype=[('n', 'i2'), ('s', 'U1')])",
+        "np.array([[1, 'a'], [None, 2.5]], dtype=object)",
+        "np.array(['2020-01-01'], dtype='M8[D]')",
+    ],
+)
+def test_arrays(box, expression):
+    np.testing.assert_array_equal(*both(box, expression), strict=True)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "None",
+        "['list', ('tuple',), {1}, frozenset(), {(1, 2): b'\\xff'}, range(3)]",
+        "[2**200, float('nan'), 1j, True, '\\ud800']",
+        "[dt.date(2020, 1, 2), dt.time(3), dt.timedelta(1, 2), decimal.Decimal('1.10'), fractions.Fraction(1, 3)]",
+        "dt.datetime(2020, 1, 2, tzinfo=zoneinfo.ZoneInfo('Asia/Tokyo'))",
+        "{'mean': np.float64(1.5), 'n': np.int32(2), 'at': pd.Timestamp(1, tz='UTC'), 'none': (pd.NA, pd.NaT)}",
+        "[pl.DataFrame({'a': [1], 'b': ['x']}), pl.Series('s', [1.5]), pa.table({'a': [1]})]",
+        "np.ma.masked_equal([1, 2], 1)",
+    ],
+)
+def test_plain_data(box, expression):
+    pulled, expected = both(box, expression)
+    assert repr(pulled) == repr(expected)
+
+
+def test_a_figure_and_a_file(box):
+    run(box, "import matplotlib.pyplot as plt; chart, axes = plt.subplots(figsize=(30, 1))")
+    run(box, "mkdir -p out; printf 'a,b' > out/table.csv", "bash")
+    for name in "chart", "axes":
+        pulled = box.pull(name)
+        assert pulled.name == f"{name}.png" and Image.open(io.BytesIO(pulled.data)).width == 2000
+    assert box.pull("out/table.csv") == PulledFile("table.csv", b"a,b")
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        ("value = len", "builtin_function_or_method is not data"),
+        ("import pandas as pd; value = pd.DataFrame({'a': [object()]})", "object is not data"),
+        ("value = []; value.append(value)", "contains itself"),
+        ("value = 1; del value", "no such variable or file"),
+    ],
+)
+def test_the_rest_is_refused_with_the_reason(box, source, reason):
+    run(box, source)
+    with pytest.raises(SandboxError, match=f"Cannot pull value: .*{reason}"):
+        box.pull("value")
+    assert box.alive
+
+
+def test_folders_pipes_and_large_values_are_refused(start):
+    box = start(max_variable=1000)
+    run(box, "import os; os.mkdir('folder'); os.mkfifo('fifo'); text = 'x' * 2000; open('file', 'w').write(text)")
+    for name, reason in {"folder": "archive", "fifo": "plain file", "text": "1 kB", "file": "1 kB"}.items():
+        with pytest.raises(SandboxError, match=reason):
+            box.pull(name)
