@@ -1,12 +1,12 @@
-"""A script that runs between the kernel and a box, outside the confinement, and outlives neither.
+"""A script that runs between the kernel and a box, outside the confinement: keeper.py BOX_PID PLAN_JSON.
 
-It starts the box and watches its limits. When the box exits or passes a limit, or the kernel hangs up or dies, it
-kills every process of the box, tells the kernel why, and removes the box's folder. Its stdin is the line to the kernel.
+The box is its child, and it watches the box's limits. When the box exits or passes a limit, or the kernel hangs up or
+dies, it tells the kernel why, kills every process of the box and removes the box's folder. Stdin is its line to the
+kernel.
 """
 
 import json
 import os
-import resource
 import select
 import signal
 import sys
@@ -16,16 +16,17 @@ from contextlib import suppress
 TYPE_CHECKING = False  # importing `typing` would slow the start of every box
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from typing import Any, NoReturn
+    from typing import Any
 
     import psutil
 
 LINE = 0
+READY = b"\n"
 PATROL_SECONDS = 0.2
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def main(plan: "dict[str, Any]") -> None:
+def main(box: int, plan: "dict[str, Any]") -> None:
     sys.path.append(plan["psutil"])
     alarm, bell = os.pipe()
     os.set_blocking(bell, False)
@@ -33,15 +34,19 @@ def main(plan: "dict[str, Any]") -> None:
     for number in signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT:
         signal.signal(number, lambda *_: None)
     adopt_orphans()
-    box = os.fork() or become_box(plan)
     for descriptor in plan["descriptors"]:
         os.close(descriptor)
     try:
+        with suppress(OSError):
+            os.write(LINE, READY)
         verdict = watch(box, plan, alarm)
         with suppress(OSError):
             os.write(LINE, json.dumps(verdict).encode())
     finally:
-        kill_everything(box)
+        if sys.platform != "linux":  # orphans are out of sight there, but most are still in the worker's group
+            with suppress(OSError):
+                os.killpg(box, signal.SIGKILL)
+        kill_everything()
         remove(plan["folder"])
 
 
@@ -53,35 +58,19 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def become_box(plan: "dict[str, Any]") -> "NoReturn":
-    try:
-        os.setsid()
-        os.dup2(os.open(os.devnull, os.O_RDONLY), LINE)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        with suppress(ValueError):  # the user's own limit is lower
-            resource.setrlimit(resource.RLIMIT_FSIZE, (plan["max_workspace"] + 1,) * 2)
-        with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
-            score.write("1000")  # when the machine runs out of memory, lose the box and not the kernel
-        os.execve(plan["command"][0], plan["command"], plan["environment"])
-    except OSError as error:
-        print(f"{plan['command'][0]}: {error.strerror}", file=sys.stderr, flush=True)
-    finally:
-        os._exit(127)
-
-
 def watch(box: int, plan: "dict[str, Any]", alarm: int) -> str | int | None:
     """Wait for the end: the name of the limit that was passed, the box's exit status, or None if told to stop."""
     disk, patrol_at = disk_use(plan["folder"]), time.monotonic() + PATROL_SECONDS
     while True:
+        while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            if child[0] == box:
+                return os.waitstatus_to_exitcode(child[1])
         ready, _, _ = select.select([LINE, alarm], [], [], PATROL_SECONDS / 2)
         # A fork of the kernel can hold the line open after the kernel's death.
         if LINE in ready or os.getppid() != plan["kernel"]:
             return None
         if alarm in ready and set(os.read(alarm, 4096)) != {signal.SIGCHLD}:
             return None
-        while (child := os.waitpid(-1, os.WNOHANG))[0]:
-            if child[0] == box:
-                return os.waitstatus_to_exitcode(child[1])
         if time.monotonic() >= patrol_at:
             if limit := limit_passed(plan, next(disk)):
                 return limit
@@ -132,20 +121,18 @@ def disk_use(folder: str) -> "Iterator[int]":
         yield total
 
 
-def kill_everything(box: int) -> None:
-    victims = [box]
-    while True:
-        for pid in victims:
-            with suppress(OSError):
-                if (group := box if pid == box else os.getpgid(pid)) != os.getpgrp():
-                    os.killpg(group, signal.SIGKILL)  # a whole group at once, so that it cannot fork out of reach
-        time.sleep(0.003)
-        try:
+def kill_everything() -> None:
+    """Until no child is left: whatever a killed process had started becomes one."""
+    with suppress(ChildProcessError):
+        while True:
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
-        except ChildProcessError:
-            return
-        victims = [process.pid for process in descendants()]
+            for process in descendants():
+                with suppress(OSError):
+                    if (group := os.getpgid(process.pid)) != os.getpgrp():
+                        os.killpg(group, signal.SIGKILL)  # all at once, so that it cannot fork out of reach
+                    os.kill(process.pid, signal.SIGKILL)
+            time.sleep(0.003)
 
 
 def remove(folder: str) -> None:
@@ -156,4 +143,4 @@ def remove(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]))
+    main(int(sys.argv[1]), json.loads(sys.argv[2]))

@@ -33,11 +33,19 @@ MAX_MESSAGE = 128 << 20
 
 # The worker's package is loaded under a name of its own, since the rest of agentnb may be unreadable to it.
 BOOTSTRAP = """\
-import sys
+import gc, sys
+gc.disable()
 sys.modules["agentnb_worker"] = package = type(sys)("agentnb_worker")
 package.__path__ = [sys.argv[1]]
 from agentnb_worker.serve import main
 main(sys.argv[2])
+"""
+
+# The shell forks the box and becomes its keeper, so the two start side by side. Arguments: Python, keeper, plan, box.
+# The raised score makes a machine that runs out of memory kill the box and not the kernel.
+FORK_BOX = f"""
+(shift 3; unset {DUMMY_VARIABLE}; echo 1000 2>/dev/null >/proc/self/oom_score_adj; exec "$@" </dev/null) &
+exec "$1" -I -S "$2" $! "$3"
 """
 
 R = TypeVar("R", bound=Reply)
@@ -72,27 +80,31 @@ class WorkerProcess:
             self._control, control = map(resources.enter_context, socket.socketpair())
             theirs.callback(line.close)
             theirs.callback(control.close)
-            plan = self._plan(launch, control.fileno())
+            descriptors = [control.fileno(), *launch.descriptors]
+            keeper_arguments = [sys.executable, keeper.__file__, self._keeper_plan(descriptors)]
             self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", keeper.__file__, json.dumps(plan)],
+                ["/bin/sh", "-c", FORK_BOX, "sh", *keeper_arguments, *self._box_command(launch, control.fileno())],
                 stdin=line.fileno(),
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                pass_fds=plan["descriptors"],
+                pass_fds=descriptors,
                 cwd="/",
-                env={DUMMY_VARIABLE: "dummy", **inherited("PATH", "LD_LIBRARY_PATH")},
+                env={DUMMY_VARIABLE: "dummy", **environment(launch.scratch)},
                 start_new_session=True,  # Jupyter interrupts and kills a kernel's whole process group
             )
             assert self._keeper.stdout
             self._printed = resources.enter_context(self._keeper.stdout).fileno()
             resources.callback(hang_up, self._line, self._keeper, self.folder)
+        self._line.settimeout(WAKE_SECONDS)
+        if self._hear_keeper(len(keeper.READY), seconds=60) != keeper.READY:
+            raise SandboxError("its keeper process did not start")
         self._control.setblocking(False)
         os.set_blocking(self._printed, False)
         self._selector = selectors.PollSelector()
         for source in self._line, self._control, self._printed:
             self._selector.register(source, selectors.EVENT_READ)
 
-    def _plan(self, launch: Launch, control: int) -> Message:
+    def _box_command(self, launch: Launch, control: int) -> list[str]:
         settings = {
             "control": control,
             "workspace": str(launch.workspace),
@@ -103,12 +115,13 @@ class WorkerProcess:
             "too_large": f"it is larger than {size(self.limits.max_variable)} (max_variable)",
         }
         worker = [sys.executable, "-I", "-B", "-u", "-X", "utf8", "-c", BOOTSTRAP, str(WORKER), json.dumps(settings)]
+        return [*launch.prefix, *worker]
+
+    def _keeper_plan(self, descriptors: list[int]) -> str:
         psutil = importlib.util.find_spec("psutil")
         assert psutil and psutil.origin
-        return {
-            "command": [*launch.prefix, *worker],
-            "environment": environment(launch.scratch),
-            "descriptors": [control, *launch.descriptors],
+        plan = {
+            "descriptors": descriptors,
             "folder": str(self.folder),
             "kernel": os.getpid(),
             "psutil": str(Path(psutil.origin).parents[1]),
@@ -116,6 +129,7 @@ class WorkerProcess:
             "max_processes": self.limits.max_processes,
             "max_workspace": self.limits.max_workspace,
         }
+        return json.dumps(plan)
 
     @property
     def pid(self) -> int:
@@ -210,16 +224,17 @@ class WorkerProcess:
         with suppress(BlockingIOError):
             self.output.add(os.read(self._printed, 1 << 20))  # one read empties a pipe
 
+    def _hear_keeper(self, count: int, seconds: float) -> bytes:
+        deadline = time.monotonic() + seconds
+        with suppress(ConnectionError):
+            while time.monotonic() < deadline:
+                with suppress(TimeoutError):
+                    return self._line.recv(count)
+        return b""
+
     def _death(self) -> SandboxError:
         """What the keeper has to say about the worker's end."""
-        verdict = None
-        self._line.settimeout(WAKE_SECONDS)
-        deadline = time.monotonic() + 2
-        while time.monotonic() < deadline:
-            with suppress(TimeoutError):
-                with suppress(ConnectionError):
-                    verdict = json.loads(self._line.recv(100) or "null")
-                break
+        verdict = json.loads(self._hear_keeper(100, seconds=2) or "null")
         self._drain_output()
         if isinstance(verdict, str):
             return SandboxError(self.limits.passed(verdict))
@@ -239,12 +254,9 @@ def environment(scratch: Path) -> dict[str, str]:
         "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
         "COLUMNS": "200",  # or pandas hides columns to fit 80
         "MPLBACKEND": "module://matplotlib_inline.backend_inline",
+        "GIT_CONFIG_NOSYSTEM": "1",  # git stops at a file that it can see but not read
         "PYTHONDONTWRITEBYTECODE": "1",
     }
-
-
-def inherited(*names: str) -> dict[str, str]:
-    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def ending(status: int | None) -> str:

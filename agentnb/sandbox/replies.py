@@ -9,6 +9,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from agentnb.sandbox.snapshots import Entry
 from agentnb.sandbox.worker.wire import MAX_CELL, MAX_COLUMNS, MAX_DISPLAYS, MAX_PIXELS, MAX_REASON, MAX_ROWS
 
+MAX_NAMES = 100
+
 
 def without_surrogates(value: Any) -> Any:
     return value.encode(errors="replace").decode() if isinstance(value, str) else value
@@ -34,8 +36,14 @@ def clean_base64_png(text: str) -> str:
     return base64.b64encode(clean_png(base64.b64decode(text))).decode()
 
 
+def first_few(reasons: dict[str, str]) -> dict[str, str]:
+    more = len(reasons) - MAX_NAMES
+    return reasons if more <= 0 else {**dict(list(reasons.items())[:MAX_NAMES]), f"{more} more": "too many to name"}
+
+
 Text = Annotated[str, BeforeValidator(without_surrogates)]
 Reason = Annotated[Text, AfterValidator(lambda text: text[:MAX_REASON])]
+Reasons = Annotated[dict[Reason, Reason], AfterValidator(first_few)]
 Cell = Annotated[Text, AfterValidator(lambda text: text[:MAX_CELL])]
 Row = Annotated[list[Cell], Field(max_length=MAX_COLUMNS + 1)]  # the index comes first
 Count = Annotated[int, Field(ge=0, lt=2**63)]
@@ -72,12 +80,12 @@ class Executed(Reply):
 
 
 class Loaded(Reply):
-    failed: dict[Reason, Reason]
+    failed: Reasons
 
 
 class Saved(Reply):
     entries: list[Entry]
-    lost: dict[Reason, Reason]
+    lost: Reasons
     workspace_full: bool
 
 

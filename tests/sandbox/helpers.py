@@ -12,9 +12,9 @@ from agentnb.sandbox.parcel import Parcel
 
 # Code for a box to write on its own pipe, in place of the worker.
 ON_THE_PIPE = """
-import gc, os, sys
-wire = next(found for found in gc.get_objects() if type(found).__name__ == "Wire")
-worker = next(found for found in gc.get_objects() if type(found).__name__ == "Worker")
+import inspect, os
+worker = next(caller.frame.f_locals["self"] for caller in inspect.stack(0) if caller.function == "serve")
+wire = worker._wire
 """
 
 

@@ -78,6 +78,19 @@ def test_a_figure_comes_back_once(box, ending):
     assert box.execute("python", "1").images == []
 
 
+def test_a_figure_comes_back_from_another_backend_too(box):
+    execution = box.execute(
+        "python", "import matplotlib.pyplot as plt; plt.switch_backend('Agg'); plt.plot([1]); plt.show()"
+    )
+    assert (execution.output, len(execution.images)) == ("<Figure size 640x480 with 1 Axes>\n", 1)
+    assert box.execute("python", "%matplotlib inline").images == []
+
+
+def test_the_next_cell_has_its_output_and_the_last_value(box):
+    run(box, "import io, sys; sys.stdout = io.StringIO(); 6")
+    assert run(box, "_ * 7") == "42"
+
+
 def test_a_large_image_is_scaled_down(box):
     (image,) = box.execute("python", "import PIL.Image; PIL.Image.new('RGB', (4000, 100))").images
     assert Image.open(io.BytesIO(base64.b64decode(image["data"]))).size == (2000, 50)

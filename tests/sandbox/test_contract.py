@@ -127,7 +127,8 @@ def test_the_installation_is_read_only(confined):
 
 def test_ordinary_work_is_not_in_the_way(confined):
     code = """
-    import asyncio, shutil, sqlite3, tempfile, threading
+    import asyncio, duckdb, shutil, sqlite3, tempfile, threading
+    assert duckdb.sql("select 1").fetchall() == [(1,)]
     await asyncio.sleep(0)
     with tempfile.TemporaryDirectory() as folder:
         sqlite3.connect(f"{folder}/db").execute("create table t (a)").connection.close()

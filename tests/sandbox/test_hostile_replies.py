@@ -11,7 +11,7 @@ from PIL import Image
 
 from agentnb.errors import SandboxError
 from agentnb.sandbox.pulling import decode
-from agentnb.sandbox.replies import Executed, Pulled
+from agentnb.sandbox.replies import Executed, Loaded, Pulled
 from tests.sandbox.helpers import ON_THE_PIPE, run
 
 
@@ -35,6 +35,11 @@ def png(size, trailer=b""):
 def test_a_reply_of_the_wrong_shape_is_refused(forged):
     with pytest.raises(ValueError):
         Executed.model_validate({"error": None, "images": [], "tables": [], **forged})
+
+
+def test_reasons_are_bounded_and_printable():
+    failed = Loaded.model_validate({"failed": {f"name {n} \ud800": "x" * 10_000 for n in range(1000)}}).failed
+    assert len(json.dumps(failed, ensure_ascii=False).encode()) < 40_000 and "900 more" in failed
 
 
 def test_only_an_images_pixels_travel_on():

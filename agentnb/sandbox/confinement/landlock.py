@@ -5,7 +5,7 @@ import errno
 import os
 import struct
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from agentnb.errors import SandboxError
@@ -20,7 +20,7 @@ SCOPE_SOCKETS_AND_SIGNALS = 3
 RIGHTS_BY_VERSION = {1: 13, 2: 14, 3: 15, 4: 15, 5: 16}  # how many rights over files each version knows
 
 DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"]
-MACHINE_FACTS = ["/proc/cpuinfo", "/proc/meminfo"]  # never /proc itself, which holds the kernel's environment
+CGROUP_LIMITS = ["cpu.max", "memory.max", "cpu.cfs_quota_us", "cpu.cfs_period_us", "memory.limit_in_bytes"]
 
 F_SETOWN, F_SETOWN_EX, FIOSETOWN, SIOCSPGRP = 8, 15, 0x8901, 0x8902
 FILE_SYSTEM_IOCTLS = [ord("f") << 8, ord("X") << 8]
@@ -65,7 +65,7 @@ def prepare(policy: Policy) -> Launch:
         attributes = struct.pack("QQQ", every_right, 0, SCOPE_SOCKETS_AND_SIGNALS if version >= 6 else 0)
         ruleset = system_call(CREATE_RULESET, attributes, len(attributes), 0)
         on_failure.callback(os.close, ruleset)
-        for path in [*map(str, policy.readable), *MACHINE_FACTS]:
+        for path in [*map(str, policy.readable), *machine_facts()]:
             grant(ruleset, path, EXECUTE | READ_FILE | (READ_FOLDER if os.path.isdir(path) else 0))
         for path in DEVICES:
             grant(ruleset, path, (READ_FILE | WRITE_FILE | TRUNCATE) & every_right)
@@ -74,6 +74,15 @@ def prepare(policy: Policy) -> Launch:
         on_failure.pop_all()
     enter = [sys.executable, "-I", "-S", str(Path(__file__).with_name("landlock_entry.py")), str(ruleset), str(program)]
     return Launch(enter, policy.workspace, policy.scratch, [ruleset, program])
+
+
+def machine_facts() -> list[str]:
+    """Files by which libraries size their pools. Never /proc itself, which holds the kernel's environment."""
+    groups = {""}
+    with suppress(OSError):
+        groups.update(line.split(":", 2)[2] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    folders = [f"/sys/fs/cgroup{controller}{group}" for controller in ("", "/cpu", "/memory") for group in groups]
+    return ["/proc/cpuinfo", "/proc/meminfo", *(f"{folder}/{name}" for folder in folders for name in CGROUP_LIMITS)]
 
 
 def kernel_version() -> int:

@@ -15,7 +15,8 @@ WORKER = Path(__file__).resolve().parents[1] / "worker"
 SYSTEM = """
     /bin /sbin /lib /lib32 /lib64 /usr/bin /usr/sbin /usr/lib /usr/lib32 /usr/lib64 /usr/libexec /usr/include /usr/share
     /usr/local/bin /usr/local/lib /usr/local/lib64 /nix/store /sys/devices/system/cpu
-    /etc/alternatives /etc/fonts /etc/ld.so.cache /etc/localtime /etc/matplotlibrc /etc/mime.types
+    /etc/alternatives /etc/fonts /etc/ld.so.cache /etc/localtime /etc/timezone /etc/matplotlibrc
+    /etc/os-release /etc/debian_version /etc/mime.types /etc/apache2/mime.types /etc/httpd/conf/mime.types
     /System/Library /Library/Fonts /private/var/db/timezone /opt/homebrew/Cellar /opt/homebrew/opt /usr/local/Cellar
 """
 

@@ -37,6 +37,11 @@ class Displays:
                 self.images.append(png)
 
 
+def figure_png(figure: Any) -> bytes:
+    figure.savefig(png := io.BytesIO(), format="png", bbox_inches="tight")
+    return png.getvalue()
+
+
 def fitted_png(data: bytes) -> bytes:
     from PIL import Image
 

@@ -9,7 +9,7 @@ import os
 import stat
 from typing import Any
 
-from .displays import fitted_png, is_a
+from .displays import figure_png, fitted_png, is_a
 from .wire import Message, Refused
 
 WHAT_CAN_COME = "only tables, arrays, plain data, figures and files can come out. Have it converted or saved to a file"
@@ -22,8 +22,7 @@ def export(name: str, variables: dict[str, Any], settings: Message) -> list[byte
         if name not in variables:
             tree = encoder.file(name, variables)
         elif figure := figure_of(variables[name]):
-            figure.savefig(png := io.BytesIO(), format="png", bbox_inches="tight")
-            tree = ["figure", encoder.attach(fitted_png(png.getvalue()))]
+            tree = ["figure", encoder.attach(fitted_png(figure_png(figure)))]
         else:
             tree = ["value", encoder.encode(variables[name])]
         encoder.attach(json.dumps(tree).encode())

@@ -7,7 +7,7 @@ import math
 import pickle
 import sys
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType, NoneType
 from typing import Any
 
 import cloudpickle
@@ -16,6 +16,10 @@ from .wire import Refused
 
 SMALLEST_SEPARATE_BUFFER = 1 << 16
 FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+IMMUTABLE = {
+    *(NoneType, bool, int, float, complex, str, bytes, tuple, frozenset, range, slice),
+    *(CodeType, BuiltinFunctionType, ModuleType),
+}
 LruCached = type(functools.cache(len))
 
 
@@ -31,9 +35,11 @@ class Pickled:
         self._stream = io.BytesIO()
         self._room = limit
         pickler = Pickler(self, protocol=5, buffer_callback=self._stays_inline)
+        met: list[Any] = []
+        pickler.persistent_id = met.append  # is told of every object, and by returning None changes nothing
         pickler.dump(value)
         # Holding the objects keeps temporary ones from handing their ids on to others.
-        self.objects: dict[int, tuple[int, Any]] = pickler.memo.copy()
+        self.objects = {id(found): found for found in met if type(found) not in IMMUTABLE}
 
     def runs(self) -> list[memoryview]:
         return [self._stream.getbuffer(), *self.buffers]

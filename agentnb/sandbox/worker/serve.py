@@ -1,7 +1,10 @@
 """The worker's loop: one request, one reply."""
 
+import gc
 import json
 import os
+import resource
+import signal
 import site
 import sys
 from contextlib import suppress
@@ -42,7 +45,10 @@ class Worker:
     def _shell(self) -> "Shell":
         from .shell import Shell
 
-        return Shell.start()
+        shell = Shell.start()
+        gc.freeze()  # collection is off until here, since start-up makes many objects and no garbage
+        gc.enable()
+        return shell
 
     @cached_property
     def _state(self) -> "StateKeeper":
@@ -85,6 +91,11 @@ class Worker:
 def main(settings_json: str) -> None:
     settings = json.loads(settings_json)
     sys.argv = [""]
+    os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts its background jobs deaf to it
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ValueError):  # the user's own limit is lower
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(settings["max_workspace"]) + 1,) * 2)
     for folder in settings["user_site"]:
         before = len(sys.path)
         site.addsitedir(folder)

@@ -1,30 +1,43 @@
 """IPython without a front end: text goes to stdout, and images and tables wait for the reply."""
 
+import itertools
+import os
 import sys
 import traceback
 import warnings
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
+from IPython.core.compilerop import CachingCompiler
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.formatters import DisplayFormatter
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from .displays import TABLE, Displays, table_corner
+from .displays import TABLE, Displays, figure_png, is_a, table_corner
 from .tracebacks import short_traceback
 from .wire import Message
 
 BOOKKEEPING = {"__builtins__", "__builtin__", "__doc__", "__annotations__", "__warningregistry__", "_exit_code"}
 
 
+class Compiler(CachingCompiler):
+    numbers = itertools.count(1)
+
+    def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
+        return f"<cell {next(self.numbers)}>"
+
+
 class Formatter(DisplayFormatter):
     def format(self, obj: Any, include: Any = None, exclude: Any = None) -> Any:
         wanted = include or ["text/plain", "text/markdown", "image/png", "image/jpeg"]
         data, metadata = super().format(obj, wanted, exclude)  # type: ignore[no-untyped-call]
-        if table := table_corner(obj):
-            data[TABLE] = table
+        with suppress(Exception):  # the text is still worth showing
+            if table := table_corner(obj):
+                data[TABLE] = table
+            elif is_a(obj, "matplotlib.figure", "Figure") and "image/png" not in data:
+                data["image/png"] = figure_png(obj)
         return data, metadata
 
 
@@ -40,6 +53,7 @@ class LastExpression(DisplayHook):
     def __call__(self, result: Any = None) -> None:
         shell = Shell.instance()
         if result is not None and not shell.ends_in_semicolon:
+            shell.push({"_": result}, interactive=False)  # type: ignore[no-untyped-call]
             shell.displays.show(shell.formatter.format(result)[0])
 
 
@@ -51,17 +65,30 @@ class Shell(InteractiveShell):
 
     @classmethod
     def start(cls) -> "Shell":
-        warnings.filterwarnings("ignore", "To exit: use")
-        config = Config({"HistoryManager": {"enabled": False}})
+        warnings.filterwarnings("ignore", "To exit: use|.* is non-interactive, and thus cannot be shown")
         return cls.instance(
-            config=config, colors="nocolor", displayhook_class=LastExpression, display_pub_class=Publisher
+            config=Config({"HistoryManager": {"enabled": False}}),
+            ipython_dir=os.path.expanduser("~/.ipython"),
+            colors="nocolor",
+            compiler_class=Compiler,
+            displayhook_class=LastExpression,
+            display_pub_class=Publisher,
         )
 
     def execute(self, source: str) -> Message:
         self.displays, self.error, self.source = Displays(), None, source
         self.run_cell(source)  # type: ignore[no-untyped-call]
-        self.execution_count += 1
+        sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # or one careless cell would silence all the rest
+        with suppress(Exception):
+            self._show_open_figures()
         return {"error": self.error, "images": self.displays.images, "tables": self.displays.tables}
+
+    def _show_open_figures(self) -> None:
+        """The inline backend has shown and closed its own. These are left by code that chose another, such as Agg."""
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            for number in pyplot.get_fignums():
+                self.displays.show(self.formatter.format(pyplot.figure(number))[0])
+                pyplot.close(number)
 
     def variables(self) -> dict[str, Any]:
         """What the code defined, without IPython's own names."""
@@ -74,12 +101,14 @@ class Shell(InteractiveShell):
 
     @property
     def ends_in_semicolon(self) -> bool:
-        return bool(
-            DisplayHook.semicolon_at_end_of_expression(self.input_transformer_manager.transform_cell(self.source))
-        )
+        as_python = self.input_transformer_manager.transform_cell
+        return ";" in self.source and bool(DisplayHook.semicolon_at_end_of_expression(as_python(self.source)))
 
     def init_display_formatter(self) -> None:
         self.formatter = self.display_formatter = Formatter(parent=self)
+
+    def init_completer(self) -> None:
+        """Nobody presses Tab here."""
 
     def showtraceback(self, exc_tuple: Any = None, *_: Any, **__: Any) -> None:
         error = exc_tuple[1] if exc_tuple else sys.exception()

@@ -4,14 +4,12 @@ The rest go apart: a change to one then stores nothing of the others, and one th
 """
 
 import io
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 from .displays import is_a
 from .pickling import Pickled, TooLarge, importable
 from .wire import Message, reason
-
-IMMUTABLE = {str, bytes, tuple, frozenset, range, slice, complex, CodeType, BuiltinFunctionType, ModuleType}
 
 
 def pickle_variables(variables: Message, settings: Message, lost: dict[str, str]) -> dict[tuple[str, ...], Pickled]:
@@ -28,7 +26,7 @@ def pickle_variables(variables: Message, settings: Message, lost: dict[str, str]
             else:
                 alone[name] = Pickled([value], settings["max_variable"])
                 objects = alone[name].objects
-                mates = {holders[key] for key in holders.keys() & objects.keys() if has_identity(objects[key][1])}
+                mates = {holders[key] for key in holders.keys() & objects.keys() if has_identity(objects[key])}
                 holders.update(dict.fromkeys(objects, name))
         except BaseException as error:
             lost[name] = settings["too_large"] if isinstance(error, TooLarge) else reason(error)
@@ -46,7 +44,7 @@ def pickle_variables(variables: Message, settings: Message, lost: dict[str, str]
 
 def has_identity(value: Any) -> bool:
     """Whether it would matter if two variables came back with a copy each."""
-    if type(value) in IMMUTABLE or is_a(value, "numpy", "dtype", "ufunc"):
+    if is_a(value, "numpy", "dtype", "ufunc"):
         return False
     if isinstance(value, type | FunctionType):
         return not importable(value)
