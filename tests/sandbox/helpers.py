@@ -2,6 +2,7 @@ import os
 import pickle
 import time
 from contextlib import suppress
+from pathlib import Path
 from textwrap import dedent
 
 import psutil
@@ -9,6 +10,8 @@ import pytest
 
 from agentnb.blobs import put_chunks
 from agentnb.sandbox.parcel import Parcel
+
+CHECKOUT = Path(__file__).resolve().parents[2]
 
 # Code for a box to write on its own pipe, in place of the worker.
 ON_THE_PIPE = """

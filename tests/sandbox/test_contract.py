@@ -16,7 +16,7 @@ from agentnb.errors import SandboxError
 from agentnb.sandbox.local import LocalSandbox
 from agentnb.sandbox.parcel import Parcel
 from agentnb.sandbox.snapshots import blobs_of
-from tests.sandbox.helpers import ON_THE_PIPE, eventually, family, run, running, share
+from tests.sandbox.helpers import CHECKOUT, ON_THE_PIPE, eventually, family, run, running, share
 
 SECRET = "dummy-secret-4417"
 
@@ -141,6 +141,13 @@ def test_ordinary_work_is_not_in_the_way(confined):
     assert run(confined, script, "bash") == "moved.db\n1"
 
 
+def test_a_process_pool_works_under_bubblewrap(confined):
+    execution = confined.execute(
+        "python", "import multiprocessing as mp\nwith mp.Pool(1) as p: print(p.map(abs, [-1]))"
+    )
+    assert execution.output == "[1]\n" if confined.confinement == "bubblewrap" else "PermissionError" in execution.error
+
+
 def test_the_kernel_follows_no_link(confined, world, blobs):
     run(confined, "os.symlink(f'{notebook}/.env', 'leak'); os.symlink(notebook, 'door'); del SECRET")
     for name in "leak", "door/.env", "../dummy-secret", f"{world['notebook']}/.env":
@@ -208,7 +215,7 @@ def test_closing_leaves_nothing(start, backend, tmp_path):
     assert (tmp_path / "keep").read_text() == "mine"
 
 
-def test_a_killed_kernel_leaves_nothing(backend, tmp_path):
+def test_a_killed_kernel_leaves_nothing(backend):
     kernel_code = f"""
 from agentnb.sandbox.local import LocalSandbox
 box = LocalSandbox({backend!r}).provision(None)
@@ -216,7 +223,9 @@ box.execute("bash", "(setsid sleep 300 &)")
 print(box._process.folder, flush=True)
 box.execute("bash", "sleep 300")
 """
-    with subprocess.Popen([sys.executable, "-c", kernel_code], stdout=subprocess.PIPE, text=True) as kernel:
+    with subprocess.Popen(
+        [sys.executable, "-c", kernel_code], cwd=CHECKOUT, stdout=subprocess.PIPE, text=True
+    ) as kernel:
         folder = kernel.stdout.readline().strip()
         processes = psutil.Process(kernel.pid).children(recursive=True)
         assert os.path.isdir(folder) and len(processes) >= 3

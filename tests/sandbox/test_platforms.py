@@ -18,9 +18,8 @@ from agentnb.sandbox.confinement import landlock, policy, seatbelt
 from agentnb.sandbox.local import LocalSandbox
 from agentnb.sandbox.parcel import Parcel
 from agentnb.sandbox.protocol import Sandbox
-from tests.sandbox.helpers import run, share, unavailable
+from tests.sandbox.helpers import CHECKOUT, run, share, unavailable
 
-CHECKOUT = Path(__file__).resolve().parents[2]
 NOBODY = 65534
 
 

@@ -100,6 +100,10 @@ def main(settings_json: str) -> None:
         before = len(sys.path)
         site.addsitedir(folder)
         sys.path[:] = sys.path[before:] + sys.path[:before]  # the user's packages come first, as in the kernel
+    if sys.platform == "linux" and sys.version_info >= (3, 14):
+        import multiprocessing
+
+        multiprocessing.set_start_method("fork")  # the newer default needs a socket
     os.chdir(settings["workspace"])
     sys.path.append(settings["workspace"])  # last, so that a file called random.py breaks nothing
     settings["environment"], settings["path"] = dict(os.environ), list(sys.path)
