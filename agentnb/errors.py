@@ -12,6 +12,10 @@ class UsageError(AgentnbError, ValueError):
     """A mistake in a call or a command. Nothing was written."""
 
 
+class OutOfRange(UsageError, IndexError):
+    """A position that the session does not have."""
+
+
 class LogError(AgentnbError):
     """The log cannot be read or written."""
 

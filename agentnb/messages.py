@@ -1,7 +1,7 @@
 """What passes between the log and a model. The shape is that of Anthropic's Messages API, whatever the provider."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 Json = dict[str, Any]
@@ -37,7 +37,7 @@ class Usage:
     cache_write_tokens: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+        return Usage(*[getattr(self, name) + getattr(other, name) for name in self.__slots__])
 
     @property
     def context_tokens(self) -> int:

@@ -35,6 +35,11 @@ class BlobFolder:
                 self._unsynced[digest] = path
         return digest
 
+    def has(self, digest: str) -> bool:
+        """False only for a blob that is gone: a sandbox of the user's own may name its snapshots as it likes."""
+        with self._lock:
+            return not DIGEST.fullmatch(digest) or digest in self._unsynced or (self.folder / digest).exists()
+
     def get(self, digest: str) -> bytes:
         if not DIGEST.fullmatch(digest):
             raise LogError(f"{digest[:80]!r} is not a blob's digest.")
@@ -58,14 +63,15 @@ class BlobFolder:
             sync_folder(self.folder)
             sync_folder(self.folder.parent)
 
-    def keep_only(self, digests: Set[str]) -> int:
+    def keep_only(self, digests: Set[str], dry_run: bool = False) -> int:
         """Delete every other blob, and return the bytes freed. Nobody may be writing."""
         self.sync()
         freed = 0
         for path in self.folder.glob("*"):
             if path.name not in digests:
                 freed += path.stat().st_size
-                path.unlink()
+                if not dry_run:
+                    path.unlink()
         return freed
 
 

@@ -1,0 +1,126 @@
+"""Makes Interrupt mean the same in every thread: a `KeyboardInterrupt`, soon, and never in the middle of a write."""
+
+import contextvars
+import ctypes
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+# A thread notices an interrupt only between waits, so no wait is longer than this.
+POLL_SECONDS = 0.05
+GRACE_SECONDS = 0.6
+
+
+class Job(threading.Thread, Generic[T]):
+    """A function running in a thread that can be interrupted. It sees the caller's context variables."""
+
+    def __init__(self, work: Callable[[], T], when_done: Callable[[], None] = lambda: None) -> None:
+        super().__init__(daemon=True, name="agentnb-job")
+        self._work, self._when_done = work, when_done
+        self._variables = contextvars.copy_context()
+        self._guard = threading.Lock()
+        self._working = self._interrupted = self._deferred = False
+        self._shields = 0
+        self.done = threading.Event()
+        self.error: BaseException | None = None
+        self.start()
+
+    def run(self) -> None:
+        try:
+            try:
+                with self._guard:
+                    self._working = True
+                if self._deferred:
+                    raise KeyboardInterrupt
+                self._result = self._variables.run(self._work)
+            finally:
+                with self._guard:
+                    self._working = False
+        except BaseException as error:
+            self.error = error
+        self.done.set()
+        self._when_done()
+
+    def interrupt(self) -> None:
+        with self._guard:
+            if self._interrupted:
+                return
+            self._interrupted = True
+            if self._shields or not self._working:
+                self._deferred = True
+            else:
+                thread = ctypes.c_ulong(self.ident or 0)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(KeyboardInterrupt))
+
+    @contextmanager
+    def shielded(self) -> Iterator[None]:
+        with self._guard:
+            self._shields += 1
+        try:
+            yield
+        finally:
+            with self._guard:
+                self._shields -= 1
+        if self._deferred and not self._shields:
+            self._deferred = False
+            raise KeyboardInterrupt
+
+    def result(self) -> T:
+        if self.error:
+            raise self.error
+        return self._result
+
+
+def wait_for(jobs: Sequence[Job[Any]], grace: float = GRACE_SECONDS) -> None:
+    """An interrupt is passed on to the jobs. One that is stuck in a system call is left behind after `grace`."""
+    try:
+        for job in jobs:
+            while not job.done.wait(POLL_SECONDS):
+                pass
+    except KeyboardInterrupt:
+        for job in jobs:
+            job.interrupt()
+        deadline = time.monotonic() + grace
+        for job in jobs:
+            job.done.wait(max(0, deadline - time.monotonic()))
+        raise
+
+
+def interruptibly(work: Callable[[], T], grace: float = 0.0) -> T:
+    """Call something that may block. A signal ends the main thread's system calls, but nothing ends a job's."""
+    if not isinstance(threading.current_thread(), Job):
+        return work()
+    job = Job(work)
+    wait_for([job], grace)
+    return job.result()
+
+
+def sleep(seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(left, POLL_SECONDS))
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold an interrupt back until the block is over."""
+    thread = threading.current_thread()
+    if isinstance(thread, Job):
+        with thread.shielded():
+            yield
+    elif thread is threading.main_thread() and callable(handler := signal.getsignal(signal.SIGINT)):
+        caught: list[Any] = []
+        signal.signal(signal.SIGINT, lambda *arguments: caught.append(arguments))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, handler)
+            if caught:
+                handler(*caught[0])
+    else:
+        yield

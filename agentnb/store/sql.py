@@ -1,0 +1,40 @@
+"""Users' queries: exactly one SELECT, over the views."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+
+from agentnb.errors import UsageError
+from agentnb.store.store import Store
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+VIEWS = ("sessions", "events", "runs", "steps", "tool_calls")
+
+
+def select(store: Store, query: str, parameters: Sequence[Any], frames: Mapping[str, Any]) -> "DataFrame":
+    # A cursor is a connection of its own, so nothing that a query sets or registers outlives it.
+    with store.db.held() as connection, connection.cursor() as cursor:
+        if not cursor.execute("FROM duckdb_views() WHERE database_name = 'memory' AND view_name = 'runs'").fetchall():
+            cursor.execute(Path(__file__).with_name("views.sql").read_text(encoding="utf-8"))
+        cursor.execute(
+            "SET python_enable_replacements = false; SET enable_progress_bar = false; TRUNCATE live_sessions"
+        )
+        cursor.execute("INSERT INTO live_sessions SELECT unnest(?::VARCHAR[])", [store.claims.live()])
+        try:
+            # A read-only transaction is not enough: `COMMIT; INSERT …` would leave it.
+            statements = cursor.extract_statements(query)
+            if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
+                raise UsageError("The log is read-only in SQL: give exactly one SELECT.")
+            for name, frame in frames.items():
+                if name.lower() not in VIEWS:
+                    cursor.register(name, frame)
+            cursor.execute("BEGIN TRANSACTION READ ONLY")
+            return cursor.execute(statements[0], parameters).df()
+        except duckdb.CatalogException as error:
+            raise UsageError(f"{str(error).splitlines()[0]} The views are {', '.join(VIEWS)}.") from None
+        except duckdb.Error as error:
+            raise UsageError(str(error)) from None

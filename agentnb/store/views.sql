@@ -1,0 +1,86 @@
+-- The public views. They live in memory, over the attached file, so changing them needs no migration.
+
+-- DuckDB refuses JSON with half a surrogate pair in it, which Python allows.
+CREATE OR REPLACE MACRO payload_field(payload, name) AS
+    (CASE WHEN json_valid(payload) THEN payload
+     ELSE regexp_replace(payload, '\\ud[89a-f][0-9a-f]{2}', '\\ufffd', 'g') END) ->> name;
+
+CREATE TABLE IF NOT EXISTS live_sessions (session_id VARCHAR);
+
+CREATE OR REPLACE VIEW whole_events AS
+SELECT * FROM log.events WHERE NOT has_contents
+UNION ALL
+SELECT * REPLACE ((
+    SELECT string_agg(coalesce(contents.text, part), '' ORDER BY nth)
+    FROM unnest(string_split(stored.payload, chr(1))) WITH ORDINALITY AS parts(part, nth)
+    LEFT JOIN log.contents ON hash = part
+) AS payload) FROM log.events AS stored WHERE has_contents;
+
+CREATE OR REPLACE VIEW events AS
+SELECT session_id, position, kind, run_id, to_timestamp(created_at) AS created_at, payload FROM whole_events;
+
+CREATE OR REPLACE VIEW sessions AS
+SELECT session_id, name, parent_session_id, forked_at, to_timestamp(created_at) AS created_at,
+    coalesce(length, forked_at, 0) AS length
+FROM log.sessions
+LEFT JOIN (SELECT name, arg_max_null(session_id, serial) AS session_id FROM log.names GROUP BY name) USING (session_id)
+LEFT JOIN (SELECT session_id, max(position) + 1 AS length FROM log.events GROUP BY session_id) USING (session_id)
+ORDER BY serial;
+
+CREATE OR REPLACE MACRO history(wanted) AS TABLE
+SELECT events.* FROM events JOIN (
+    SELECT unnest(list_append(inherited, {'session_id': session_id, 'length': 2147483647}), recursive := true)
+    FROM log.sessions
+    WHERE session_id = coalesce((SELECT arg_max_null(session_id, serial) FROM log.names WHERE name = wanted), wanted)
+) AS span ON events.session_id = span.session_id AND position < span.length
+ORDER BY position;
+
+CREATE OR REPLACE VIEW steps AS
+SELECT opening.session_id, opening.position, opening.run_id, opening.step, opening.model,
+    CASE WHEN closing.kind IS NOT NULL THEN replace(closing.kind, 'step_', '')
+         WHEN opening.session_id IN (FROM live_sessions) THEN 'running' ELSE 'paused' END AS status,
+    closing.input_tokens, closing.output_tokens, closing.cache_read_tokens, closing.cache_write_tokens,
+    closing.first_token_ms, closing.ms, closing.cost, to_timestamp(opening.created_at) AS started_at
+FROM (FROM log.events WHERE kind = 'step_started') AS opening
+LEFT JOIN (FROM log.events WHERE kind IN ('step_completed', 'step_failed')) AS closing
+    ON closing.session_id = opening.session_id AND closing.started = opening.position;
+
+CREATE OR REPLACE VIEW tool_calls AS
+SELECT session_id, coalesce(opening.position, closing.position) AS position, tool_call_id,
+    coalesce(opening.run_id, closing.run_id) AS run_id, coalesce(opening.step, closing.step) AS step,
+    coalesce(opening.name, closing.name) AS name,
+    payload_field(coalesce(opening.payload, closing.payload), 'input') AS input,
+    payload_field(closing.payload, 'output') AS output, payload_field(closing.payload, 'error') AS error,
+    CASE WHEN closing.kind IS NOT NULL THEN replace(closing.kind, 'tool_', '')
+         WHEN opening.kind = 'approval_requested' THEN 'waiting'
+         WHEN session_id IN (FROM live_sessions) THEN 'running' ELSE 'paused' END AS status,
+    closing.ms, to_timestamp(coalesce(opening.created_at, closing.created_at)) AS started_at
+FROM (
+    FROM whole_events WHERE kind = 'tool_started'
+    UNION ALL
+    FROM (FROM whole_events WHERE kind = 'approval_requested')
+    ANTI JOIN (FROM log.events WHERE kind = 'tool_started') USING (tool_call_id)
+) AS opening
+FULL JOIN (FROM whole_events WHERE kind IN ('tool_completed', 'tool_failed')) AS closing USING (session_id, tool_call_id);
+
+CREATE OR REPLACE VIEW runs AS
+SELECT run_id, opening.session_id, opening.position, opening.parent_run_id,
+    payload_field(opening.payload, 'parent_tool_call_id') AS parent_tool_call_id,
+    payload_field(opening.payload, 'continues_run_id') AS continues_run_id,
+    CASE WHEN latest IN ('run_completed', 'run_failed', 'run_paused') THEN replace(latest, 'run_', '')
+         WHEN opening.session_id IN (FROM live_sessions) THEN 'running' ELSE 'paused' END AS status,
+    payload_field(opening.payload, 'prompt') AS prompt, payload_field(closing.payload, 'text') AS text,
+    totals.steps, totals.ms, totals.cost, to_timestamp(opening.created_at) AS started_at
+FROM (FROM whole_events WHERE kind = 'run_started') AS opening
+LEFT JOIN (FROM whole_events WHERE kind = 'run_completed') AS closing USING (run_id)
+JOIN (
+    SELECT run_id,
+        arg_max(kind, position) FILTER (kind LIKE 'run%' OR kind IN ('step_started', 'tool_started', 'tool_resumed'))
+            AS latest,
+        count(*) FILTER (kind = 'step_completed') AS steps,
+        max(ms) FILTER (kind LIKE 'run%') AS ms,
+        CASE WHEN count(*) FILTER (kind = 'step_completed' OR input_tokens IS NOT NULL) = count(cost)
+            THEN coalesce(sum(cost), 0) END AS cost
+    FROM log.events GROUP BY run_id
+) AS totals USING (run_id)
+ORDER BY opening.created_at, opening.position;
