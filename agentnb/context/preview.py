@@ -1,0 +1,98 @@
+"""What the next request will hold, item by item, and what the edits since the last one cost."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from agentnb import events as ev
+from agentnb.context.reading import text_of_event
+from agentnb.context.rendering import Gap, Shown, render, size_of
+from agentnb.context.transcript import Transcript
+from agentnb.context.turns import Turn
+from agentnb.messages import THINKING_BLOCKS, Json
+
+
+@dataclass(frozen=True)
+class Row:
+    position: int
+    label: str
+    excerpt: str
+    tokens: int  # as it is sent; for one that is left out, what it would take
+    state: Literal["sent", "left out", "pointer", "summarised"]
+    pinned: bool = False
+    edited: bool = False
+
+
+@dataclass(frozen=True)
+class Preview:
+    """Token counts are estimates, scaled by how the last one compared with the provider's count."""
+
+    rows: list[Row]
+    setup_tokens: int  # the system prompt and the tools
+    tokens: int
+    cached_tokens: int  # how much of the last request this one starts with
+    uncached_tokens: int  # how much of the last request it does not
+    thinking_lost: int  # the replies that will go without their thinking
+    edits: list[ev.Event]  # those in force
+
+
+def preview(events: Sequence[ev.Event]) -> Preview:
+    last_step = next((event.position for event in reversed(events) if event.kind == "step_started"), -1)
+    transcript = Transcript.of(events[: last_step + 1])
+    before = list(transcript.layout().messages())
+    for event in events[last_step + 1 :]:
+        transcript.apply(event)
+    layout = transcript.layout()
+    messages = layout.messages()
+    same = next((n for n, (old, new) in enumerate(zip(before, messages, strict=False)) if old != new), len(messages))
+
+    def scaled(tokens: float) -> int:
+        return round(tokens * transcript.tokens_per_estimate)
+
+    def size(part: Sequence[Json]) -> int:
+        return sum(size_of(message).tokens for message in part)
+
+    shown = {piece.turn: piece for piece in layout.pieces if isinstance(piece, Shown)}
+    rows = [row for turn in transcript.turns for row in rows_of(turn, shown.get(turn), layout.setup)]
+    for gap in layout.pieces:
+        if isinstance(gap, Gap) and gap.summary:
+            text = gap.summary.payload["text"]
+            rows.append(Row(gap.summary.position, "summary", excerpt(text), size(render(gap, layout.setup)), "sent"))
+    setup_tokens = layout.tokens - size(messages)
+    return Preview(
+        [replace(row, tokens=scaled(row.tokens)) for row in sorted(rows, key=lambda row: row.position)],
+        scaled(setup_tokens),
+        scaled(layout.tokens),
+        scaled(setup_tokens + size(before[:same])) if before else 0,
+        scaled(size(before[same:])),
+        sum(
+            turn.thought_after is not None and has_thinking(turn) for turn, piece in shown.items() if not piece.thinking
+        ),
+        transcript.edits,
+    )
+
+
+def has_thinking(turn: Turn) -> bool:
+    body = turn.head.event.body
+    return isinstance(body, ev.StepCompleted) and any(block["type"] in THINKING_BLOCKS for block in body.content)
+
+
+def excerpt(text: str) -> str:
+    words = " ".join(text[:400].split())
+    return words[:160] + "…" * (len(words) > 160)
+
+
+def rows_of(turn: Turn, piece: Shown | None, setup: Json) -> Iterator[Row]:
+    messages = render(piece or Shown(turn, False, True), setup)
+    blocks = dict(zip(turn.results, messages.pop()["content"], strict=True)) if turn.results else {}
+    for item in turn.items:
+        body = item.event.body
+        label, text = text_of_event(item.event) or ("reminder", item.event.payload.get("text", ""))
+        text = item.edited_text or (body.prompt if isinstance(body, ev.RunStarted) else text)
+        if item is turn.head:
+            tokens = sum(size_of(message).tokens for message in messages)
+        else:
+            tokens = size_of(blocks[item]).tokens if piece else len(text) // 4
+        state: Literal["sent", "left out", "pointer", "summarised"]
+        state = ("sent" if item.shown else "pointer") if piece else "summarised" if turn.summary else "left out"
+        yield Row(item.position, label, excerpt(text), tokens, state, item.pinned, item.edit is not None)

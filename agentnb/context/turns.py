@@ -1,0 +1,141 @@
+"""The history as things that can be shown to the model or left out, and what each edit does to them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from agentnb import events as ev
+from agentnb.messages import Json
+
+Ranges = Sequence[Sequence[int]]
+
+
+def within(ranges: Ranges, *positions: int) -> bool:
+    return any(start <= position < stop for start, stop in ranges for position in positions)
+
+
+@dataclass(slots=True, eq=False)
+class Item:
+    """A prompt, a reply, a reminder or a tool's result."""
+
+    event: ev.Event
+    opened_at: int  # the position of its `step_started` or `tool_started`
+    shown: bool = True
+    pinned: bool = False
+    edit: ev.Event | None = None
+
+    @property
+    def position(self) -> int:
+        return self.event.position
+
+    @property
+    def edited_text(self) -> str | None:
+        return self.edit.body.text if self.edit and isinstance(self.edit.body, ev.ContextEdited) else None
+
+    @property
+    def variant(self) -> tuple[int, bool, int]:
+        """Equal variants look the same to the model."""
+        return self.event.position, self.shown, self.edit.position if self.edit else -1
+
+
+@dataclass(slots=True, eq=False)
+class ServerWork:
+    """Calls that the provider ran itself. They may span replies, and are valid only all together."""
+
+    turns: list["Turn"] = field(default_factory=list)
+    pending: set[str] = field(default_factory=set)
+    references: set[str] = field(default_factory=set)
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    """An item with the results of its calls, which never appear without it."""
+
+    head: Item
+    call_ids: Sequence[str] = ()  # as the model is shown them
+    results: list[Item | None] = field(default_factory=list)
+    server_work: ServerWork | None = None
+    thought_after: int | None = None  # the identity of the context that its thinking is bound to, while that is valid
+    summary: ev.Event | None = None  # the `compact` that stands for it
+
+    @property
+    def items(self) -> Iterator[Item]:
+        yield self.head
+        yield from filter(None, self.results)
+
+    @property
+    def end(self) -> int:
+        return max(item.position for item in self.items) + 1
+
+    @property
+    def pinned(self) -> bool:
+        return any(item.pinned for item in self.items)
+
+    @property
+    def kind(self) -> Literal["prompt", "reply", "reminder"]:
+        body = self.head.event.body
+        return (
+            "reply"
+            if isinstance(body, ev.StepCompleted)
+            else "prompt"
+            if isinstance(body, ev.RunStarted)
+            else "reminder"
+        )
+
+    def reset(self) -> None:
+        self.summary = None
+        for item in self.items:
+            item.shown, item.pinned, item.edit = True, False, None
+
+    def edit(self, event: ev.Event, edit: ev.ContextEdited) -> None:
+        if self.head.position > event.position:
+            return
+        items = [item for item in self.items if item.position < event.position]
+        meant = [item for item in items if within(edit.ranges, item.position, item.opened_at)]
+        match edit.operation:
+            case "slice":
+                self.summary = None
+                for item in items:
+                    item.shown = item.pinned or within(edit.ranges, item.position)
+                awaits_results = len(items) <= len(self.results)
+                self.head.shown = awaits_results or any(item.shown for item in items)
+            case "drop":
+                for item in items if self.head in meant else meant:
+                    item.shown = item.pinned = False
+            case "pin":
+                for item in items if self.head in meant else meant:
+                    item.shown = item.pinned = self.head.shown = True
+            case "edit":
+                for item in items:
+                    if item.position == edit.target:
+                        item.edit = event
+            case "compact" | "trim":
+                if self.head in meant:
+                    for item in items:
+                        item.shown = item.pinned
+                    self.head.shown = self.pinned
+                    self.summary = event if edit.operation == "compact" else self.summary
+                for item in items[1:]:
+                    if item.position < (edit.target or 0) and not item.pinned:
+                        item.shown = False
+
+
+def is_server_block(block: Json) -> bool:
+    kind: str = block["type"]
+    return kind.endswith(("_tool_use", "_tool_result"))
+
+
+def note_server_work(turn: Turn, content: list[Json], previous: Turn | None) -> None:
+    blocks = [block for block in content if is_server_block(block)]
+    if not blocks:
+        return
+    continued = previous and previous.server_work and previous.server_work.pending
+    work = turn.server_work = (previous.server_work if previous and continued else None) or ServerWork()
+    work.turns.append(turn)
+    for block in blocks:
+        if "tool_use_id" in block:
+            work.pending.discard(block["tool_use_id"])
+            if isinstance(found := block.get("content"), dict):
+                work.references.update(reference["tool_name"] for reference in found.get("tool_references", ()))
+        else:
+            work.pending.add(block["id"])
