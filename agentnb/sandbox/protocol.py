@@ -1,10 +1,13 @@
 """What the harness needs from a sandbox: provision, execute, snapshot."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, Protocol, TypedDict, runtime_checkable
 
 from agentnb.blobs import Blobs
+from agentnb.errors import UsageError
 
 Language = Literal["python", "bash"]
 
@@ -51,7 +54,25 @@ class Snapshot:
 @dataclass(frozen=True)
 class PulledFile:
     name: str
-    data: bytes
+    data: bytes = field(repr=False)
+
+    def save(self, path: str | os.PathLike[str] | None = None, *, overwrite: bool = False) -> Path:
+        """Write it, by default under its own name. A different file that is already there is kept."""
+        target = Path(path or self.name)
+        if target.is_file() and target.read_bytes() == self.data:
+            return target
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with target.open("wb" if overwrite else "xb") as file:
+                file.write(self.data)
+        except FileExistsError:
+            raise UsageError(f"{target} already exists, and differs. Give another name, or remove it.") from None
+        except OSError as error:
+            raise UsageError(f"Cannot write {target}: {error.strerror}.") from None
+        return target
+
+    def _repr_png_(self) -> bytes | None:
+        return self.data if self.data.startswith(b"\x89PNG") else None
 
 
 class Box(Protocol):

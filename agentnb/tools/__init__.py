@@ -1,0 +1,1 @@
+"""What an agent can call. Each tool is behind `protocol.Tool`."""

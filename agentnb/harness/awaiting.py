@@ -1,0 +1,75 @@
+"""The bridges between the one, blocking core and `async` code. No event loop is patched or re-entered."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from agentnb.interrupts import POLL_SECONDS, Job
+
+T = TypeVar("T")
+
+# The loop of whoever awaits the run. Async tools run there, so that they can use what belongs to it.
+callers_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("callers_loop", default=None)
+# An async tool that starts a blocking run stalls its loop, so that run's tools get the next one.
+loop_level: ContextVar[int] = ContextVar("loop_level", default=0)
+_starting = threading.Lock()
+
+
+@functools.cache
+def background_loop(process: int, level: int) -> asyncio.AbstractEventLoop:
+    """Lasting, so that a tool can keep a client or a lock from call to call."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True, name="agentnb-async-tools").start()
+    return loop
+
+
+def wait_on(awaitable: Awaitable[T]) -> T:
+    async def settled() -> tuple[Any, BaseException | None]:
+        callers_loop.set(None)
+        loop_level.set(loop_level.get() + 1)
+        try:
+            return await awaitable, None
+        except BaseException as error:  # SystemExit would otherwise stop the loop
+            return None, error
+
+    with _starting:
+        loop = callers_loop.get() or background_loop(os.getpid(), loop_level.get())
+    future = asyncio.run_coroutine_threadsafe(settled(), loop)
+    try:
+        while not concurrent.futures.wait([future], POLL_SECONDS).done:
+            pass
+    finally:
+        future.cancel()
+    value: T
+    value, error = future.result()
+    if error:
+        raise error
+    return value
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """Cancelling it interrupts the work, and waits until that has stopped."""
+    loop, finished = asyncio.get_running_loop(), asyncio.Event()
+
+    def work_for_caller() -> T:
+        callers_loop.set(loop)
+        return work()
+
+    def report() -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(finished.set)
+
+    job = Job(work_for_caller, when_done=report)
+    try:
+        await finished.wait()
+    except asyncio.CancelledError:
+        job.interrupt()
+        await finished.wait()
+        raise
+    return job.result()

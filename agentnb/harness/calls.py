@@ -1,0 +1,186 @@
+"""The tool calls of one step: which may run, and running them."""
+
+import functools
+import time
+import traceback
+from collections.abc import Hashable
+
+from agentnb import events as ev
+from agentnb import interrupts
+from agentnb.context.progress import Call
+from agentnb.errors import ToolError
+from agentnb.harness.limits import Pause
+from agentnb.harness.nesting import CallHost
+from agentnb.harness.wake import Wake, since
+from agentnb.messages import Json, copied
+from agentnb.tools.function import FunctionTool
+from agentnb.tools.protocol import Outcome, Tool, running_call
+
+UNKNOWN = "The process stopped during this call, so its outcome is unknown. Check before you make it again."
+INTERRUPTED = "The user interrupted this call. It may have done part of its work."
+NOT_RUN = "This call was not run: the user moved on."
+
+# Function tools whose last call was over in a moment. Any other may keep the interpreter from letting go of the log.
+_quick: set[str] = set()
+QUICK_MS = 20
+
+
+def make_calls(wake: Wake) -> None:
+    lanes: dict[Hashable, list[Call]] = {}
+    held_up: set[Hashable] = set()
+    approvals: list[Json] = []
+    for call in list(wake.progress.calls.values()):
+        tool = wake.toolbox.get(call.name)
+        lane = (tool and tool.lane) or call.slot
+        if refusal := reason_not_to_run(wake, call, tool):
+            close_unrun(wake, call, refusal)
+        elif waiting := approvals_awaited(wake, call):
+            approvals += waiting
+            held_up.add(lane)
+        elif lane not in held_up:
+            lanes.setdefault(lane, []).append(call)
+
+    runners = [Runner(wake, calls) for calls in lanes.values()]
+    try:
+        if len(runners) == 1:
+            interrupts.interruptibly(runners[0].run, interrupts.GRACE_SECONDS / 2)
+        else:
+            jobs = [interrupts.Job(runner.run) for runner in runners]
+            interrupts.wait_for(jobs)
+            for job in jobs:
+                job.result()
+    except KeyboardInterrupt:
+        for runner in runners:
+            runner.give_up()
+        raise
+    pauses = [pause for runner in runners for pause in runner.pauses]
+    approvals += [request for pause in pauses for request in pause.approvals]
+    if pauses or approvals:
+        raise Pause(next((pause.reason for pause in pauses if pause.reason != "approval"), "approval"), approvals)
+
+
+def reason_not_to_run(wake: Wake, call: Call, tool: Tool | None) -> str | None:
+    if call.requested and not call.decision and (decided := wake.options.decisions.get(call.requested.tool_call_id)):
+        wake.journal.add(ev.ApprovalDecided(call.requested.tool_call_id, call.slot, *decided))
+    if call.decision and not call.decision.approved:
+        return f"The user denied this call{': ' + call.decision.reason if call.decision.reason else '.'}"
+    if call.started and not (call.suspended or wake.options.redo_open_calls or (tool and tool.idempotent)):
+        return UNKNOWN
+    if not tool:
+        return f"There is no tool called {call.name}. The tools are: {', '.join(list(wake.toolbox)[:50])}."
+    return None
+
+
+def approvals_awaited(wake: Wake, call: Call) -> list[Json]:
+    call_id = wake.progress.call_id(call)
+    if call.suspended:
+        inside = [request for request in wake.waiting if request.get("within") == call_id]
+        if inside and not any(request["tool_call_id"] in wake.options.decisions for request in inside):
+            wake.suspended.append(call_id)
+            return inside
+    if call.decision:
+        return []
+    all_need_it = (wake.agent.approve or wake.options.approve) and call.name != "recall"
+    if not call.requested and (all_need_it or wake.toolbox[call.name].needs_approval(copied(call.input))):
+        wake.journal.add(ev.ApprovalRequested(call_id, wake.progress.step, call.slot, call.name, call.input))
+    return [call.requested._asdict()] if call.requested else []
+
+
+def close_unrun(wake: Wake, call: Call, error: str) -> None:
+    announced = call.started and call.started.run_id == wake.progress.run_id
+    head = (wake.progress.call_id(call), wake.progress.step, call.slot, call.name)
+    wake.journal.add(ev.ToolFailed(*head, error, None, input=None if announced else call.input))
+
+
+class Runner:
+    """Makes the calls of one lane, in order."""
+
+    def __init__(self, wake: Wake, calls: list[Call]) -> None:
+        self.wake = wake
+        self.calls = calls
+        self.pauses: list[Pause] = []
+        self._host: CallHost | None = None  # of the call that is open
+        self._given_up = False
+        self._began = 0.0
+
+    def run(self) -> None:
+        for call in self.calls:
+            if self.pauses or self._given_up:
+                return
+            self._make(call)
+            if len(self.wake.progress.calls):  # otherwise the next step commits it at once
+                self.wake.journal.commit()
+
+    def give_up(self) -> None:
+        """After an interrupt. A call with children stays open, so that they resume."""
+        with self.wake.journal.lock:
+            self._given_up = True
+            if self._host and self._host.has_children:
+                self._suspend()
+            else:
+                self._close(Outcome(error=INTERRUPTED))
+
+    def _make(self, call: Call) -> None:
+        wake, tool = self.wake, self.wake.toolbox[call.name]
+        with wake.journal.lock:
+            with interrupts.uninterrupted():
+                host = self._host = CallHost(wake, call)
+                self._began = time.perf_counter()
+                if not call.started or call.started.run_id != wake.progress.run_id:
+                    wake.journal.add(ev.ToolStarted(host.call.id, wake.progress.step, call.slot, call.name, call.input))
+                elif call.suspended:
+                    wake.journal.add(ev.ToolResumed(host.call.id, call.slot))
+            wake.journal.commit()
+        if isinstance(tool, FunctionTool) and tool.name not in _quick and not wake.depth:
+            wake.journal.store.db.release()
+        outcome, fault = Outcome(), None
+        token = running_call.set(host.call)
+        try:
+            outcome = tool.invoke(copied(call.input), host.call)
+        except ToolError as error:
+            outcome = Outcome(error=str(error) or "The tool failed.")
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            fault = error
+        finally:
+            running_call.reset(token)
+        (_quick.add if since(self._began) < QUICK_MS else _quick.discard)(tool.name)
+        host.finish()
+        if host.pauses:
+            self.pauses += host.pauses
+            self._suspend()
+        elif fault:
+            self._close(Outcome(error=traceback_of(fault)), again=True)
+            wake.journal.commit()
+            raise fault
+        else:
+            self._close(outcome)
+
+    def _suspend(self) -> None:
+        with self.wake.journal.lock:
+            if self._host:
+                self.wake.suspended.append(self._host.call.id)
+                self._host = None
+
+    def _close(self, outcome: Outcome, again: bool = False) -> None:
+        with self.wake.journal.lock, interrupts.uninterrupted():
+            host, self._host = self._host, None
+            if not host:
+                return
+            head = (host.call.id, self.wake.progress.step, host.asked.slot, host.asked.name)
+            closing = (
+                functools.partial(ev.ToolCompleted, *head)
+                if outcome.error is None
+                else functools.partial(ev.ToolFailed, *head, error=outcome.error, again=again)
+            )
+            shown: Json = {"images": outcome.images, "tables": outcome.tables, "sandbox": outcome.sandbox}
+            self.wake.journal.add(closing(output=outcome.output, ms=since(self._began), **shown))
+
+
+def traceback_of(error: BaseException) -> str:
+    """The user's frames only."""
+    summary = traceback.TracebackException.from_exception(error)
+    package = __file__.rsplit("harness", 1)[0]
+    summary.stack[:] = [frame for frame in summary.stack if not frame.filename.startswith(package)]
+    return "".join(summary.format(chain=False)).strip()

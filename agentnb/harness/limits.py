@@ -1,0 +1,59 @@
+"""Steps and dollars, counted over a run and all its children."""
+
+import threading
+from collections.abc import Iterator, Sequence
+
+from agentnb import events as ev
+from agentnb.context.progress import Progress
+from agentnb.harness.agent import Agent
+from agentnb.messages import Json
+from agentnb.store.store import Store
+
+
+class Pause(BaseException):
+    """Stops a run so that it can be resumed. Not an `Exception`, as it travels through users' tools."""
+
+    def __init__(self, reason: ev.PauseReason, approvals: Sequence[Json] = ()) -> None:
+        self.reason = reason
+        self.approvals = approvals
+
+
+class Meter:
+    def __init__(self, agent: Agent, parent: "Meter | None") -> None:
+        self._agent = agent
+        self._chain: list[Meter] = [self, *(parent._chain if parent else [])]
+        self._lock: threading.Lock = parent._lock if parent else threading.Lock()
+        self._steps = 0
+        self._cost = 0.0
+
+    def count_so_far(self, store: Store, progress: Progress) -> None:
+        """What a resumed run has used. Its ancestors have counted that already."""
+        nested = [
+            event for event in descendants(store, progress.run_id) if (event.timestamp or 0) > progress.allowance_from
+        ]
+        for event in (*progress.paid, *nested):
+            if isinstance(event.body, ev.StepCompleted | ev.StepFailed) and event.body.usage:
+                self._steps += 1
+                self._cost += event.body.cost or 0
+
+    def admit_step(self) -> None:
+        with self._lock:
+            for meter in self._chain:
+                if meter._agent.max_steps is not None and meter._steps >= meter._agent.max_steps:
+                    raise Pause("max_steps")
+                if meter._agent.budget is not None and meter._cost >= meter._agent.budget:
+                    raise Pause("budget")
+            for meter in self._chain:
+                meter._steps += 1
+
+    def charge(self, cost: float | None) -> None:
+        with self._lock:
+            for meter in self._chain:
+                meter._cost += cost or 0
+
+
+def descendants(store: Store, run_id: str) -> Iterator[ev.Event]:
+    for events in store.children(run_id):
+        yield from events
+        if any(event.kind == "tool_started" for event in events):
+            yield from descendants(store, events[0].run_id or "")

@@ -1,0 +1,119 @@
+"""What a running tool call can ask of the harness, above all to run a child."""
+
+import dataclasses
+import threading
+from collections import Counter
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from agentnb import events as ev
+from agentnb.context.progress import Call, derived_id
+from agentnb.errors import ToolError
+from agentnb.harness.agent import Agent
+from agentnb.harness.limits import Pause
+from agentnb.harness.wake import Options, Wake
+from agentnb.interrupts import POLL_SECONDS
+from agentnb.store.sessions import Point
+from agentnb.tools.protocol import ToolCall, running_call
+
+MAX_DEPTH = 10
+
+
+class CallHost:
+    def __init__(self, wake: Wake, asked: Call) -> None:
+        self.wake, self.asked = wake, asked
+        self.store, self.progress = wake.journal.store, wake.progress
+        self.call = ToolCall(self.progress.call_id(asked), self.progress.run_id, wake.journal.session_id, self)
+        self.has_children = self.finished = False
+        self.pauses: list[Pause] = []
+        self._entered_before = bool(asked.started or asked.attempts)
+        self._asked_for: Counter[tuple[str, str]] = Counter()
+        self._working = 0
+        self._changed = threading.Condition()
+
+    @staticmethod
+    def current() -> "CallHost | None":
+        call = running_call.get()
+        return call._harness if call and isinstance(call._harness, CallHost) and not call._harness.finished else None
+
+    def events(self) -> Sequence[ev.Event]:
+        return tuple(self.wake.journal.events)
+
+    def await_(self, awaitable: Awaitable[Any]) -> Any:
+        from agentnb.harness.awaiting import wait_on
+
+        return wait_on(awaitable)
+
+    def run_child(self, agent: Agent, prompt: str) -> Any:
+        from agentnb.harness import runs
+
+        self.check_depth()
+        started = runs.opening(agent, prompt)
+        agent.check()
+        session_id = self._child_session(self.place_of(agent, prompt))
+        if self.store.sessions.length(session_id):
+            return runs.resume(self.store, session_id, agent, Options(), self)
+        return runs.start(self.store, session_id, agent, started, Options(), self)
+
+    def check_depth(self) -> None:
+        if self.wake.depth >= MAX_DEPTH:
+            raise ToolError(f"Runs nest to a depth of at most {MAX_DEPTH}. Do this task without another agent.")
+
+    def place_of(self, agent: Agent, prompt: str) -> tuple[object, ...]:
+        """Tells a child from its siblings, in the same way each time that the call is entered."""
+        with self._changed:
+            self._asked_for[agent.name, prompt] += 1
+            nth = self._asked_for[agent.name, prompt]
+        return self.progress.reply_position, self.asked.slot, agent.name, prompt, nth
+
+    def passed_down(self, options: Options) -> Options:
+        mine = self.wake.options
+        return dataclasses.replace(
+            options,
+            decisions={**mine.decisions, **options.decisions},
+            approve=mine.approve or self.wake.agent.approve,
+            on_event=options.on_event or mine.on_event,
+            on_delta=options.on_delta or mine.on_delta,
+        )
+
+    @contextmanager
+    def child_working(self) -> Iterator[None]:
+        with self._changed:
+            self.has_children = True
+            self._working += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._working -= 1
+                self._changed.notify_all()
+
+    def pause_for(self, paused: ev.RunPaused) -> Pause:
+        """Noted here as well as raised, since the tool may catch it or wrap it."""
+        self.pauses.append(Pause(paused.reason, [request | {"within": self.call.id} for request in paused.approvals]))
+        return self.pauses[-1]
+
+    def finish(self) -> None:
+        """A call is not over while a child of it is at work."""
+        with self._changed:
+            while self._working:
+                self._changed.wait(POLL_SECONDS)
+            self.finished = True
+
+    def _child_session(self, place: tuple[object, ...]) -> str:
+        sessions = self.store.sessions
+        session_id = derived_id("ses", self.progress.run_id, *place)
+        with self.store.db.held():
+            if not sessions.exists(session_id):
+                sessions.create(self._inherited_child(place), session_id)
+        return session_id
+
+    def _inherited_child(self, place: tuple[object, ...]) -> Point | None:
+        """In a fork, the child that this call had when the fork was made."""
+        sessions = self.store.sessions
+        for run_id in self.progress.earlier_run_ids if self._entered_before else ():
+            if sessions.exists(child := derived_id("ses", run_id, *place)):
+                forked_at = sessions.created_at(self.call.session_id)
+                return Point(child, sum((event.timestamp or 0) <= forked_at for event in self.store.history(child)))
+        return None

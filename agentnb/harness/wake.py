@@ -1,0 +1,57 @@
+"""One spell of work on a session, from its claim to its pause, failure or completion."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from agentnb.errors import UsageError
+from agentnb.harness.agent import Agent
+from agentnb.harness.journal import Journal
+from agentnb.harness.limits import Meter
+from agentnb.store.store import Listener
+
+
+class Decision(NamedTuple):
+    approved: bool
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Options:
+    steps: int | None = None  # pause after this many
+    decisions: Mapping[str, Decision] = field(default_factory=dict)  # by the id of the call that waits
+    redo_open_calls: bool = False  # the user has asked for them again, safe or not
+    approve: bool = False  # an ancestor's every call needs approval, so this run's do too
+    on_event: Listener | None = None
+    on_delta: Callable[[str, str, str], None] | None = None  # run id, kind, text
+
+    def __post_init__(self) -> None:
+        if self.steps is not None and (not isinstance(self.steps, int) or self.steps < 0):
+            raise UsageError(f"steps is a whole number, 0 or more, not {self.steps!r}.")
+
+
+def since(began: float) -> float:
+    return round((time.perf_counter() - began) * 1000, 3)
+
+
+class Wake:
+    def __init__(self, journal: Journal, agent: Agent, options: Options, parent: "Wake | None") -> None:
+        self.journal = journal
+        self.progress = journal.progress
+        self.agent = agent
+        self.options = options
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.meter: Meter = Meter(agent, parent.meter if parent else None)
+        self.toolbox = agent.toolbox()
+        # Once a model has failed, the rest of this wake goes straight to the next.
+        self.chain = [(model, agent.setup(model)) for model in agent.models]
+        self.waiting = self.progress.approvals
+        self.suspended: list[str] = []
+        self.steps_taken = 0
+        self._began = time.perf_counter()
+
+    @property
+    def ms(self) -> float:
+        """The run's working time, over all its wakes."""
+        return round(self.progress.ms + since(self._began), 3)

@@ -1,0 +1,73 @@
+"""Notes that outlast a session, kept in the log."""
+
+from typing import Literal
+
+from agentnb.errors import ToolError, UsageError
+from agentnb.store.cursors import Page, page_of
+from agentnb.store.store import Store
+from agentnb.tools.function import FunctionTool
+from agentnb.tools.protocol import ToolCall
+
+MAX_NOTE_CHARS = 100_000
+
+
+class Memory(FunctionTool):
+    """A tool for notes. Agents share them if they use the same log and the same `space`."""
+
+    def __init__(self, space: str = "default") -> None:
+        self.space = space
+        super().__init__(self._memory, name="memory", idempotent=True, parallel=False)
+
+    @property
+    def code(self) -> str:
+        return self.space
+
+    def _memory(
+        self,
+        call: ToolCall,
+        action: Literal["list", "read", "write", "delete"],
+        title: str = "",
+        text: str = "",
+        cursor: str | None = None,
+    ) -> str:
+        """Keep notes that outlast this conversation. List them before you start on a task.
+
+        Args:
+            title: The note to read, write or delete.
+            text: What to write. It replaces the note's text.
+            cursor: To list more, the cursor that the last listing gave.
+        """
+        store = call._harness.store
+        if action == "list":
+            try:
+                page = list_notes(store, self.space, cursor)
+            except UsageError as error:
+                raise ToolError(str(error)) from None
+            lines = [f"{title}: {text[:200]}{'…' * (len(text) > 200)}" for title, text in page.items]
+            return "\n".join([*lines, *([f"More, with cursor {page.cursor}"] if page.cursor else [])]) or "No notes."
+        if action == "write":
+            if not 0 < len(title.strip()) <= 200 or not 0 < len(text) <= MAX_NOTE_CHARS:
+                raise ToolError(f"Give a title of up to 200 characters and a text of up to {MAX_NOTE_CHARS}.")
+        elif title not in (notes := notes_in(store, self.space)):
+            raise ToolError(f"There is no note called {title!r}.")
+        elif action == "read":
+            return notes[title][1]
+        note = {"title": title, "text": text if action == "write" else None, "session_id": call.session_id}
+        store.add_record("memory", self.space, note)
+        return "Written." if action == "write" else "Deleted."
+
+
+def notes_in(store: Store, space: str) -> dict[str, tuple[int, str]]:
+    """Each note's text and its place in the order, which is that of its first writing."""
+    notes: dict[str, tuple[int, str]] = {}
+    for serial, _, note in store.records("memory", space):
+        if note["text"] is None:
+            notes.pop(note["title"], None)
+        else:
+            notes[note["title"]] = (notes.get(note["title"], (serial,))[0], note["text"])
+    return notes
+
+
+def list_notes(store: Store, space: str, cursor: str | None = None, limit: int = 50) -> Page[tuple[str, str]]:
+    notes = [(serial, (title, text)) for title, (serial, text) in notes_in(store, space).items()]
+    return page_of(notes, f"memory:{space}", cursor, limit)

@@ -1,0 +1,91 @@
+"""What the harness needs from a tool, and what a tool may ask of the harness."""
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
+
+from agentnb.context.progress import Progress
+from agentnb.errors import UsageError
+from agentnb.events import Event
+from agentnb.messages import Json
+from agentnb.store.store import Store
+
+
+@dataclass(frozen=True)
+class Outcome:
+    output: str = ""
+    error: str | None = None  # one that the model can work around
+    images: Sequence[Any] = ()
+    tables: Sequence[Any] = ()
+    sandbox: Json | None = None
+
+
+@dataclass
+class ToolCall:
+    """The call that is being made. A tool gets it through a parameter of this type, or from `current_call()`."""
+
+    id: str
+    run_id: str
+    session_id: str
+    _harness: "Host" = field(repr=False)
+
+    @property
+    def events(self) -> Sequence[Event]:
+        """The session so far."""
+        return self._harness.events()
+
+    def run(self, agent: Any, prompt: str) -> Any:
+        """Run `agent` as a child of this call, from any thread, and return its `Run`."""
+        return self._harness.run_child(agent, prompt)
+
+
+class Host(Protocol):
+    @property
+    def store(self) -> Store: ...
+
+    @property
+    def progress(self) -> Progress: ...
+
+    def events(self) -> Sequence[Event]: ...
+
+    def run_child(self, agent: Any, prompt: str) -> Any: ...
+
+    def await_(self, awaitable: Any) -> Any: ...
+
+
+@runtime_checkable
+class Tool(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def definition(self) -> Json:
+        """What the model is told: name, description, input_schema."""
+
+    @property
+    def idempotent(self) -> bool:
+        """Whether a call that a crash cut short may be made again."""
+
+    @property
+    def lane(self) -> str | None:
+        """A step's calls run at once, except that those in one lane run in order."""
+
+    @property
+    def code(self) -> str | None:
+        """A fingerprint of how it behaves, or None if there is no telling."""
+
+    def needs_approval(self, input: Json) -> bool: ...
+
+    def invoke(self, input: Json, call: ToolCall) -> Outcome:
+        """Raises `ToolError` for the model to see. Any other exception fails the run."""
+
+
+running_call: ContextVar[ToolCall | None] = ContextVar("running_call", default=None)
+
+
+def current_call() -> ToolCall:
+    """The tool call that this thread or task is working on."""
+    if call := running_call.get():
+        return call
+    raise UsageError("No tool call is running here. In a thread of your own, pass it the tool's `ToolCall`.")

@@ -1,0 +1,57 @@
+"""Lets the model read its own session, including what its context has left out."""
+
+from agentnb.context.reading import text_of_event
+from agentnb.errors import ToolError
+from agentnb.events import Event
+from agentnb.tools.protocol import ToolCall
+
+PAGE = 12_000
+MAX_HITS = 20
+AROUND = 200
+
+
+def recall(
+    call: ToolCall, position: int | None = None, stop: int | None = None, offset: int = 0, query: str = ""
+) -> str:
+    """Read earlier parts of this session that were left out or shortened. Give a position, or a query.
+
+    Args:
+        position: The position to read.
+        stop: Read all positions from `position` up to, not including, this one.
+        offset: The character to start from, in something long.
+        query: Words to search for, in any case and order. Gives the positions, oldest first, with excerpts.
+    """
+    events = call.events
+    if position is not None and not -len(events) <= position < len(events):
+        raise ToolError(f"Positions run from 0 to {len(events) - 1}.")
+    if query.split():
+        return search(list(events[position:stop]), query)
+    if position is None:
+        raise ToolError("Give a position or a query.")
+    if stop is None:
+        text = (text_of_event(events[position]) or ("", ""))[1]
+    else:
+        texts = ((event.position, text_of_event(event)) for event in events[position:stop])
+        text = "\n\n".join(f"[{at}] {found[0]}: {found[1]}" for at, found in texts if found)
+    if not text:
+        raise ToolError(f"There is no text at position {position}. Read a range with `stop`, or search.")
+    offset = max(offset, 0)
+    more = f"\n[{len(text)} characters in all. Read on with offset {offset + PAGE}.]"
+    return text[offset : offset + PAGE] + more * (len(text) > offset + PAGE)
+
+
+def search(events: list[Event], query: str) -> str:
+    words = query.lower().split()
+    hits = []
+    for event in events:
+        label, text = text_of_event(event) or ("", "")
+        lowered = text.lower()
+        is_own_echo = label.endswith(" of recall") or text.startswith("calls recall ")
+        if not is_own_echo and all(word in lowered for word in words):
+            at = lowered.find(query.lower()) if query.lower() in lowered else lowered.find(max(words, key=len))
+            start = max(at - AROUND, 0)
+            hits.append(f"[{event.position}] {label}, from offset {start}: {text[start : at + len(query) + AROUND]}")
+    if len(hits) > MAX_HITS:
+        skipped = f"[{len(hits) - MAX_HITS} more. Add words, or narrow the search with `position` and `stop`.]"
+        hits[MAX_HITS // 2 : -MAX_HITS // 2] = [skipped]
+    return "\n\n".join(hits) or "Nothing in this session has all of those words."

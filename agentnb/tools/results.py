@@ -1,0 +1,40 @@
+"""What a function returned, as the model reads it."""
+
+import sys
+from typing import Any
+
+from agentnb.sharing import offer_variable
+from agentnb.tools.protocol import Outcome
+
+PICTURES = (("matplotlib.figure", "Figure"), ("PIL.Image", "Image"))
+
+
+def is_a(value: Any, module: str, name: str) -> bool:
+    """`isinstance`, without importing a library that the user has not."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def outcome_of(value: Any) -> Outcome:
+    if isinstance(value, str):
+        return Outcome(value)
+    if is_a(value, "pandas", "DataFrame") or is_a(value, "pandas", "Series"):
+        return Outcome(value.to_csv())
+    if is_a(value, "polars", "DataFrame"):
+        return Outcome(value.write_csv())
+    if any(is_a(value, *kind) for kind in PICTURES):
+        sources = [block["source"] for block in offer_variable("result", value).attachments()]
+        return Outcome(images=[{"media_type": source["media_type"], "data": source["data"]} for source in sources])
+    from pydantic_core import PydanticSerializationError, to_json
+
+    try:
+        return Outcome(to_json(value, fallback=plain).decode())
+    except (PydanticSerializationError, ValueError):
+        return Outcome(repr(value))
+
+
+def plain(value: Any) -> Any:
+    if is_a(value, "pandas", "DataFrame"):
+        return value.to_csv()
+    if is_a(value, "pandas", "Series"):
+        return {str(label): item for label, item in value.items()}
+    return value.tolist() if hasattr(value, "tolist") else repr(value)

@@ -1,0 +1,1 @@
+"""Runs and sessions as HTML and as plain text."""

@@ -1,0 +1,30 @@
+"""Figures as people read them."""
+
+from agentnb.context.preview import Preview
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "unknown"
+    return f"${cost:,.2f}" if cost >= 0.1 or not cost else f"${cost:.4f}" if cost >= 0.0001 else "<$0.0001"
+
+
+def size(count: float) -> str:
+    for unit in ("bytes", "kB", "MB"):
+        if count < 1000:
+            return f"{count:.{0 if unit == 'bytes' else 1}f} {unit}"
+        count /= 1000
+    return f"{count:.1f} GB"
+
+
+def cost_of_edits(preview: Preview) -> str:
+    costs = []
+    if preview.uncached_tokens:
+        costs.append(f"about {preview.uncached_tokens:,} tokens of the last request's cache")
+    if preview.thinking_lost:
+        costs.append(f"the thinking of {plural(preview.thinking_lost, 'step')}")
+    return f"That gives up {' and '.join(costs)}." if costs else ""
