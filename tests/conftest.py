@@ -3,6 +3,10 @@ from pathlib import Path
 
 import pytest
 
+import agentnb as nb
+from tests.kernels import Kernel
+from tests.standin import StandIn
+
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
 
 
@@ -20,3 +24,43 @@ def samples():
     if not SAMPLES.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"the public samples are not in {SAMPLES}")
     return SAMPLES
+
+
+@pytest.fixture
+def api(no_live_api, monkeypatch):
+    """The stand-in for the models' servers. A request that breaks one of the API's rules fails the test."""
+    with StandIn() as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        yield server
+        assert server.refused == []
+
+
+@pytest.fixture
+def log(tmp_path):
+    with nb.Log(tmp_path / "log.duckdb") as log:
+        yield log
+
+
+@pytest.fixture
+def session(log):
+    return log.session("main")
+
+
+@pytest.fixture
+def start_kernel(tmp_path):
+    """Starts kernels in the test's folder. Ask for `api` too, and they talk to it."""
+    kernels = []
+
+    def start(**options):
+        kernels.append(Kernel(options.pop("folder", tmp_path), **options))
+        return kernels[-1]
+
+    yield start
+    for kernel in kernels:
+        kernel.stop()
+
+
+@pytest.fixture
+def kernel(api, start_kernel):
+    return start_kernel()

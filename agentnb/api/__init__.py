@@ -1,0 +1,1 @@
+"""The public objects. Each magic is a thin call into these."""

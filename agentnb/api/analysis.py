@@ -1,0 +1,1 @@
+"""Ready-made questions to ask of a log."""

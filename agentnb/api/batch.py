@@ -1,0 +1,155 @@
+"""A notebook run from top to bottom by a program, which sends no cell ids."""
+
+from dataclasses import replace
+
+from agentnb.api.commands import Command
+from agentnb.api.line import NOWHERE, Entry, Line, Played
+from agentnb.api.session import Session
+from agentnb.errors import SessionBusy
+from agentnb.store.sessions import Point, new_id
+from agentnb.store.store import Store
+
+
+def all_lines(store: Store) -> list[Line]:
+    """The most recently changed first."""
+    lines = [Line(store, line_id) for line_id in store.record_keys("line")]
+    for line in lines:
+        line.refresh()
+    return lines
+
+
+class SessionAsOf(Session):
+    def __init__(self, store: Store, name: str, end: Point) -> None:
+        super().__init__(store.location, name=name, session_id=end.session_id)
+        self._end = end
+
+    @property
+    def _head(self) -> Point:
+        return self._end
+
+
+class BatchLine(Line):
+    """Replays recorded lines by order and fingerprint. From the first miss it is its own, and moves no name."""
+
+    def __init__(self, store: Store, home: str, only_home: bool) -> None:
+        super().__init__(store, new_id("batch"))
+        self.refresh()
+        self._home = home
+        self.heads: dict[str, Point] = {}
+        lines = sorted(all_lines(store), key=lambda line: line.about.get("home") != home)
+        self._recorded = [
+            line for line in lines if "home" in line.about and (line.about["home"] == home or not only_home)
+        ]
+        self._candidates = [(line, list(line.entries.values())) for line in self._recorded]
+        self._replayed: list[Entry] = []
+        self._own: set[str] = set()
+
+    @property
+    def home(self) -> str:
+        return self._home
+
+    def switch(self, cell: str, name: str) -> None:
+        self.switches[cell] = name
+
+    def shared_before(self, cell: str, prompt: str) -> list[str]:
+        label = prompt.strip()[:200]
+        return [name for _, rest in self._candidates for entry in rest if entry.label == label for name in entry.shared]
+
+    def name_given_by(self, cell: str, command: Command) -> str | None:
+        return next(
+            (e.name for _, rest in self._candidates for e in rest if e.fingerprint == command.fingerprint), None
+        )
+
+    def may_make(self, name: str) -> bool:
+        return name not in self.heads
+
+    def view_of(self, name: str) -> Session:
+        """The session as far as this batch has got, which may be less than was recorded."""
+        return SessionAsOf(self.store, name, self.heads[name])
+
+    def play(
+        self, cell: str, name: str, command: Command, source: str | None, via: str | None = None, advance: bool = False
+    ) -> Played:
+        if played := self._replay(cell, name, command, source):
+            return played
+        try:
+            played = super().play(cell, name, command, source)
+        except SessionBusy:  # another batch took the session in the meantime
+            self._own.clear()
+            played = super().play(cell, name, command, source)
+        self.heads[name] = played.entry.end
+        return played
+
+    def _replay(self, cell: str, name: str, command: Command, source: str | None) -> Played | None:
+        matches = []
+        for line, rest in self._candidates:
+            if entry := self._next_in(line, rest, name, command):
+                matches.append((line, rest[rest.index(entry) + 1 :], rest, entry))
+        for line, after, _, found in matches:
+            run = line._run_of(found)
+            if line._matches(found, command, run):
+                self._candidates = [
+                    (other, [e for e in before if e.name != entry.name or e in following])
+                    for other, following, before, entry in sorted(matches, key=lambda match: match[0] is not line)
+                ]
+                entry = replace(found, cell=cell, name=name, source=source, via=None)
+                self._replayed.append(entry)
+                self.heads[name] = entry.end
+                following = next((other for other in after if other.name == found.name), None)
+                if (
+                    not run
+                    or run.status == "completed"
+                    or (following and not following.is_prompt)
+                    or (run.reason == "approval" or (run.reason == "stepped" and not entry.is_prompt))
+                ):
+                    if run:
+                        run.replayed = True
+                    return Played(entry, run, replayed=True)
+                break
+        self._candidates = []
+        if not self.about:
+            self.record(about={"home": self.home, "batch": True}, put=[vars(entry) for entry in self._replayed])
+        return None
+
+    def _next_in(self, line: Line, rest: list[Entry], name: str, command: Command) -> Entry | None:
+        """The session's next entry, if it is this command. One cell may have approved call after call."""
+        theirs = line.about["home"] if name == self.home else name
+        waiting = [entry for entry in rest if entry.name == theirs]
+        for entry in waiting:
+            if entry.cell.partition("/")[0] != waiting[0].cell.partition("/")[0]:
+                break
+            if entry.fingerprint == command.fingerprint and entry.fingerprint:
+                return entry
+        return None
+
+    def head(self, name: str) -> Point:
+        if name not in self.heads:
+            recorded = (e for line in self._recorded for e in line.entries.values() if e.name == name == e.source)
+            self.heads[name] = next((entry.start for entry in recorded), None) or super().head(name)
+        return self.store.sessions.canonical(self.heads[name])
+
+    def stand_at(self, name: str, point: Point) -> str:
+        sessions = self.store.sessions
+        named = sessions.named(name)
+        people_use_it = any(
+            entry.name == name
+            for line in self._recorded
+            if not line.about.get("batch")
+            for entry in line.entries.values()
+        )
+        for session_id in [*self._own, *([named] if named and not people_use_it else [])]:
+            at_point = point != NOWHERE and sessions.canonical(sessions.head(session_id)) == sessions.canonical(point)
+            is_free = not self.store.claims.is_live(session_id) and sessions.name_of(session_id) in (name, None)
+            if (
+                at_point
+                and is_free
+                and all(head.session_id != session_id for n, head in self.heads.items() if n != name)
+            ):
+                break
+        else:
+            session_id = sessions.create(None if point == NOWHERE else point)
+            self._own.add(session_id)
+            if not named:
+                sessions.move_name(name, session_id)
+        self.heads[name] = Point(session_id, point.length)
+        return session_id

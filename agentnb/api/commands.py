@@ -1,0 +1,181 @@
+"""Everything that writes to a session, in a form that can be checked first and recognised when it comes again."""
+
+import dataclasses
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from agentnb import events as ev
+from agentnb.context import edits
+from agentnb.context.progress import Progress
+from agentnb.errors import UsageError
+from agentnb.harness import compaction, runs
+from agentnb.harness.agent import Agent, digest
+from agentnb.harness.run import Run
+from agentnb.harness.wake import Options
+from agentnb.messages import Json, text_block
+from agentnb.sharing import Offer
+from agentnb.store.sessions import Point
+from agentnb.store.store import Store
+
+# Given what the log recorded of a run's agent, the agent to go on with.
+AgentFinder = Callable[[Json], Agent]
+
+
+class Move(NamedTuple):
+    do: Callable[[str], Any] | None  # given the id of the session to write to
+    fork_at: int | None = None
+
+
+@dataclass(frozen=True)
+class Command:
+    label: str
+    fingerprint: str | None  # None never replays
+    prepare: Callable[[Point], Move]  # raises if it cannot be done from that point, and writes no event
+    code: Callable[[Point], str | None] = lambda start: ""  # what a completed run must match too
+    resume: Callable[[Point], Move] | None = None  # for a run that it left unfinished
+    is_prompt: bool = False
+    shared: Sequence[str] = ()
+
+
+def prompt(
+    store: Store,
+    text: str,
+    agent: Agent,
+    offers: Sequence[Offer],
+    options: Options,
+    fresh: bool = False,
+    background: Sequence[Json] = (),
+) -> Command:
+    """`background` is more for the model to read first, such as the notebook's last cells."""
+    started = runs.opening(agent, text, fresh=fresh)
+
+    def prepare(start: Point) -> Move:
+        agent.check()
+        shares = [offer.store(store.blobs) | {"caption": offer.caption} for offer in offers]
+        preamble = list(background)
+        for offer, share in zip(offers, shares, strict=True):
+            where = "Your sandbox has a copy under that name." if agent.sandbox else "You have only this summary."
+            heading = f"The user shares the {offer.kind} `{offer.name}`. {where}"
+            preamble += [text_block(f"{heading}\n{share.pop('summary')}"), *offer.attachments()]
+        whole = started._replace(preamble=preamble, shares=shares)
+        return Move(lambda session_id: runs.start(store, session_id, agent, whole, options))
+
+    contents = sorted((offer.kind, offer.name, offer.fingerprint or "") for offer in offers)
+    # Editors differ in line ends, in the last newline and in how they compose accents.
+    wording = unicodedata.normalize("NFC", text.replace("\r\n", "\n").strip())
+    fingerprint = digest("prompt", wording, agent.fingerprint(), contents, fresh, background)
+    return Command(
+        wording,
+        fingerprint if all(offer.fingerprint for offer in offers) else None,
+        prepare,
+        code=lambda start: agent.code_fingerprint(),
+        resume=wake(store, lambda recorded: agent, options).prepare,
+        is_prompt=True,
+        shared=[offer.name for offer in offers],
+    )
+
+
+def wake(store: Store, find: AgentFinder, options: Options, label: str = "resume", *identity: Any) -> Command:
+    def prepare(start: Point) -> Move:
+        progress = Progress.of(store.read(start))
+        runs.check_resumable(progress, options)
+        if not runs.can_go_on(progress, options):
+            return Move(None)
+        agent = find(progress.started.agent or {})
+        agent.check()
+        return Move(lambda session_id: runs.resume(store, session_id, agent, options))
+
+    def code(start: Point) -> str | None:
+        progress = Progress.of(store.read(start))
+        return code_of(find(progress.started.agent or {})) if progress.unfinished else ""
+
+    again = dataclasses.replace(options, decisions={})
+    resume = wake(store, find, again).prepare if options.decisions else prepare
+    return Command(label, digest(label, *identity), prepare, code, resume)
+
+
+def retry(store: Store, find: AgentFinder, options: Options, position: int | None, *identity: Any) -> Command:
+    """Fork just before a run, a step or a tool call, and do it again. With no position, the last run."""
+
+    def locate(start: Point) -> tuple[ev.Event, ev.RunStarted]:
+        events = store.read(start)
+        opening = edits.opening_at(events, position)
+        return opening, Progress.of(events[: opening.position + 1]).started
+
+    def prepare(start: Point) -> Move:
+        opening, started = locate(start)
+        agent = find(started.agent or {})
+        agent.check()
+        if opening.body is started and not started.continues_run_id:
+            again = runs.opening(
+                agent, started.prompt, preamble=started.preamble, shares=started.shares, fresh=started.fresh
+            )
+            return Move(lambda session_id: runs.start(store, session_id, agent, again, options), opening.position)
+        redo = dataclasses.replace(options, redo_open_calls=True)
+        return Move(lambda session_id: runs.resume(store, session_id, agent, redo), opening.position)
+
+    def code(start: Point) -> str | None:
+        return code_of(find(locate(start)[1].agent or {}))
+
+    return Command("retry", digest("retry", position, *identity), prepare, code, wake(store, find, options).prepare)
+
+
+def code_of(agent: Agent) -> str | None:
+    code = agent.code_fingerprint()
+    return code and digest(agent.fingerprint(), code)
+
+
+def branch(label: str, position: int | None, *identity: Any) -> Command:
+    """Stand at `position`, or at the end. Under the session's own name it is a rewind; under a new one, a fork."""
+
+    def prepare(start: Point) -> Move:
+        at = None if position is None else edits.position_in(start.length, position, or_end=True)
+        return Move(None, at)
+
+    return Command(label, digest(label, position, *identity), prepare)
+
+
+def edit(store: Store, label: str, make: Callable[[Sequence[ev.Event]], ev.ContextEdited]) -> Command:
+    def prepare(start: Point) -> Move:
+        body = make(store.read(start))
+        return Move(lambda session_id: append_edit(store, Point(session_id, start.length), body))
+
+    return Command(label, digest(label), prepare)
+
+
+def compact(store: Store, find: AgentFinder, options: Options, label: str, focus: str, *identity: Any) -> Command:
+    def prepare(start: Point) -> Move:
+        events = store.read(start)
+        job = compaction.plan(events, find, focus)
+
+        def do(session_id: str) -> ev.Event:
+            store.claims.require_idle(session_id)
+            return append_edit(store, Point(session_id, start.length), job.summarise(store, options))
+
+        return Move(do)
+
+    return Command(label, digest(label, focus, *identity), prepare)
+
+
+def append_edit(store: Store, at: Point, body: ev.ContextEdited) -> ev.Event:
+    event = ev.new_event(at.session_id, at.length, None, body)
+    store.append([event])
+    store.announce([event])
+    return event
+
+
+def recorded_agent(recorded: Json) -> Agent:
+    """The agent of a run that needs nothing but names to be made again."""
+    if not recorded.get("plain"):
+        tools = f" (its tools: {', '.join(recorded['tools'])})" if recorded.get("tools") else ""
+        raise UsageError(f"This run's agent cannot be rebuilt from the log{tools}. Pass it as agent=.")
+    limits = {name: recorded[name] for name in ("name", "system", "max_steps", "budget", "approve")}
+    return Agent(recorded["models"], sandbox=recorded["sandbox"] is True, **limits)
+
+
+def last_run(store: Store, end: Point, agent: Agent | None = None) -> Run | None:
+    """The last run in the history up to `end`, as it stood there."""
+    started = store.latest(end, "run_started")
+    return started and Run.among(store, store.read(end, started.position), started, agent)

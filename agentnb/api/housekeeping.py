@@ -1,0 +1,81 @@
+"""Giving space back, and erasing for good."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from agentnb import events as ev
+from agentnb.errors import SessionBusy
+from agentnb.sandbox.parcel import Parcel
+from agentnb.store import erasure
+from agentnb.store.sessions import LEFT_BEHIND
+from agentnb.store.store import Store
+from agentnb.tools import boxes
+
+
+class Doomed(NamedTuple):
+    session_id: str
+    name: str | None
+    relation: str  # "itself", "branch" or "child"
+    events: int  # its own
+
+
+@contextmanager
+def alone(store: Store) -> Iterator[None]:
+    """A running sandbox refers to blobs that no event names yet."""
+    with store.db.held():
+        if store.claims.live():
+            raise SessionBusy("A run is in progress in this log. Try again when it has stopped.")
+        yield
+
+
+def gc(store: Store, given_up: Sequence[str], branches: bool, history: bool, dry_run: bool) -> int:
+    with alone(store):
+        left_behind = [id for name, id in store.sessions.names().items() if branches and LEFT_BEHIND.fullmatch(name)]
+        needed = needed_blobs(store, {*given_up, *left_behind}, history)
+        if not dry_run:
+            boxes.close_surplus(set(), keep=0)
+        return store.blobs.keep_only(needed, dry_run)
+
+
+def needed_blobs(store: Store, given_up: Collection[str], latest_only: bool) -> set[str]:
+    from agentnb.sandbox.snapshots import blobs_of
+
+    written: dict[str, list[ev.Event]] = {}
+    for event in erasure.events_with_blobs(store):
+        written.setdefault(event.session_id, []).append(event)
+    snapshots, parcels = set(), set()
+    for session_id in erasure.reachable(store, given_up):
+        taken: list[str] = []
+        shared: list[str] = []
+        for span in store.sessions.spans(store.sessions.head(session_id)):
+            for event in written.get(span.session_id, ()):
+                if event.position >= span.length:
+                    break
+                if isinstance(event.body, ev.RunStarted):
+                    shared += [share["parcel"] for share in event.body.shares]
+                elif snapshot := (getattr(event.body, "sandbox", None) or {}).get("snapshot"):
+                    taken, shared = ([snapshot], []) if latest_only else ([*taken, snapshot], shared)
+        snapshots.update(taken)
+        parcels.update(shared)
+    needed = set(parcels)
+    for digest in filter(store.blobs.has, snapshots):
+        needed |= blobs_of(store.blobs, digest)
+    for digest in filter(store.blobs.has, parcels):
+        needed |= Parcel.load(store.blobs, digest).chunks()
+    return needed
+
+
+def forget(store: Store, session_id: str, confirm: bool) -> list[Doomed]:
+    with alone(store) if confirm else store.db.held():
+        sessions = store.sessions
+        doomed = []
+        for member, relation in erasure.family_of(store, session_id).items():
+            inherited = sessions.inherited(member)
+            own = sessions.length(member) - (inherited[-1].length if inherited else 0)
+            doomed.append(Doomed(member, sessions.name_of(member), relation, own))
+        if confirm:
+            boxes.close_surplus(set(), keep=0)
+            erasure.rewrite_without(store, [member.session_id for member in doomed])
+            store.blobs.keep_only(needed_blobs(store, (), latest_only=False))
+        return doomed

@@ -1,0 +1,244 @@
+"""Running a cell again: it costs nothing, never shows a stale answer, and never corrupts the history.
+
+A line is a notebook's agent cells in the order in which they count. The log keeps it as a list of changes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from agentnb import events as ev
+from agentnb.api.commands import Command, Move, last_run
+from agentnb.harness.run import Run
+from agentnb.interrupts import uninterrupted
+from agentnb.messages import Json
+from agentnb.store.sessions import LEFT_BEHIND, Point
+from agentnb.store.store import Store
+
+NOWHERE = Point("", 0)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One command of one cell: where it started, and where it ended."""
+
+    cell: str
+    name: str  # of the session that it wrote to
+    source: str | None  # the session that it started from: the same one, but for `fork` and `new`
+    fingerprint: str | None
+    code: str | None
+    start: Point
+    end: Point
+    first: int  # the position of the first event that it wrote
+    label: str
+    is_prompt: bool
+    has_run: bool
+    writes: bool  # it is not done until it has appended an event
+    shared: Sequence[str] = ()
+    via: str | None = None  # the cell that had chosen the session, or "" if it chose for itself
+
+    @property
+    def happened(self) -> bool:
+        return not self.writes or self.end.length > self.first
+
+    @classmethod
+    def load(cls, stored: Json) -> "Entry":
+        points: Json = {name: Point(*stored[name]) for name in ("start", "end")}
+        return cls(**stored | points)
+
+
+@dataclass
+class Played:
+    entry: Entry
+    run: Run | None = None
+    replayed: bool = False
+    cut: list[Entry] = field(default_factory=list)  # the later cells that no longer count
+
+
+class Line:
+    def __init__(self, store: Store, line_id: str) -> None:
+        self.store = store
+        self.id = line_id
+        self._erasure = -1
+
+    def refresh(self) -> None:
+        if (erasure := self.store.last_erasure()) != self._erasure:
+            self._erasure, self._serial = erasure, 0
+            self.entries: dict[tuple[str, str], Entry] = {}
+            self.known: dict[tuple[Point, str | None], list[Entry]] = {}  # all that were ever on the line
+            self.switches: dict[str, str] = {}  # a cell that chose a session -> its name
+            self.current: str | None = None  # the latest such cell
+            self.about: Json = {}  # whose line it is
+        for serial, _, change in self.store.records("line", self.id, self._serial):
+            self._serial = serial
+            self._apply(change)
+
+    def record(self, **change: Any) -> None:
+        self.store.add_record("line", self.id, change)
+        self.refresh()
+
+    def _apply(self, change: Json) -> None:
+        for cell, name in change.get("cut", ()):
+            self.entries.pop((cell, name), None)
+        for entry in map(Entry.load, change.get("put", ())):
+            self.entries[entry.cell, entry.name] = entry
+            self.known.setdefault((entry.start, entry.fingerprint), []).append(entry)
+        self.switches |= change.get("switches", {})
+        self.current = change.get("current", self.current)
+        self.about |= change.get("about", {})
+
+    @property
+    def home(self) -> str:
+        """The notebook's own session."""
+        return str(self.about["home"])
+
+    def switch(self, cell: str, name: str) -> None:
+        if (self.current, self.switches.get(cell)) != (cell, name):
+            self.record(switches={cell: name}, current=cell)
+
+    def shared_before(self, cell: str, prompt: str) -> list[str]:
+        return [
+            name for entries in self.known.values() for entry in entries if entry.cell == cell for name in entry.shared
+        ]
+
+    def name_given_by(self, cell: str, command: Command) -> str | None:
+        """The name that a bare `new` made up when it last ran."""
+        self.refresh()
+        return next(
+            (e.name for e in self.entries.values() if (e.cell, e.fingerprint) == (cell, command.fingerprint)), None
+        )
+
+    def may_make(self, name: str) -> bool:
+        """A name is this line's to set if it is free, or if a cell of this line made it."""
+        made_here = any(e.name == name != e.source for entries in self.known.values() for e in entries)
+        return made_here or not self.store.sessions.named(name)
+
+    def play(
+        self, cell: str, name: str, command: Command, source: str | None, via: str | None = None, advance: bool = False
+    ) -> Played:
+        """Do `command`, or replay it. With `advance`, a run that it stepped takes more steps."""
+        self.refresh()
+        entry = self.entries.get((cell, name))
+        if entry and entry.source == source and (played := self._again(entry, command, advance)):
+            return played
+        start = entry.start if entry and entry.source == source else self.head(source) if source else NOWHERE
+        cut = self._after(entry) if entry else []
+        for known in reversed(self.known.get((start, command.fingerprint), [])):
+            if self._matches(known, command, self._run_of(known)):
+                entry = replace(known, cell=cell, name=name, source=source, via=via)
+                self._rearrange(entry, cut)
+                played = self._again(entry, command, advance=False)
+                assert played
+                return replace(played, cut=cut)
+        move = command.prepare(start)
+        first = start.length if move.fork_at is None else move.fork_at
+        about = (command.label[:200], command.is_prompt, bool(command.resume), bool(move.do), command.shared, via)
+        entry = Entry(cell, name, source, command.fingerprint, command.code(start), start, start, first, *about)
+        return self._perform(entry, move, Point(start.session_id, first), cut)
+
+    def _again(self, entry: Entry, command: Command, advance: bool) -> Played | None:
+        """Replay or resume a cell that is on the line. None if it has changed."""
+        if not command.fingerprint or command.fingerprint != entry.fingerprint:
+            return None
+        run = self._run_of(entry)
+        later = self._after(entry)
+        following = next((other for other in later if other.name == entry.name), None)
+        left_to_a_command = following and not following.is_prompt and not advance
+        if entry.has_run and not (run and run.status == "completed") and not left_to_a_command:
+            furthest = self._furthest(entry, following)
+            if furthest != entry.end:
+                self.record(put=[vars(entry := replace(entry, end=furthest))])
+                run = self._run_of(entry)
+        if not self._matches(entry, command, run):
+            return None
+        if run and command.resume and run.status != "completed" and not left_to_a_command:
+            was_asked_to_stop = run.reason == "stepped" and not entry.is_prompt and not advance
+            if run.reason != "approval" and not was_asked_to_stop:
+                move = command.resume(entry.end)
+                return self._perform(replace(entry, code=command.code(entry.start)), move, entry.end, later)
+        if run:
+            run.replayed = True
+        return Played(entry, run, replayed=True)
+
+    def _matches(self, entry: Entry, command: Command, run: Run | None) -> bool:
+        if not command.fingerprint or not entry.happened or (entry.has_run and not run):
+            return False
+        finished = run and run.status == "completed"
+        return not finished or (entry.code is not None and entry.code == command.code(entry.start))
+
+    def _perform(self, entry: Entry, move: Move, at: Point, cut: list[Entry]) -> Played:
+        """The entry is on record before its work begins, so that a cell that dies is known when it comes again."""
+        with self.store.db.held():
+            session_id = self._rearrange(replace(entry, end=at), cut)
+            entry = self.entries[entry.cell, entry.name]
+        try:
+            result = move.do(session_id) if move.do else None
+        finally:
+            with uninterrupted():
+                end = self.store.sessions.head(session_id)
+                if end != entry.end:
+                    self.record(put=[vars(entry := replace(entry, end=end))])
+        return Played(entry, result if isinstance(result, Run) else self._run_of(entry), cut=cut)
+
+    def _rearrange(self, entry: Entry, cut: list[Entry]) -> str:
+        """Take `cut` off the line, put `entry` on it, and stand at its end."""
+        with self.store.db.transaction():
+            session_id = self.stand_at(entry.name, entry.end)
+            entry = replace(entry, end=Point(session_id, entry.end.length))
+            self.store.add_record("line", self.id, {"cut": [(e.cell, e.name) for e in cut], "put": [vars(entry)]})
+        self.refresh()
+        return session_id
+
+    def head(self, name: str) -> Point:
+        sessions = self.store.sessions
+        with self.store.db.held():
+            return sessions.canonical(sessions.head(sessions.open(name)))
+
+    def stand_at(self, name: str, point: Point) -> str:
+        """Point `name` at a session that ends at `point`."""
+        sessions = self.store.sessions
+        current = sessions.named(name)
+        if current:
+            self.store.claims.require_idle(current)
+            if point != NOWHERE and sessions.canonical(sessions.head(current)) == sessions.canonical(point):
+                return current
+        owner = sessions.canonical(point) if point != NOWHERE else None
+        former = owner and owner == sessions.head(owner.session_id) and sessions.name_of(owner.session_id)
+        if owner and former and LEFT_BEHIND.fullmatch(former) and former.rpartition("~")[0] == name:
+            session_id = owner.session_id
+        else:
+            seen_from = current and owner and sessions.canonical(Point(current, point.length)) == owner
+            session_id = sessions.create(Point(current, point.length) if current and seen_from else owner)
+        sessions.move_name(name, session_id)
+        return session_id
+
+    def _after(self, entry: Entry) -> list[Entry]:
+        """The later entries that build on this one."""
+        entries, names, later = list(self.entries.values()), {entry.name}, []
+        for other in entries[list(self.entries).index((entry.cell, entry.name)) + 1 :]:
+            if other.source in names:
+                names.add(other.name)
+                later.append(other)
+        return later
+
+    def _run_of(self, entry: Entry) -> Run | None:
+        """None too if its process died before the run began."""
+        if not entry.has_run or (entry.is_prompt and entry.end.length == entry.first):
+            return None
+        run = last_run(self.store, entry.end)
+        return run if run and (not entry.is_prompt or run.events[0].position >= entry.first) else None
+
+    def _furthest(self, entry: Entry, following: Entry | None) -> Point:
+        """Its run may have gone on after its end was recorded: the process died, or it was resumed from elsewhere."""
+        sessions = self.store.sessions
+        limit = following.start if following else self.head(entry.name)
+        end = sessions.canonical(entry.end)
+        if limit.length <= end.length or sessions.canonical(Point(limit.session_id, end.length)) != end:
+            return entry.end
+        starts = [
+            event.position
+            for event in self.store.read(limit, entry.first)
+            if isinstance(event.body, ev.RunStarted) and not event.body.continues_run_id
+        ]
+        others = [position for position in starts if position > entry.first] if not entry.is_prompt else starts[1:]
+        return sessions.canonical(Point(limit.session_id, others[0] if others else limit.length))

@@ -1,0 +1,143 @@
+"""The log: every session, and the ways to look across them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from agentnb.api import analysis, exchange, housekeeping
+from agentnb.api.session import Session
+from agentnb.errors import LogError, UsageError
+from agentnb.events import Event
+from agentnb.harness.run import Run
+from agentnb.store import sql
+from agentnb.store.cursors import Page, page_of
+from agentnb.store.sessions import check_name
+from agentnb.store.store import Store, store_at
+from agentnb.tools.memory import list_notes
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+DEFAULT_PATH = Path(".agentnb", "log.duckdb")
+
+
+class Log:
+    """An append-only DuckDB file, by default `.agentnb/log.duckdb`. Any number of processes can share one."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        self._location = prepared(Path(DEFAULT_PATH if path is None else path))
+        with self._store.db.held():
+            pass
+
+    @property
+    def _store(self) -> Store:
+        return store_at(self._location)
+
+    @property
+    def path(self) -> Path:
+        return Path(self._location)
+
+    def session(self, name: str | None = None) -> Session:
+        """The session with this name or id. A name that is new makes one; so does no name."""
+        sessions = self._store.sessions
+        if name is None:
+            return Session(self._location, session_id=sessions.create())
+        if not sessions.named(check_name(name)) and sessions.exists(name):
+            return Session(self._location, session_id=name)
+        sessions.open(name)
+        return Session(self._location, name=name)
+
+    def __getitem__(self, name: str) -> Session:
+        """The session with this name or id, which must exist."""
+        if name not in self:
+            names = list(self._store.sessions.names())
+            listed = ", ".join(names[-20:]) + (f" and {len(names) - 20} more" if len(names) > 20 else "")
+            raise UsageError(f"There is no session called {name}. The sessions are: {listed or 'none yet'}.")
+        return self.session(name)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self._store.sessions.named(name)) or self._store.sessions.exists(name)
+
+    def sessions(self, cursor: str | None = None, limit: int = 100) -> Page[Session]:
+        """A page of the sessions, oldest first. Pass its `cursor` for the next."""
+        listed = [(serial, Session(self._location, session_id=id)) for serial, id in self._store.sessions.numbered()]
+        return page_of(listed, "sessions", cursor, limit)
+
+    def notes(self, space: str = "default", cursor: str | None = None, limit: int = 100) -> Page[tuple[str, str]]:
+        """A page of the titles and texts that agents keep in `Memory`, oldest first."""
+        return list_notes(self._store, space, cursor, limit)
+
+    def run(self, run_id: str) -> Run:
+        if not (events := self._store.run_events(run_id)):
+            raise UsageError(f"There is no run {run_id}. The `runs` view lists them.")
+        return Run(self._store, events)
+
+    def sql(self, query: str, parameters: Sequence[Any] = (), /, **frames: Any) -> DataFrame:
+        """One SELECT over the views, and over any frames passed by name. It cannot change the log."""
+        return sql.select(self._store, query, parameters, frames)
+
+    def summary(self) -> analysis.Summary:
+        """Cost by model, the slowest tools, the cache's hit rate and where runs fail, as small charts."""
+        return analysis.summary(self.sql)
+
+    def import_(self, path: str | os.PathLike[str]) -> exchange.Imported:
+        """Bring in a transcript, a folder of them, or an export. Returns a list of their sessions."""
+        return exchange.import_(self._store, path)
+
+    def export(self, path: str | os.PathLike[str], *sessions: str, overwrite: bool = False) -> exchange.Exported:
+        """Write these sessions, or all, as a log (.duckdb), a page (.html) or a table (.parquet)."""
+        return exchange.export(self._store, path, [self[name].id for name in sessions], overwrite)
+
+    def subscribe(self, listener: Callable[[Event], object], *kinds: str) -> Callable[[], None]:
+        """Call `listener` with each event (of these kinds) that this process commits. Returns a way to stop."""
+
+        def listen(event: Event) -> None:
+            if not kinds or event.kind in kinds:
+                listener(event)
+
+        listeners = self._store.listeners
+        listeners.append(listen)
+        return lambda: listeners.remove(listen) if listen in listeners else None
+
+    def gc(self, *sessions: str, branches: bool = False, history: bool = False, dry_run: bool = False) -> int:
+        """Free snapshots and shared data, and return the bytes freed. Events always stay.
+
+        It frees what nothing refers to, and what you give up: all of these `sessions`', all of the `branches` that
+        rewinds left behind, or the `history` before each session's latest snapshot.
+        """
+        return housekeeping.gc(self._store, [self[name].id for name in sessions], branches, history, dry_run)
+
+    def forget(self, name: str, *, confirm: bool = False) -> list[housekeeping.Doomed]:
+        """List a session with its branches and children. With `confirm`, erase them from the disk for good."""
+        return housekeeping.forget(self._store, self[name].id, confirm)
+
+    def close(self) -> None:
+        """Let go of the file now. That also happens by itself within moments, and the log stays usable."""
+        self._store.db.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Log({self._location!r})"
+
+
+def prepared(path: Path) -> str:
+    """The real path, with its folder made. A folder called `.agentnb` is private, and ignored by git."""
+    path = path.expanduser().resolve()
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Name a file, such as {path / 'log.duckdb'}.")
+    try:
+        if path.parent.name == DEFAULT_PATH.parent.name and not (path.parent / ".gitignore").exists():
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (path.parent / ".gitignore").write_text("*\n", encoding="utf-8")
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise LogError(f"Cannot make a log in {path.parent}: {error.strerror}.") from None
+    return str(path)

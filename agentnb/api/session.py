@@ -1,0 +1,318 @@
+"""A sequence of events, and all that can be done with it."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, overload
+
+from agentnb import events as ev
+from agentnb.api import commands
+from agentnb.api.commands import AgentFinder, Command
+from agentnb.api.line import Line
+from agentnb.context import custom, edits
+from agentnb.context.preview import Preview, preview
+from agentnb.context.progress import Progress
+from agentnb.context.reading import working_code
+from agentnb.context.transcript import Transcript, default_context
+from agentnb.errors import UsageError
+from agentnb.harness import journal, runs
+from agentnb.harness.agent import Agent
+from agentnb.harness.run import Run
+from agentnb.harness.wake import Decision, Options
+from agentnb.messages import Json, copied
+from agentnb.sandbox.local import LocalSandbox
+from agentnb.sharing import Offer, offer_path, offer_variable
+from agentnb.store.sessions import Point, check_name
+from agentnb.store.store import Listener, Store, store_at
+from agentnb.tools import boxes, code
+
+PathLike = str | os.PathLike[str]
+_lines: dict[tuple[Store, str], Line] = {}
+
+
+class Events(list[ev.Event]):
+    """A slice of a session."""
+
+    def __repr__(self) -> str:
+        shown = [*self[:20], "…", *self[-20:]] if len(self) > 41 else self
+        return "[" + ",\n ".join(map(str, shown)) + "]"
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
+        from agentnb.views.events import events_view
+
+        return events_view(self)
+
+
+class Session:
+    """Get one from `Log.session`. Opened by name, it follows the name through rewinds."""
+
+    def __init__(self, location: str, *, name: str | None = None, session_id: str | None = None) -> None:
+        self._location, self._name, self._id = location, name, session_id
+
+    @property
+    def _store(self) -> Store:
+        return store_at(self._location)
+
+    @property
+    def id(self) -> str:
+        return self._id or self._store.sessions.open(self._name or "")
+
+    @property
+    def name(self) -> str | None:
+        return self._name or self._store.sessions.name_of(self.id)
+
+    @property
+    def _head(self) -> Point:
+        with self._store.db.held():
+            return self._store.sessions.head(self.id)
+
+    def __len__(self) -> int:
+        return self._head.length
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[ev.Event]:
+        return iter(self[:])
+
+    def __reversed__(self) -> Iterator[ev.Event]:
+        return reversed(self[:])
+
+    @overload
+    def __getitem__(self, index: int) -> ev.Event: ...
+    @overload
+    def __getitem__(self, index: slice) -> Events: ...
+    def __getitem__(self, index: int | slice) -> ev.Event | Events:
+        session_id, length = self._head
+        if not isinstance(index, slice):
+            position = edits.position_in(length, index)
+            return self._store.read(Point(session_id, position + 1), position)[0]
+        wanted = range(length)[index]
+        first, last = sorted((wanted[0], wanted[-1])) if wanted else (0, -1)
+        return Events(self._store.read(Point(session_id, last + 1), first)[:: wanted.step])
+
+    def __repr__(self) -> str:
+        return f"<Session {self.name or self.id}: {len(self)} events>"
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
+        from agentnb.views.session import session_view
+
+        return session_view(self._store, self._head, self.name)
+
+    # Running
+
+    def run(
+        self,
+        prompt: str,
+        agent: Agent | None = None,
+        *,
+        variables: Mapping[str, Any] | None = None,
+        files: Sequence[PathLike] = (),
+        steps: int | None = None,
+        key: str | None = None,
+        fresh: bool = False,
+        on_event: Listener | None = None,
+    ) -> Run:
+        """Work on a new prompt. The sandbox gets copies of `variables` and `files`.
+
+        steps: pause after so many.
+        key: names this call, as a cell id does: run again unchanged, it replays, or resumes if it was unfinished.
+        fresh: show the model no history.
+        """
+        agent = checked(agent) or Agent()
+        offers = offers_of(variables or {}, [files] if isinstance(files, str | os.PathLike) else files, Path.cwd())
+        command = commands.prompt(self._store, prompt, agent, offers, Options(steps, on_event=on_event), fresh)
+        run: Run = self._perform(command) if key is None else self._play(key, command)
+        run.read_as(agent.output)
+        return run
+
+    def wake(self, agent: Agent | None = None, *, steps: int | None = None, on_event: Listener | None = None) -> Run:
+        """Continue the unfinished run, in any process. If the last run is complete, it is returned as it is."""
+        return self._wake(agent, Options(steps, on_event=on_event))
+
+    def step(self, agent: Agent | None = None, steps: int = 1) -> Run:
+        return self.wake(agent, steps=steps)
+
+    def approve(self, tool_call_id: str, agent: Agent | None = None) -> Run:
+        """Let the call that waits run, and go on."""
+        return self._wake(agent, Options(decisions={tool_call_id: Decision(True)}))
+
+    def deny(self, tool_call_id: str, reason: str = "", agent: Agent | None = None) -> Run:
+        """Tell the model that the call was not allowed, and go on."""
+        return self._wake(agent, Options(decisions={tool_call_id: Decision(False, reason)}))
+
+    def retry(self, position: int | None = None, agent: Agent | None = None, *, steps: int | None = None) -> Run:
+        """Rewind to just before the run, step or tool call at `position` (by default the last run), and do it again."""
+        run: Run = self._perform(commands.retry(self._store, finder(agent), Options(steps), position))
+        return run
+
+    async def arun(self, prompt: str, agent: Agent | None = None, **options: Any) -> Run:
+        """`run`, awaited. Async tools run on the caller's loop, and cancelling pauses the run."""
+        from agentnb.harness.awaiting import in_thread
+
+        return await in_thread(lambda: self.run(prompt, agent, **options))
+
+    async def awake(self, agent: Agent | None = None, **options: Any) -> Run:
+        """`wake`, awaited."""
+        from agentnb.harness.awaiting import in_thread
+
+        return await in_thread(lambda: self.wake(agent, **options))
+
+    def emit(self, kind: str, payload: Mapping[str, Any] | None = None) -> ev.Event:
+        """Append an event of your own. The model does not see it."""
+        return journal.emit(self._store, self.id, ev.user_body(kind, {} if payload is None else payload), kind)
+
+    # Branching
+
+    def fork(self, position: int | None = None, name: str | None = None) -> "Session":
+        """A new session that shares the events before `position`, or all of them."""
+        sessions = self._store.sessions
+        with self._store.db.transaction():
+            session_id, length = self._head
+            at = length if position is None else edits.position_in(length, position, or_end=True)
+            if name is not None and sessions.named(check_name(name)):
+                raise UsageError(f"There is already a session called {name}. Choose another name.")
+            fork_id = sessions.create(Point(session_id, at))
+            if name:
+                sessions.move_name(name, fork_id)
+        return Session(self._location, name=name, session_id=None if name else fork_id)
+
+    def rewind(self, position: int) -> "Session":
+        """Go back to just before `position`. What came after stays in the log, as `name~1`."""
+        with self._store.db.transaction():
+            self._store.claims.require_idle(self.id)
+            name, fork_id = self.name, self.fork(position).id
+            if name:
+                self._store.sessions.move_name(name, fork_id)
+        self._id = self._id and fork_id
+        return self
+
+    # What the model sees
+
+    def context(self, agent: Agent | None = None) -> list[Json]:
+        """The messages that the next step would send: with `agent`, or else with the last step's tools and prompt."""
+        events = self[:]
+        if agent and agent.context is not default_context:
+            return list(agent.context(events))
+        setup = agent.setup(agent.models[0]) if agent else None
+        messages: list[Json] = copied(Transcript.of(events).layout(setup).messages())
+        return messages
+
+    def preview(self) -> Preview:
+        """The next request item by item, with what is left out and what the latest edits cost."""
+        return preview(self[:])
+
+    def request(self, position: int) -> Json:
+        """The exact request of the step at `position`, rebuilt from the log."""
+        events = self[:]
+        opening = edits.opening_at(events, position)
+        if opening.kind != "step_started":
+            steps = edits.listed([event.position for event in events if event.kind == "step_started"])
+            raise UsageError(f"Position {position} is no step. Steps start at: {steps}.")
+        request: Json = copied(custom.sent_request(events[: opening.position + 1]))
+        return request
+
+    def slice(self, ranges: edits.Selection) -> ev.Event:
+        """Show the model only these positions, such as `"0:4,20:"`, and what comes later. `":"` brings all back."""
+        return self._select("slice", ranges)
+
+    def drop(self, ranges: edits.Selection) -> ev.Event:
+        """Leave these positions out. A result gives way to a pointer; a reply takes its results with it."""
+        return self._select("drop", ranges)
+
+    def pin(self, ranges: edits.Selection) -> ev.Event:
+        """Keep these positions through slices, compaction and trimming."""
+        return self._select("pin", ranges)
+
+    def edit(self, position: int, text: str) -> ev.Event:
+        """Show the model `text` in place of a prompt or a tool's result."""
+        return self._edit(commands.edit(self._store, "edit", lambda events: edits.rewrite(events, position, text)))
+
+    def compact(self, agent: Agent | None = None, focus: str = "") -> ev.Event:
+        """Have the model summarise the history, and show it the summary instead."""
+        return self._edit(commands.compact(self._store, finder(agent), Options(), "compact", focus))
+
+    def undo(self, position: int | None = None) -> ev.Event:
+        """Take back the latest slice, drop, pin, edit or compaction, or the one at `position`."""
+        return self._edit(commands.edit(self._store, "undo", lambda events: edits.undo(events, position)))
+
+    # Results
+
+    @property
+    def runs(self) -> list[Run]:
+        by_id: dict[str, list[ev.Event]] = {}
+        for event in self:
+            if event.run_id:
+                by_id.setdefault(event.run_id, []).append(event)
+        return [Run(self._store, events) for events in by_id.values()]
+
+    @property
+    def last_run(self) -> Run | None:
+        return commands.last_run(self._store, self._head)
+
+    def pull(self, name: str, agent: Agent | None = None) -> Any:
+        """A variable of the sandbox, as data; or a file or a figure, as a `PulledFile`."""
+        return pull(self._store, self._head, name, agent)
+
+    def code(self) -> str:
+        """The model's code that ran without an error."""
+        return working_code(self[:])
+
+    def _select(self, operation: Literal["slice", "drop", "pin"], ranges: edits.Selection) -> ev.Event:
+        return self._edit(commands.edit(self._store, operation, lambda events: edits.select(operation, events, ranges)))
+
+    def _edit(self, command: Command) -> ev.Event:
+        event: ev.Event = self._perform(command)
+        return event
+
+    def _wake(self, agent: Agent | None, options: Options) -> Run:
+        if agent is None:
+            last = self.last_run
+            if last and last.status == "completed" and not options.decisions:
+                return last
+            agent = commands.recorded_agent(last.agent) if last else Agent()
+        return runs.resume(self._store, self.id, checked(agent) or agent, options)
+
+    def _perform(self, command: Command) -> Any:
+        move = command.prepare(self._head)
+        if move.fork_at is not None:
+            self.rewind(move.fork_at)
+        return move.do(self.id) if move.do else None
+
+    def _play(self, key: str, command: Command) -> Any:
+        if not (name := self.name):
+            raise UsageError("key= needs a session with a name, since a changed prompt rewinds the name.")
+        line = _lines.get((self._store, name)) or Line(self._store, f"keys:{name}")
+        _lines.clear()  # only the latest is worth keeping
+        try:
+            return line.play(str(key), name, command, source=name).run
+        finally:
+            _lines[self._store, name] = line
+            self._id = self._id and self._store.sessions.named(name)
+
+
+def checked(agent: Agent | None) -> Agent | None:
+    if agent is not None and not isinstance(agent, Agent):
+        raise UsageError(f"agent= takes an nb.Agent, not {agent!r:.60}.")
+    return agent
+
+
+def finder(agent: Agent | None) -> AgentFinder:
+    return lambda recorded: checked(agent) or commands.recorded_agent(recorded)
+
+
+def offers_of(variables: Mapping[str, Any], files: Sequence[PathLike], folder: Path) -> list[Offer]:
+    offers = [offer_variable(name, value, variables.keys()) for name, value in variables.items()]
+    return offers + [offer_path(path, folder) for path in files]
+
+
+def pull(store: Store, at: Point, name: str, agent: Agent | None) -> Any:
+    progress = Progress.of(store.read(at))
+    if not progress.snapshot and not progress.shares:
+        raise UsageError(f"There is no {name} to pull: no code has run in this session's sandbox.")
+    # Never the sandbox that the log names: a log from elsewhere could ask for none.
+    sandbox = (agent and agent.sandbox_recipe) or boxes.sandbox_of(at.session_id) or LocalSandbox()
+    try:
+        return code.pull(store, at.session_id, sandbox, progress, name)
+    finally:
+        boxes.close_surplus(set(journal.open_journals))

@@ -1,0 +1,20 @@
+"""Commands that study the log."""
+
+import re
+import sys
+from typing import Any
+
+from agentnb.notebook.arguments import Arguments
+from agentnb.notebook.commands.registry import command
+from agentnb.notebook.notebook import Notebook
+
+
+@command("look", "sql QUERY")
+def sql(notebook: Notebook, arguments: Arguments) -> Any:
+    """One SELECT over sessions, events, runs, steps and tool_calls, and the notebook's own frames."""
+    if not (query := arguments.verbatim()):
+        raise arguments.mistake("Give a query, such as: select * from steps.")
+    kinds = tuple(sys.modules[library].DataFrame for library in ("pandas", "polars") if library in sys.modules)
+    namespace = notebook.shell.user_ns
+    frames = {name: namespace[name] for name in re.findall(r"\w+", query) if isinstance(namespace.get(name), kinds)}
+    return notebook.log.sql(query, **frames)

@@ -1,0 +1,95 @@
+"""Commands that decide what the model sees."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from agentnb import events as ev
+from agentnb.api import commands
+from agentnb.api.line import Played
+from agentnb.context import edits
+from agentnb.context.preview import preview
+from agentnb.harness.wake import Options
+from agentnb.notebook.arguments import Arguments, position
+from agentnb.notebook.commands.registry import command
+from agentnb.notebook.commands.running import finder, identity
+from agentnb.notebook.notebook import Notebook
+from agentnb.notebook.showing import say
+from agentnb.views.words import cost_of_edits, plural
+
+DONE = {"slice": "Sliced to", "drop": "Dropped", "pin": "Pinned"}
+
+
+@command("context", "slice RANGES", "session")
+def slice_(notebook: Notebook, arguments: Arguments) -> None:
+    """Show the model only these positions, such as 0:4,20: and what comes later. A lone : brings all back."""
+    select(notebook, arguments, "slice")
+
+
+@command("context", "drop RANGES", "session")
+def drop(notebook: Notebook, arguments: Arguments) -> None:
+    """Leave these positions out."""
+    select(notebook, arguments, "drop")
+
+
+@command("context", "pin RANGES", "session")
+def pin(notebook: Notebook, arguments: Arguments) -> None:
+    """Keep these positions through slices, compaction and trimming."""
+    select(notebook, arguments, "pin")
+
+
+@command("context", "edit POS TEXT", "session")
+def edit(notebook: Notebook, arguments: Arguments) -> None:
+    """Show the model TEXT in place of a prompt or a tool's result."""
+    at, text = arguments.word(position, "a position, from %agent context"), arguments.verbatim()
+    apply(
+        notebook,
+        arguments,
+        f"edit {at} {text}",
+        f"Edited position {at}.",
+        lambda events: edits.rewrite(events, at, text),
+    )
+
+
+@command("context", "compact [FOCUS]", "session", "model", "agent")
+def compact(notebook: Notebook, arguments: Arguments) -> None:
+    """Have the model summarise the history, and show it the summary instead."""
+    focus, given = arguments.text(), arguments.options
+    compacting = commands.compact(notebook.store, finder(notebook, given), Options(), "compact", focus, identity(given))
+    played = notebook.play(compacting, notebook.cells.next_magic(), given.get("session"))
+    summary = notebook.store.read(played.entry.end, played.entry.first)[0].payload["text"]
+    report(notebook, played, f"Compacted to this summary:\n\n{summary}\n")
+
+
+@command("context", "undo [POS]", "session")
+def undo(notebook: Notebook, arguments: Arguments) -> None:
+    """Take back the latest slice, drop, pin, edit or compaction, or the one at POS."""
+    at = arguments.word(position)
+    arguments.end()
+    apply(notebook, arguments, "undo" if at is None else f"undo {at}", "Undone.", lambda events: edits.undo(events, at))
+
+
+def select(notebook: Notebook, arguments: Arguments, operation: Literal["slice", "drop", "pin"]) -> None:
+    if not (words := arguments.words()):
+        raise arguments.mistake("Give positions, such as 0:4,7,20:")
+    ranges = ",".join(filter(None, (word.strip(",") for word in words)))
+    done = f"{DONE[operation]} {ranges}."
+    apply(notebook, arguments, f"{operation} {ranges}", done, lambda events: edits.select(operation, events, ranges))
+
+
+def apply(
+    notebook: Notebook,
+    arguments: Arguments,
+    label: str,
+    done: str,
+    make: Callable[[Sequence[ev.Event]], ev.ContextEdited],
+) -> None:
+    editing = commands.edit(notebook.store, label, make)
+    report(notebook, notebook.play(editing, notebook.cells.next_magic(), arguments.options.get("session")), done)
+
+
+def report(notebook: Notebook, played: Played, done: str) -> None:
+    next_request = preview(notebook.store.read(played.entry.end))
+    sent = sum(row.state == "sent" for row in next_request.rows)
+    items = plural(len(next_request.rows), "item")
+    holds = f"The next request holds {sent} of {items}, about {next_request.tokens:,} tokens."
+    say(notebook, " ".join(filter(None, [done, holds, cost_of_edits(next_request)])), replayed=played.replayed)

@@ -1,0 +1,1 @@
+"""Commands that bring runs in and send them out."""

@@ -1,0 +1,69 @@
+"""Commands that bring the sandbox's work out, or let it go."""
+
+from pathlib import PurePath
+
+from IPython.display import Image, display
+
+from agentnb.api.session import pull as pull_from
+from agentnb.context.progress import Progress
+from agentnb.context.reading import working_code
+from agentnb.errors import UsageError
+from agentnb.notebook.arguments import Arguments
+from agentnb.notebook.commands.registry import command
+from agentnb.notebook.notebook import Notebook
+from agentnb.notebook.showing import say
+from agentnb.sandbox.protocol import PulledFile
+from agentnb.sharing import offer_variable
+from agentnb.views.words import size
+
+
+@command("in and out", "pull VARIABLE-OR-FILE [as NAME]", "force", "session")
+def pull(notebook: Notebook, arguments: Arguments) -> None:
+    """Bring a variable, a figure or a file out of the sandbox."""
+    words = arguments.words()
+    if len(words) != 1 and (len(words) != 3 or words[1] != "as"):
+        raise arguments.mistake("Name one variable or file, in quotes if it has spaces.")
+    name, target, chosen = words[0], words[-1], arguments.options.get("session")
+    at = notebook.session_called(chosen)._head if chosen else notebook.read_point
+    progress = Progress.of(notebook.store.read(at))
+    origin = ((progress.run and progress.started.agent) or {}).get("origin") or {}
+    agent = notebook.agent({"agent": origin["agent"]} if origin.get("agent") in notebook.shell.user_ns else {})
+    value = pull_from(notebook.store, at, name, agent)
+    is_figure = isinstance(value, PulledFile) and value.name != PurePath(name).name
+    if isinstance(value, PulledFile) and not (is_figure and target.isidentifier()):
+        path = value.save(notebook.folder / target, overwrite=arguments.options.get("force", False))
+        say(notebook, f"Pulled {name} to the file {target} ({size(path.stat().st_size)}).")
+        return
+    if not target.isidentifier():
+        raise UsageError(f"{name} is a variable, and {target!r} is not a name for one.")
+    if is_figure:
+        display(value := Image(value.data))
+    notebook.shell.user_ns[target] = value
+    what = "a PNG image" if is_figure else offer_variable(target, value).caption
+    say(notebook, f"Pulled {name}{f' as {target}' * (target != name)}: {what}.")
+
+
+@command("in and out", "code", "session")
+def code(notebook: Notebook, arguments: Arguments) -> None:
+    """Put the code that worked into a new cell, without running it."""
+    chosen = arguments.end().get("session")
+    source = working_code(notebook.store.read(notebook.session_called(chosen)._head if chosen else notebook.read_point))
+    if not source:
+        raise UsageError("No code has run without an error in this session.")
+    notebook.shell.set_next_input(source)
+    say(notebook, "The code is in a new cell. A model wrote it, and there it runs outside the sandbox: read it first.")
+
+
+@command("in and out", "gc [SESSION…]", "branches", "history")
+def gc(notebook: Notebook, arguments: Arguments) -> None:
+    """Free the snapshots that you give up. Alone, it says what each choice would free."""
+    names, given, log = arguments.words(), arguments.options, notebook.log
+    lines = [f"Freed {size(log.gc(*names, **given))}."]
+    if not names and not given:
+        branches, history = (size(log.gc(dry_run=True, **{choice: True})) for choice in ("branches", "history"))
+        lines += [
+            f"%agent gc --branches would free {branches}: the branches that rewinds left.",
+            f"%agent gc --history would free {history}: all but each session's latest state.",
+            "%agent gc SESSION gives up all of one session's variables and files. Events always stay.",
+        ]
+    say(notebook, "\n".join(lines))

@@ -1,0 +1,161 @@
+"""Commands that make the model work."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from agentnb import events as ev
+from agentnb.api import commands
+from agentnb.api.commands import AgentFinder, Command
+from agentnb.api.session import offers_of
+from agentnb.errors import UsageError
+from agentnb.harness.run import Run
+from agentnb.harness.wake import Decision, Options
+from agentnb.messages import Json
+from agentnb.notebook.arguments import Arguments, count, position
+from agentnb.notebook.commands.registry import command
+from agentnb.notebook.live import LiveView
+from agentnb.notebook.notebook import Notebook
+from agentnb.sharing import Mentioned, Offer, offer_path, offer_variable, resolve
+
+OF_THE_AGENT = ("model", "tools", "agent", "budget", "approve")
+RUN_OPTIONS = (*OF_THE_AGENT, "session", "output", "steps")
+
+
+@command("run", "ask TEXT", *RUN_OPTIONS, "cells", "fresh")
+def ask(notebook: Notebook, arguments: Arguments) -> Run | None:
+    """A prompt on one line, as %%agent takes one in a cell."""
+    return prompt(notebook, arguments.text(), arguments.options)
+
+
+def ask_in_cell(notebook: Notebook, arguments: Arguments, body: str) -> None:
+    first_line = arguments.text()
+    prompt(notebook, (f"{first_line}\n{body}" if first_line else body).strip("\r\n"), arguments.options)
+
+
+def prompt(notebook: Notebook, text: str, given: Json) -> Run | None:
+    cell = notebook.cells.next_magic()
+    mentioned = resolve(text, notebook.shell.user_ns, notebook.folder)
+    for name in mentioned.undefined(notebook.line.shared_before(cell, text)):
+        raise UsageError(f"@{name} is undefined, and this cell shared it before. Define it, or put it in `backticks`.")
+    offers = offers_of(mentioned.variables, mentioned.paths, notebook.folder)
+    agent = notebook.agent(of_the_agent(given))
+    background = notebook.cells.last(given.get("cells", 0))
+
+    def make(options: Options) -> Command:
+        return commands.prompt(notebook.store, text, agent, offers, options, given.get("fresh", False), background)
+
+    remarks = list(about_sharing(notebook, notebook.place_of(cell, given.get("session"))[0], mentioned, offers, cell))
+    run = work(notebook, make, given, cell, remarks=remarks)
+    if run:
+        run.read_as(agent.output)
+    return run
+
+
+def about_sharing(
+    notebook: Notebook, name: str, mentioned: Mentioned, offers: Sequence[Offer], cell: str
+) -> Iterator[str]:
+    if mentioned.unknown:
+        yield f"Not found, so sent as plain text: {', '.join('@' + unknown for unknown in mentioned.unknown)}."
+    entry = notebook.line.entries.get((cell, name))
+    earlier = {
+        (share["kind"], share["name"]): share["fingerprint"]
+        for event in notebook.store.of_kind(entry.start if entry else notebook.line.head(name), "run_started")
+        if isinstance(event.body, ev.RunStarted)
+        for share in event.body.shares
+    }
+    for offer in offers:
+        earlier.pop((offer.kind, offer.name), None)
+    namespace, changed = notebook.shell.user_ns, []
+    for (kind, shared), fingerprint in earlier.items():
+        with suppress(UsageError, KeyError):  # it is gone, and the sandbox's copy is all there is
+            now = (
+                offer_path(shared, notebook.folder)
+                if kind == "path"
+                else offer_variable(shared, namespace[shared], namespace)
+            )
+            changed += [f"@{shared}"] if fingerprint and now.fingerprint != fingerprint else []
+    if changed:
+        yield f"Changed since it was shared: {', '.join(changed)}. Mention it again to update the agent's copy."
+
+
+@command("run", "step [N]", *RUN_OPTIONS)
+def step(notebook: Notebook, arguments: Arguments) -> Run | None:
+    """Take one more step of the unfinished run, or N."""
+    steps = arguments.word(count)
+    given = {"steps": 1 if steps is None else steps} | arguments.end()
+    return go_on(notebook, given, f"step {given['steps']}", advance=True)
+
+
+@command("run", "resume", *RUN_OPTIONS)
+def resume(notebook: Notebook, arguments: Arguments) -> Run | None:
+    """Continue the unfinished run."""
+    return go_on(notebook, arguments.end(), "resume")
+
+
+@command("run", "retry [POS]", *RUN_OPTIONS)
+def retry(notebook: Notebook, arguments: Arguments) -> Run | None:
+    """Rewind to just before a run, step or tool call, and do it again. By default the last run."""
+    at, given = arguments.word(position), arguments.end()
+
+    def make(options: Options) -> Command:
+        return commands.retry(notebook.store, finder(notebook, given), options, at, identity(given))
+
+    return work(notebook, make, given, notebook.cells.next_magic())
+
+
+@command("run", "approve CALL", *RUN_OPTIONS)
+def approve(notebook: Notebook, arguments: Arguments) -> Run | None:
+    """Let the call that waits run, and go on."""
+    call_id = arguments.word(needed="the call's id, which the paused run shows")
+    return go_on(notebook, arguments.end(), f"approve {call_id}", {call_id: Decision(True)})
+
+
+@command("run", "deny CALL [REASON]", *RUN_OPTIONS)
+def deny(notebook: Notebook, arguments: Arguments) -> Run | None:
+    """Refuse the call that waits, tell the model why, and go on."""
+    call_id = arguments.word(needed="the call's id, which the paused run shows")
+    reason = arguments.text(unknown_options=False)
+    return go_on(notebook, arguments.options, f"deny {call_id} {reason}".strip(), {call_id: Decision(False, reason)})
+
+
+def go_on(
+    notebook: Notebook, given: Json, label: str, decisions: dict[str, Decision] | None = None, advance: bool = False
+) -> Run | None:
+    def make(options: Options) -> Command:
+        return commands.wake(notebook.store, finder(notebook, given), options, label, identity(given))
+
+    # People approve call after call by editing one cell. That must not cut the line at the first.
+    cell = "/".join([notebook.cells.next_magic(), *(decisions or ())])
+    return work(notebook, make, given, cell, advance, decisions=decisions or {})
+
+
+def work(
+    notebook: Notebook,
+    make: Callable[[Options], Command],
+    given: Json,
+    cell: str,
+    advance: bool = False,
+    remarks: Sequence[str] = (),
+    **options: Any,
+) -> Run | None:
+    with LiveView(notebook, remarks) as view:
+        to_play = make(Options(given.get("steps"), on_event=view.on_event, on_delta=view.on_delta, **options))
+        played = notebook.play(to_play, cell, given.get("session"), advance)
+        view.finish(played)
+    if "output" in given:
+        notebook.shell.user_ns[given["output"]] = played.run
+    return played.run
+
+
+def of_the_agent(given: Json) -> Json:
+    return {name: given[name] for name in OF_THE_AGENT if name in given}
+
+
+def identity(given: Json) -> list[Any]:
+    """The options that make a command a different one. Limits do not."""
+    return [given.get(name) for name in ("model", "tools", "agent")]
+
+
+def finder(notebook: Notebook, given: Json) -> AgentFinder:
+    return lambda recorded: notebook.agent_for(recorded, of_the_agent(given))

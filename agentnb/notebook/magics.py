@@ -1,0 +1,109 @@
+"""The extension's entry. It imports almost nothing: the rest loads in the background, or on first use."""
+
+import importlib
+import threading
+from contextlib import suppress
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+import traitlets
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
+
+from agentnb.notebook.cells import Cells
+from agentnb.notebook.place import Place
+from agentnb.notebook.transformer import keep_as_typed
+
+if TYPE_CHECKING:
+    from agentnb.notebook.notebook import Notebook
+
+COMPLETER_KEY = r"\s*(?:\w+\s*=\s*)?%%?agent\b"
+
+
+@magics_class
+class AgentMagics(Magics):
+    model = traitlets.Any("claude-sonnet-5-6", help="A name, a model object, or a list to fail over along.").tag(
+        config=True
+    )
+    system = traitlets.Unicode(None, allow_none=True, help="The system prompt, instead of ours.").tag(config=True)
+    sandbox = traitlets.Any(True, help='True, False, "unconfined", or a sandbox object.').tag(config=True)
+    max_steps = traitlets.Int(50, min=0, allow_none=True, help="A run pauses at this many steps.").tag(config=True)
+    budget = traitlets.Float(5.0, min=0, allow_none=True, help="A run pauses at this many dollars.").tag(config=True)
+    log = traitlets.Any(None, help="The log's path, or an nb.Log. By default .agentnb/log.duckdb.").tag(config=True)
+    session = traitlets.Unicode(None, allow_none=True, help="The notebook's own session's name.").tag(config=True)
+
+    def __init__(self, shell: InteractiveShell) -> None:
+        super().__init__(shell)
+        self.cells = Cells(shell)
+        self.place = Place.of(shell)
+        self._notebook: Notebook | None = None
+
+    @traitlets.observe("log", "session")
+    def _move(self, change: Any) -> None:
+        self._notebook = None
+
+    @property
+    def notebook(self) -> "Notebook":
+        from agentnb.notebook.notebook import Notebook
+
+        self._notebook = self._notebook or Notebook(self)
+        return self._notebook
+
+    @no_var_expand
+    @line_cell_magic
+    def agent(self, line: str, cell: str | None = None, *, assigned: bool = False) -> Any:
+        """Run an agent, or work with its log.
+
+        `%%agent [options]` takes the prompt as the cell's body. `%agent help` lists the options and commands.
+        """
+        from agentnb.notebook import commands
+
+        __tracebackhide__ = True
+        try:
+            return commands.dispatch(self, line, cell, assigned)
+        except Exception as error:
+            error.__traceback__ = without_our_frames(error.__traceback__)
+            raise
+
+    def complete(self, shell: InteractiveShell, event: Any) -> list[str]:
+        from agentnb.notebook.completion import completions
+
+        return completions(self, event.text_until_cursor, event.symbol)
+
+
+def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """From the user's own code on, if the error came from there."""
+    last_of_ours, frame = None, traceback
+    while frame:
+        if frame.tb_frame.f_globals.get("__name__") in ("agentnb.tools.function", "agentnb.harness.awaiting"):
+            last_of_ours = frame
+        frame = frame.tb_next
+    return (last_of_ours and last_of_ours.tb_next) or traceback
+
+
+def preload() -> None:
+    with suppress(Exception):  # the first command meets the same fault, and reports it
+        importlib.import_module("agentnb.notebook.commands")
+        importlib.import_module("agentnb.models").preload()
+
+
+def install(shell: InteractiveShell) -> None:
+    magics = AgentMagics(shell)
+    shell.register_magics(magics)
+    shell.input_transformers_cleanup.insert(0, keep_as_typed)
+    shell.set_hook("complete_command", magics.complete, re_key=COMPLETER_KEY)
+    magics.cells.watch()
+    threading.Thread(target=preload, daemon=True, name="agentnb-preload").start()
+
+
+def uninstall(shell: InteractiveShell) -> None:
+    assert shell.magics_manager
+    magics = shell.magics_manager.registry.pop("AgentMagics")
+    magics.cells.unwatch()
+    shell.configurables.remove(magics)
+    shell.input_transformers_cleanup[:] = [
+        t for t in shell.input_transformers_cleanup if t.__module__ != keep_as_typed.__module__
+    ]
+    shell.strdispatchers["complete_command"].regexs.pop(COMPLETER_KEY, None)
+    for table in shell.magics_manager.magics.values():
+        table.pop("agent", None)

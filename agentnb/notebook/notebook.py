@@ -1,0 +1,187 @@
+"""What the magics of one kernel share: the log, the notebook's line, and the session that they are in."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from agentnb import events as ev
+from agentnb.api.batch import BatchLine
+from agentnb.api.commands import Command
+from agentnb.api.line import Entry, Line, Played
+from agentnb.api.log import DEFAULT_PATH, Log
+from agentnb.api.session import Session
+from agentnb.errors import UsageError
+from agentnb.harness.agent import Agent
+from agentnb.harness.run import Run
+from agentnb.messages import Json
+from agentnb.notebook import identity
+from agentnb.store.sessions import Point, check_name
+from agentnb.store.store import Store
+from agentnb.views.words import dollars, plural
+
+if TYPE_CHECKING:
+    from agentnb.notebook.magics import AgentMagics
+
+
+class Notebook:
+    def __init__(self, magics: "AgentMagics") -> None:
+        assert magics.shell
+        self.settings = magics
+        self.shell = magics.shell
+        self.cells = magics.cells
+        self.folder = magics.place.folder
+        self.last_played: Entry | None = None
+        self._remarks: list[str] = []
+        self._greeted = False
+        self._switch: str | None = None
+
+    @cached_property
+    def log(self) -> Log:
+        given = self.settings.log
+        if isinstance(given, Log):
+            return given
+        return Log(given if "://" in str(given) else self.folder / os.path.expanduser(given or DEFAULT_PATH))
+
+    @property
+    def store(self) -> Store:
+        return self.log._store
+
+    @cached_property
+    def line(self) -> Line:
+        place = self.settings.place
+        chosen = self.settings.session or os.environ.get("AGENTNB_SESSION")
+        if chosen:
+            check_name(chosen)
+        if self.cells.is_batch:
+            return BatchLine(self.store, chosen or (place.notebook.stem if place.notebook else "default"), bool(chosen))
+        line, remark = identity.line_of(self.store, place, chosen, self.cells.seen)
+        self._remarks += [remark] if remark else []
+        self._switch = line.current
+        return line
+
+    # Which session
+
+    @property
+    def name(self) -> str:
+        """The session that a new cell joins."""
+        return self._name_chosen_by(self._switch if self.line else None)
+
+    def _name_chosen_by(self, switch: str | None) -> str:
+        return self.line.switches[switch] if switch else self.line.home
+
+    @property
+    def session(self) -> Session:
+        """The current session, to look at."""
+        return self.session_called(self.name)
+
+    def session_called(self, name: str) -> Session:
+        if isinstance(self.line, BatchLine) and name in self.line.heads:
+            return self.line.view_of(name)
+        return self.log.session(name) if name == self.name else self.log[name]
+
+    @property
+    def read_point(self) -> Point:
+        """The end of the agent cell that this kernel last ran or replayed, so that Run All never reads the future."""
+        played = self.last_played
+        return played.end if played and self.store.sessions.exists(played.end.session_id) else self.session._head
+
+    def switch_to(self, name: str, cell: str) -> None:
+        """Later cells join `name`, after a restart too."""
+        self.line.switch(cell, name)
+        self._switch, self._greeted = cell, True
+
+    def place_of(self, cell: str, chosen: str | None) -> tuple[str, str | None]:
+        """The session that a cell writes to, and the cell that chose it. A cell stays with the one it first had."""
+        self.line.refresh()
+        if chosen:
+            return check_name(chosen), ""
+        earlier = [entry for entry in self.line.entries.values() if entry.cell == cell and entry.via != ""]
+        via = earlier[-1].via if earlier else self._switch
+        return self._name_chosen_by(via), via
+
+    # Writing
+
+    def play(self, command: Command, cell: str, session: str | None = None, advance: bool = False) -> Played:
+        name, via = self.place_of(cell, session)
+        if not self._greeted and not isinstance(self.line, BatchLine) and (length := self.line.head(name).length):
+            self._remarks.append(f"Continuing the session {name}, which has {plural(length, 'event')}.")
+        self._greeted = True
+        advance = advance and self.last_played is not None and self.last_played.cell == cell
+        return self.play_on(name, name, command, cell, via, advance)
+
+    def play_on(
+        self, name: str, source: str | None, command: Command, cell: str, via: str | None, advance: bool = False
+    ) -> Played:
+        try:
+            played = self.line.play(cell, name, command, source, via, advance)
+        except BaseException:
+            self.last_played = self.line.entries.get((cell, name), self.last_played)
+            raise
+        self.last_played = played.entry
+        if played.cut:
+            self._remarks.append(self._about_cut(played.cut))
+        return played
+
+    def take_remarks(self) -> list[str]:
+        """What the next view should say first."""
+        remarks, self._remarks = self._remarks, []
+        return remarks
+
+    def _about_cut(self, cut: Sequence[Entry]) -> str:
+        events = [event for entry in cut for event in self.store.read(entry.end, entry.first)]
+        costs = [Run(self.store, own).total_cost for own in by_run(events)]
+        cost = None if None in costs else sum(filter(None, costs))
+        labels = [f"“{' '.join(entry.label.split())[:60]}”" for entry in cut[:8]] + ["…"] * (len(cut) > 8)
+        verb = "counts" if len(cut) == 1 else "count"
+        return f"{plural(len(cut), 'later cell')} no longer {verb} (cost: {dollars(cost)}): {', '.join(labels)}."
+
+    # Agents
+
+    def variable(self, name: str, role: str) -> Any:
+        if name not in self.shell.user_ns:
+            raise UsageError(f"The {role} {name} is not defined in this notebook. Run the cell that defines it.")
+        return self.shell.user_ns[name]
+
+    def agent(self, origin: Json) -> Agent:
+        """The agent that a cell's options describe. They are names, so a resumed run gets today's functions."""
+        settings = self.settings
+        if origin.get("agent"):
+            if not isinstance(base := self.variable(origin["agent"], "agent"), Agent):
+                raise UsageError(f"{origin['agent']} is not an nb.Agent.")
+        else:
+            limits: Json = {"max_steps": settings.max_steps, "budget": settings.budget}
+            base = Agent(settings.model, system=settings.system, sandbox=settings.sandbox, **limits)
+        changes: Json = {name: origin[name] for name in ("budget", "approve") if origin.get(name) is not None}
+        if names := origin.get("model"):
+            chain = [self.shell.user_ns.get(name, name) for name in names.split(",")]
+            changes["model"] = [model for link in chain for model in (link if isinstance(link, list) else [link])]
+        tools = [self.variable(name, "tool") for name in origin.get("tools") or ()]
+        tools = [tool for given in tools for tool in (given if isinstance(given, list | tuple) else [given])]
+        return base.replace(tools=[*base.tools, *(t for t in tools if t not in base.tools)], origin=origin, **changes)
+
+    def agent_for(self, recorded: Json, given: Json) -> Agent:
+        """The agent of an earlier run, with the options that are `given` now."""
+        origin = recorded.get("origin")
+        if origin is None:  # the run was started from Python, or imported
+            outline = {key: recorded.get(key) for key in ("name", "models", "system", "tools")}
+            agents = [name for name, value in self.shell.user_ns.items() if isinstance(value, Agent) and name[0] != "_"]
+            same = [name for name in agents if outline.items() <= self.shell.user_ns[name].outline().items()]
+            origin = (
+                {"agent": same[-1]} if same else {"tools": recorded.get("tools"), "approve": recorded.get("approve")}
+            )
+            if not same and not given.get("agent") and recorded.get("models"):
+                model = {"model": ",".join(recorded["models"])}
+                return self.agent(origin | model | given).replace(system=recorded.get("system"))
+        if given.get("agent"):
+            origin = {"approve": origin.get("approve")}
+        tools = list(dict.fromkeys([*(origin.get("tools") or ()), *given.get("tools", ())]))
+        return self.agent(origin | given | {"tools": tools})
+
+
+def by_run(events: Sequence[ev.Event]) -> list[list[ev.Event]]:
+    """The runs that start among `events`."""
+    runs: dict[str | None, list[ev.Event]] = {event.run_id: [] for event in events if event.kind == "run_started"}
+    for event in events:
+        runs.get(event.run_id, []).append(event)
+    return list(runs.values())

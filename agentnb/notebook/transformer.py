@@ -1,0 +1,43 @@
+"""Gets a prompt past IPython as it was typed. IPython would strip a leading `>>>`, and read a closing `?` as help."""
+
+import re
+import tokenize
+
+CELL_MAGIC = re.compile(r"\s*%%agent(?:[ \t]+(.*?))?\s*")
+LINE_MAGIC = re.compile(r"([ \t]*)(\w+[ \t]*=[ \t]*)?%agent[ \t]+(.*?)\s*")
+
+
+def keep_as_typed(lines: list[str]) -> list[str]:
+    # IPython also splits at form feeds and other rare line ends, which a prompt may hold.
+    lines = re.findall(r"[^\n]*\n|[^\n]+", "".join(lines))
+    first = next((index for index, line in enumerate(lines) if line.strip()), None)
+    if first is None or not any("%agent" in line for line in lines):
+        return lines
+    if found := CELL_MAGIC.fullmatch(lines[first]):
+        body = "".join(lines[first + 1 :])
+        return [f"get_ipython().find_cell_magic('agent')({found[1] or ''!r}, {body!r})\n"]
+    if lines[first].lstrip().startswith("%%"):
+        return lines
+    result: list[str] = []
+    for line in lines:
+        if (found := LINE_MAGIC.fullmatch(line)) and not ends_inside_string(result):
+            indent, target, rest = found.groups("")
+            assigned = ", assigned=True" if target else ""
+            line = f"{indent}{target}get_ipython().find_line_magic('agent')({rest!r}{assigned})\n"
+        result.append(line)
+    return result
+
+
+def ends_inside_string(lines: list[str]) -> bool:
+    if not any('"""' in line or "'''" in line for line in lines):
+        return False
+    try:
+        for _ in tokenize.generate_tokens(iter(lines).__next__):
+            pass
+    except (tokenize.TokenError, SyntaxError) as error:
+        return "multi-line string" in str(error) or "triple-quoted" in str(error)
+    return False
+
+
+# Keeps it out of the terminal's check for a finished input, which would end `%%agent` at its first line.
+keep_as_typed.has_side_effects = True  # type: ignore[attr-defined]

@@ -1,0 +1,1 @@
+"""Credentials, kept behind a proxy process."""
