@@ -104,6 +104,17 @@ class Database:
         with self.held() as connection, uninterrupted():
             return connection.execute(query, parameters).fetchall()
 
+    def insert_many(self, table: str, rows: list[dict[str, Any]]) -> None:
+        import pyarrow
+
+        if rows:
+            names = dict.fromkeys(name for row in rows for name in row)
+            batch = pyarrow.table({name: [row.get(name) for row in rows] for name in names})
+            with self.held() as connection, uninterrupted():
+                connection.register("batch", batch)
+                connection.execute(f"INSERT INTO log.{table} BY NAME FROM batch")
+                connection.unregister("batch")
+
     def release(self) -> None:
         """Let go of the file now, rather than in a moment."""
         if os.getpid() != self._process:

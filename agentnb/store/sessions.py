@@ -3,6 +3,7 @@
 import re
 import secrets
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from agentnb.errors import LogError, UsageError
@@ -20,6 +21,12 @@ class Point(NamedTuple):
 
     session_id: str
     length: int
+
+
+class NewSession(NamedTuple):
+    session_id: str
+    name: str | None = None
+    fork_of: Point | None = None
 
 
 def new_id(prefix: str) -> str:
@@ -50,6 +57,14 @@ class Sessions:
             self._db.known["inherited", session_id] = inherited
             self._db.known["length", session_id] = fork_of.length if fork_of else 0
         return session_id
+
+    def create_many(self, sessions: Sequence[NewSession]) -> None:
+        """A fork comes after its parent. A name that is taken moves, as in `move_name`."""
+        with self._db.transaction():
+            for session in sessions:
+                self.create(session.fork_of, session.session_id)
+                if session.name:
+                    self.move_name(session.name, session.session_id)
 
     def exists(self, session_id: str) -> bool:
         return bool(self._db.rows("SELECT 1 FROM log.sessions WHERE session_id = ?", session_id))

@@ -63,6 +63,26 @@ class Store:
                 self._insert(rows)
             self.db.known["length", session_id] = first + len(events)
 
+    def append_many(self, events: Sequence[Event]) -> None:
+        """Write a large batch, all or none. It may span idle sessions, and must come at the end of each."""
+        contents: dict[str, str] = {}
+        rows = [payloads.row_of(event, contents) for event in events]
+        self.blobs.sync()
+        with self.db.transaction():
+            lengths: dict[str, int] = {}
+            for event in events:
+                if event.session_id not in lengths:
+                    self.claims.require_idle(event.session_id)
+                    lengths[event.session_id] = self.sessions.length(event.session_id)
+                if event.position != (length := lengths[event.session_id]):
+                    raise Conflict(f"Cannot append at position {event.position}: the session has {length} events.")
+                lengths[event.session_id] += 1
+            stored = self.db.rows("SELECT hash FROM log.contents WHERE hash IN (SELECT unnest(?))", list(contents))
+            new = contents.keys() - {digest for (digest,) in stored}
+            self.db.insert_many("contents", [{"hash": digest, "text": contents[digest]} for digest in new])
+            self.db.insert_many("events", rows)
+            self.db.known.update({("length", session_id): length for session_id, length in lengths.items()})
+
     def read(self, end: Point, start: int = 0) -> list[Event]:
         """The events from position `start` to `end`, inherited ones included."""
         if start >= end.length:
