@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from agentnb.api.commands import Command
+from agentnb.api.commands import Command, label_of
 from agentnb.api.line import NOWHERE, Entry, Line, Played
 from agentnb.api.session import Session
 from agentnb.errors import SessionBusy
@@ -52,7 +52,7 @@ class BatchLine(Line):
         self.switches[cell] = name
 
     def shared_before(self, cell: str, prompt: str) -> list[str]:
-        label = prompt.strip()[:200]
+        label = label_of(prompt)
         return [name for _, rest in self._candidates for entry in rest if entry.label == label for name in entry.shared]
 
     def name_given_by(self, cell: str, command: Command) -> str | None:
@@ -81,45 +81,35 @@ class BatchLine(Line):
         return played
 
     def _replay(self, cell: str, name: str, command: Command, source: str | None) -> Played | None:
-        matches = []
+        """Follows every recorded line that agrees with the batch so far."""
+        matches, still_agree = [], []
         for line, rest in self._candidates:
-            if entry := self._next_in(line, rest, name, command):
-                matches.append((line, rest[rest.index(entry) + 1 :], rest, entry))
-        for line, after, _, found in matches:
-            run = line._run_of(found)
-            if line._matches(found, command, run):
-                self._candidates = [
-                    (other, [e for e in before if e.name != entry.name or e in following])
-                    for other, following, before, entry in sorted(matches, key=lambda match: match[0] is not line)
-                ]
-                entry = replace(found, cell=cell, name=name, source=source, via=None)
-                self._replayed.append(entry)
-                self.heads[name] = entry.end
-                following = next((other for other in after if other.name == found.name), None)
-                if (
-                    not run
-                    or run.status == "completed"
-                    or (following and not following.is_prompt)
-                    or (run.reason == "approval" or (run.reason == "stepped" and not entry.is_prompt))
-                ):
-                    if run:
-                        run.replayed = True
-                    return Played(entry, run, replayed=True)
-                break
+            if (entry := self._next_in(line, rest, name, command)) and (match := line.match(entry, command)):
+                matches.append(match)
+                later = rest[rest.index(entry) + 1 :]
+                still_agree.append((line, [other for other in rest if other.name != entry.name or other in later]))
+        match = min(matches, key=lambda match: match.resumes, default=None)
+        if match:
+            match = match._replace(entry=replace(match.entry, cell=cell, name=name, source=source, via=None))
+            self._replayed.append(match.entry)
+            self.heads[name] = match.entry.end
+            if not match.resumes:
+                self._candidates = [pair for pair, other in zip(still_agree, matches, strict=True) if not other.resumes]
+                return match.replay()
         self._candidates = []
         if not self.about:
             self.record(about={"home": self.home, "batch": True}, put=[vars(entry) for entry in self._replayed])
         return None
 
     def _next_in(self, line: Line, rest: list[Entry], name: str, command: Command) -> Entry | None:
-        """The session's next entry, if it is this command. One cell may have approved call after call."""
-        theirs = line.about["home"] if name == self.home else name
-        waiting = [entry for entry in rest if entry.name == theirs]
-        for entry in waiting:
-            if entry.cell.partition("/")[0] != waiting[0].cell.partition("/")[0]:
-                break
-            if entry.fingerprint == command.fingerprint and entry.fingerprint:
-                return entry
+        """The session's next entry, if it is this command and builds on nothing that the batch has skipped."""
+        theirs = line.home if name == self.home else name
+        for index, entry in enumerate(rest):
+            if entry.name == theirs and entry.fingerprint == command.fingerprint:
+                skipped = [other for other in rest[:index] if other.name in (entry.name, entry.source)]
+                # One cell may have been edited to approve call after call.
+                same_cell = all(other.cell.partition("/")[0] == entry.cell.partition("/")[0] for other in skipped)
+                return entry if same_cell else None
         return None
 
     def head(self, name: str) -> Point:

@@ -15,6 +15,7 @@ from agentnb.harness.agent import Agent, digest
 from agentnb.harness.run import Run
 from agentnb.harness.wake import Options
 from agentnb.messages import Json, text_block
+from agentnb.redaction import redact
 from agentnb.sharing import Offer
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
@@ -63,11 +64,9 @@ def prompt(
         return Move(lambda session_id: runs.start(store, session_id, agent, whole, options))
 
     contents = sorted((offer.kind, offer.name, offer.fingerprint or "") for offer in offers)
-    # Editors differ in line ends, in the last newline and in how they compose accents.
-    wording = unicodedata.normalize("NFC", text.replace("\r\n", "\n").strip())
-    fingerprint = digest("prompt", wording, agent.fingerprint(), contents, fresh, background)
+    fingerprint = digest("prompt", wording_of(text), agent.fingerprint(), contents, fresh, background)
     return Command(
-        wording,
+        text,
         fingerprint if all(offer.fingerprint for offer in offers) else None,
         prepare,
         code=lambda start: agent.code_fingerprint(),
@@ -75,6 +74,15 @@ def prompt(
         is_prompt=True,
         shared=[offer.name for offer in offers],
     )
+
+
+def wording_of(text: str) -> str:
+    """Editors differ in line ends, in the last newline and in how they compose accents."""
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").strip())
+
+
+def label_of(text: str) -> str:
+    return redact(wording_of(text))[:200]
 
 
 def wake(store: Store, find: AgentFinder, options: Options, label: str = "resume", *identity: Any) -> Command:

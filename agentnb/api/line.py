@@ -5,9 +5,10 @@ A line is a notebook's agent cells in the order in which they count. The log kee
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentnb import events as ev
+from agentnb.api import commands
 from agentnb.api.commands import Command, Move, last_run
 from agentnb.harness.run import Run
 from agentnb.interrupts import uninterrupted
@@ -53,6 +54,17 @@ class Played:
     run: Run | None = None
     replayed: bool = False
     cut: list[Entry] = field(default_factory=list)  # the later cells that no longer count
+
+
+class Match(NamedTuple):
+    entry: Entry
+    run: Run | None
+    resumes: bool  # its run died, failed or hit a limit
+
+    def replay(self) -> Played:
+        if self.run:
+            self.run.replayed = True
+        return Played(self.entry, self.run, replayed=True)
 
 
 class Line:
@@ -119,52 +131,59 @@ class Line:
         """Do `command`, or replay it. With `advance`, a run that it stepped takes more steps."""
         self.refresh()
         entry = self.entries.get((cell, name))
-        if entry and entry.source == source and (played := self._again(entry, command, advance)):
-            return played
-        start = entry.start if entry and entry.source == source else self.head(source) if source else NOWHERE
+        in_place = entry and entry.source == source
+        if entry and in_place and (match := self.match(entry, command, advance)):
+            if match.entry != entry:
+                self.record(put=[vars(match.entry)])
+            return self._again(match, command)
+        start = entry.start if entry and in_place else self.head(source) if source else NOWHERE
         cut = self._after(entry) if entry else []
         for known in reversed(self.known.get((start, command.fingerprint), [])):
-            if self._matches(known, command, self._run_of(known)):
-                entry = replace(known, cell=cell, name=name, source=source, via=via)
+            if match := self.match(known, command):
+                entry = replace(match.entry, cell=cell, name=name, source=source, via=via)
                 self._rearrange(entry, cut)
-                played = self._again(entry, command, advance=False)
-                assert played
-                return replace(played, cut=cut)
+                return replace(self._again(match._replace(entry=self.entries[cell, name]), command), cut=cut)
         move = command.prepare(start)
         first = start.length if move.fork_at is None else move.fork_at
-        about = (command.label[:200], command.is_prompt, bool(command.resume), bool(move.do), command.shared, via)
+        about = (
+            commands.label_of(command.label),
+            command.is_prompt,
+            bool(command.resume),
+            bool(move.do),
+            command.shared,
+            via,
+        )
         entry = Entry(cell, name, source, command.fingerprint, command.code(start), start, start, first, *about)
         return self._perform(entry, move, Point(start.session_id, first), cut)
 
-    def _again(self, entry: Entry, command: Command, advance: bool) -> Played | None:
-        """Replay or resume a cell that is on the line. None if it has changed."""
+    def match(self, entry: Entry, command: Command, advance: bool = False) -> Match | None:
+        """How `entry` stands now, if it is still what `command` would give."""
         if not command.fingerprint or command.fingerprint != entry.fingerprint:
             return None
+        if not entry.has_run:
+            return Match(entry, None, resumes=False) if entry.happened else None
+        on_line = self.entries.get((entry.cell, entry.name)) == entry
+        following = next((other for other in self._after(entry) if other.name == entry.name), None) if on_line else None
+        left_to_a_command = following is not None and not following.is_prompt and not advance
         run = self._run_of(entry)
-        later = self._after(entry)
-        following = next((other for other in later if other.name == entry.name), None)
-        left_to_a_command = following and not following.is_prompt and not advance
-        if entry.has_run and not (run and run.status == "completed") and not left_to_a_command:
-            furthest = self._furthest(entry, following)
-            if furthest != entry.end:
-                self.record(put=[vars(entry := replace(entry, end=furthest))])
-                run = self._run_of(entry)
-        if not self._matches(entry, command, run):
+        is_open = not run or run.status != "completed"
+        was_asked_to_stop = run and run.reason == "stepped" and not entry.is_prompt and not advance
+        if is_open and not was_asked_to_stop and (on_line or not run):
+            entry = replace(entry, end=self._furthest(entry, following))
+            run = self._run_of(entry)
+        if not run or not entry.happened:
             return None
-        if run and command.resume and run.status != "completed" and not left_to_a_command:
-            was_asked_to_stop = run.reason == "stepped" and not entry.is_prompt and not advance
-            if run.reason != "approval" and not was_asked_to_stop:
-                move = command.resume(entry.end)
-                return self._perform(replace(entry, code=command.code(entry.start)), move, entry.end, later)
-        if run:
-            run.replayed = True
-        return Played(entry, run, replayed=True)
+        if run.status == "completed":
+            same_code = entry.code is not None and entry.code == command.code(entry.start)
+            return Match(entry, run, resumes=False) if same_code else None
+        return Match(entry, run, resumes=not (left_to_a_command or was_asked_to_stop or run.reason == "approval"))
 
-    def _matches(self, entry: Entry, command: Command, run: Run | None) -> bool:
-        if not command.fingerprint or not entry.happened or (entry.has_run and not run):
-            return False
-        finished = run and run.status == "completed"
-        return not finished or (entry.code is not None and entry.code == command.code(entry.start))
+    def _again(self, match: Match, command: Command) -> Played:
+        entry = match.entry
+        if not match.resumes or not command.resume:
+            return match.replay()
+        move = command.resume(entry.end)
+        return self._perform(replace(entry, code=command.code(entry.start)), move, entry.end, self._after(entry))
 
     def _perform(self, entry: Entry, move: Move, at: Point, cut: list[Entry]) -> Played:
         """The entry is on record before its work begins, so that a cell that dies is known when it comes again."""
@@ -226,12 +245,14 @@ class Line:
         if not entry.has_run or (entry.is_prompt and entry.end.length == entry.first):
             return None
         run = last_run(self.store, entry.end)
-        return run if run and (not entry.is_prompt or run.events[0].position >= entry.first) else None
+        if not run or not entry.is_prompt:
+            return run
+        return run if run.events[0].position >= entry.first and commands.label_of(run.prompt) == entry.label else None
 
     def _furthest(self, entry: Entry, following: Entry | None) -> Point:
         """Its run may have gone on after its end was recorded: the process died, or it was resumed from elsewhere."""
         sessions = self.store.sessions
-        limit = following.start if following else self.head(entry.name)
+        limit = following.start if following else sessions.head(entry.end.session_id)
         end = sessions.canonical(entry.end)
         if limit.length <= end.length or sessions.canonical(Point(limit.session_id, end.length)) != end:
             return entry.end
@@ -241,4 +262,5 @@ class Line:
             if isinstance(event.body, ev.RunStarted) and not event.body.continues_run_id
         ]
         others = [position for position in starts if position > entry.first] if not entry.is_prompt else starts[1:]
-        return sessions.canonical(Point(limit.session_id, others[0] if others else limit.length))
+        length = others[0] if others else limit.length
+        return Point(limit.session_id, length) if length > end.length else entry.end
