@@ -1,0 +1,149 @@
+"""Kills a busy process at seeded random moments, again and again, and checks what the log holds.
+
+    python -m tests.kill_campaign [KILLS]
+
+Each job makes parallel calls, runs a child, uses the sandbox, and is then rewound and finished a second time.
+"""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import agentnb as nb
+from tests.helpers import ROOT, assert_all_closed, prompt_of, results
+from tests.standin import StandIn, call, think, turn
+
+ADD_ONE = "n = globals().get('n', 0) + 1; open('count', 'a').write('x'); print(n, len(open('count').read()))"
+
+
+def respond(body):
+    step = sum(message["role"] == "assistant" for message in body["messages"])
+    if prompt_of(body) == "child":
+        return [[think("Child."), call("act")], "child done"][step]
+    turns = [
+        [think("Start."), call("act"), call("look"), call("act")],
+        call("helper", prompt="child"),
+        [call("python", code=ADD_ONE), call("act")],
+        [think("Again."), call("python", code=ADD_ONE)],
+        call("act"),
+    ]
+    return (
+        turn(*turns[step] if isinstance(turns[step], list) else [turns[step]], pace=0.001)
+        if step < 5
+        else results(body)[-2]
+    )
+
+
+def note(name, line):
+    with open(name, "a") as file:
+        file.write(f"{line}\n")
+
+
+def work(first_job, last_job):
+    def act(this: nb.ToolCall) -> str:
+        note("acted", this.id)
+        time.sleep(0.01)
+        return "acted"
+
+    @nb.tool(idempotent=True)
+    def look(this: nb.ToolCall) -> str:
+        note("timeline", f"entered {this.id}")
+        time.sleep(0.01)
+        return "looked"
+
+    def acknowledge(event):
+        note("acknowledged", f"{event.session_id} {event.position} {event.id}")
+        if event.kind == "tool_completed":
+            note("timeline", f"finished {event.body.tool_call_id}")
+
+    log = nb.Log("log.duckdb")
+    log.subscribe(acknowledge)
+    agent = nb.Agent(tools=[act, look, nb.Agent(name="helper", tools=[act], sandbox=False)])
+    for job in range(first_job, last_job):
+        session = log.session(f"job {job}")
+        session.run("top", agent, key="only")
+        if f"fork {job}" not in log:
+            session.fork(random.Random(job).randrange(1, len(session)), name=f"fork {job}")
+        log[f"fork {job}"].wake(agent)
+        note("done", job)
+
+
+def serve():
+    """Forks a worker for each line of input, so that a kill costs no start-up."""
+    import anthropic  # noqa: F401
+    import docstring_parser  # noqa: F401
+
+    import agentnb.api.log
+    import agentnb.models
+    import agentnb.sandbox.box
+
+    agentnb.models.preload().join()
+    for line in sys.stdin:
+        if not (pid := os.fork()):
+            print(os.getpid(), flush=True)
+            work(*map(int, line.split()))
+            os._exit(0)
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+
+
+def lines_of(path):
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def campaign(kills, folder, seed=0):
+    rng = random.Random(seed)
+    with StandIn() as api:
+        api.respond, api.keep_requests = respond, False
+        command = [sys.executable, "-c", "from tests.kill_campaign import serve; serve()"]
+        env = os.environ | api.env | {"PYTHONPATH": str(ROOT)}
+        with subprocess.Popen(
+            command, cwd=folder, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        ) as server:
+
+            def start(more_jobs):
+                job = len(lines_of(folder / "done"))
+                print(job, job + more_jobs, file=server.stdin, flush=True)
+                return int(server.stdout.readline())
+
+            for _ in range(kills):
+                acknowledged, pid = len(lines_of(folder / "acknowledged")), start(1000)
+                # Counting events rather than seconds spreads the kills over the work on any machine.
+                wanted, deadline = acknowledged + rng.randrange(16), time.monotonic() + 60
+                while len(lines_of(folder / "acknowledged")) < wanted and time.monotonic() < deadline:
+                    time.sleep(0.002)
+                time.sleep(rng.expovariate(1 / 0.02))
+                os.kill(pid, signal.SIGKILL)
+                assert server.stdout.readline().strip() == str(-signal.SIGKILL), "the worker failed by itself"
+            start(1)
+            assert server.stdout.readline().strip() == "0"
+        assert api.refused == []
+    return check(folder)
+
+
+def check(folder):
+    log = nb.Log(folder / "log.duckdb")
+    stored = {f"{e.session_id} {e.position} {e.id}" for session in log.sessions(limit=10**6).items for e in session}
+    acknowledged = lines_of(folder / "acknowledged")
+    assert set(acknowledged) <= stored, "an acknowledged event was lost"
+    assert max(Counter(lines_of(folder / "acted")).values()) == 1, "a call with side effects ran twice"
+    finished = set()
+    for what, call_id in map(str.split, lines_of(folder / "timeline")):
+        assert call_id not in finished, "a finished call ran again"
+        finished |= {call_id} if what == "finished" else set()
+    runs = log.sql("select status, text from runs where prompt = 'top'")
+    assert set(runs.status) == {"completed"}
+    assert {text.strip() for text in runs.text} == {"2 2"}, "the sandbox's state did not follow the log"
+    assert_all_closed(log)
+    return {"acknowledged events": len(acknowledged), "runs": len(runs)}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        kills = int(sys.argv[1]) if len(sys.argv) > 1 else 200
+        print(f"{kills} kills, nothing lost or repeated:", campaign(kills, Path(folder)))

@@ -1,0 +1,241 @@
+import os
+import random
+import re
+
+import pytest
+
+import agentnb as nb
+from tests.helpers import results
+from tests.standin import call
+
+SEEDS = int(os.environ.get("NOTEBOOK_SEEDS", 4))
+
+
+def answer(result):
+    return re.findall(r"answer-\d+", result.text)[-1]
+
+
+def prompts(session):
+    return [run.prompt for run in session.runs]
+
+
+def test_run_all_is_free(api, shell, numbered, notebook_log, monkeypatch):
+    cells = [(f"%%agent\nQuestion {n // 2}" if n % 5 else f"%agent ask Line {n}", str(n)) for n in range(29)]
+    cells.insert(10, ("%agent rewind -4", "rewind"))
+    first = [re.findall(r"answer-\d+", shell.run(*cell).text) for cell in cells]
+    events = len(notebook_log.sql("from events"))
+    for name in api.env:
+        monkeypatch.delenv(name)
+    for batch in (False, True):
+        shell.start(batch)
+        again = [shell.run(*cell).text for cell in cells]
+        assert [re.findall(r"answer-\d+", shown) for shown in again] == first
+        assert all("replayed" in shown.lower() for shown in again)
+    assert (len(api.requests), len(notebook_log.sql("from events"))) == (29, events)
+
+
+def test_a_changed_cell_cuts_the_line_and_changing_it_back_is_free(api, shell, numbered, notebook_log):
+    a, b = answer(shell.run("%agent ask A", "a")), answer(shell.run("%agent ask B", "b"))
+    changed = shell.run("%agent ask A2", "a")
+    assert "1 later cell no longer counts (cost: $0.00" in changed.text and "“B”" in changed.text
+    assert prompts(notebook_log["default"]) == ["A2"]
+    assert (answer(shell.run("%agent ask --budget 9 -o r A", "a")), answer(shell.run("%agent ask B", "b"))) == (a, b)
+    assert (len(api.requests), prompts(notebook_log["default"]), shell["r"].replayed) == (3, ["A", "B"], True)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "df.loc[0, 'a'] = 9",
+        "df = df.astype(float)",
+        "open('f.txt', 'w').write('new')",
+        "def tool() -> int: return 2",
+        "LIMIT = 4",
+        "%config AgentMagics.system = 'Other.'",
+        "%config AgentMagics.model = 'claude-opus-5-6'",
+        "thing = (n for n in 'x')",
+    ],
+)
+def test_what_changes_the_answer_is_never_replayed(api, shell, numbered, change):
+    shell.run("import pandas as pd\ndf = pd.DataFrame({'a': [1]})\nopen('f.txt', 'w').write('old')\nLIMIT = 3")
+    shell.run("def tool() -> int: return LIMIT")
+    cell = ("%%agent -t tool\n@df and @f.txt and @thing", "a")
+    assert answer(shell.run(*cell)) == answer(shell.run(*cell))
+    shell.run(change)
+    assert "answer-1" not in shell.attempt(*cell).text
+
+
+def test_a_name_that_the_cell_shared_before_must_be_defined(api, shell, numbered):
+    shell.run("n = 1")
+    shell.run("%agent ask about @n", "a")
+    shell.run("n = 2")
+    assert "Changed since it was shared: @n" in shell.run("%agent ask more", "b").text
+    for batch in (False, True):
+        shell.start(batch)
+        with pytest.raises(nb.UsageError, match="@n is undefined"):
+            shell.run("%agent ask about @n", "a")
+
+
+def test_a_mistake_in_a_changed_cell_cuts_nothing(api, shell, numbered, notebook_log, monkeypatch):
+    shell.run("%agent ask A", "a")
+    shell.run("%agent ask B", "b")
+    for name in api.env:
+        monkeypatch.delenv(name)
+    for mistake in ("%agent ask A2", "%agent rewind 77", "%agent slice x"):
+        assert shell.attempt(mistake, "a").error
+    assert prompts(notebook_log["default"]) == ["A", "B"] and len(notebook_log.sql("from sessions")) == 1
+
+
+def test_step_advances_straight_after_itself_and_replays_otherwise(api, shell, notebook_log):
+    api.respond = lambda body: call("recall", query="x")
+    shell.run("%%agent --steps 1\nGo.", "a")
+    for _ in range(3):
+        shell.run("%agent step", "b")
+        shell.run("%agent context")
+    assert len(api.requests) == 4
+    for batch in (False, True):
+        shell.start(batch)
+        shell.run("%%agent --steps 1\nGo.", "a")
+        shell.run("run = %agent step", "b")
+        assert (len(api.requests), shell["run"].outline().steps) == (4, 4)
+
+
+def test_a_run_that_hit_its_limit_resumes(api, shell):
+    api.script(call("recall", query="x"), call("recall", query="y"), "Done.")
+    shell.run("%config AgentMagics.max_steps = 2")
+    shell.run("%%agent -o first\nGo.", "a")
+    shell.run("%%agent -o second\nGo.", "a")
+    assert (shell["first"].reason, shell["second"].text, shell["first"].id) == (
+        "max_steps",
+        "Done.",
+        shell["second"].id,
+    )
+
+
+def test_a_run_that_was_finished_from_python_is_replayed_whole(api, shell, notebook_log):
+    api.script("Done.")
+    shell.run("%%agent --steps 0\nGo.", "a")
+    notebook_log["default"].wake()
+    assert "Done." in shell.run("%%agent --steps 0\nGo.", "a").text
+
+
+def test_pull_and_code_read_at_the_cell_before_them(api, shell):
+    api.script(call("python", code="x = 1"), "one", call("python", code="x = 2"), "two", call("python", code="x"), "")
+    for _ in range(2):
+        shell.start()
+        shell.run("%agent ask A", "a")
+        shell.run("%agent pull x as early\n%agent code")
+        assert (shell["early"], shell.ipython.rl_next_input) == (1, "x = 1")
+        shell.run("%agent ask B", "b")
+    shell.run("%agent ask C", "c")
+    assert results(api.requests[-1])[-1].strip() == "2"
+
+
+def test_sessions_are_chosen_by_cells_and_the_choice_outlasts_a_restart(api, shell, numbered, notebook_log):
+    cells = [
+        *[("%agent ask A", "a"), ("%agent fork idea", "fork"), ("%agent ask B", "b"), ("%agent new", "new")],
+        *[("%agent ask C", "c"), ("%agent ask -s side D", "d"), ("%agent use idea", "use")],
+    ]
+    for cell in cells * 2:
+        shell.run(*cell)
+    shell.start()
+    shell.run("%agent ask E", "e")
+    shell.run("%agent ask C", "c")
+    named = {name: prompts(notebook_log[name]) for name in ("default", "idea", "default-2", "side")}
+    assert named == {"default": ["A"], "idea": ["A", "B", "E"], "default-2": ["C"], "side": ["D"]}
+    assert len(api.requests) == 5
+
+    cells[0] = ("%agent ask A2", "a")
+    for cell in cells:
+        shell.run(*cell)
+    assert (prompts(notebook_log["idea"]), len(api.requests)) == (["A2", "B"], 7)
+    assert "already a session" in str(shell.attempt("%agent new side").error)
+
+
+def test_a_batch_forks_at_its_first_miss_and_moves_no_name(api, shell, numbered, notebook_log):
+    for prompt in "ABC":
+        shell.run(f"%agent ask {prompt}", prompt)
+    recorded = notebook_log["default"].id
+    for asked in (5, 5):
+        shell.start(batch=True)
+        shown = [answer(shell.run(f"%agent ask {prompt}")) for prompt in "AXC"]
+        assert (shown, len(api.requests)) == (["answer-1", "answer-4", "answer-5"], asked)
+    assert "answer-2" not in numbered()
+    assert (notebook_log["default"].id, prompts(notebook_log["default"])) == (recorded, list("ABC"))
+
+
+def test_batches_of_different_notebooks_do_not_mix_and_a_failed_one_resumes(api, shell, numbered, notebook_log):
+    shell.start(batch=True)
+    shell.run("%agent ask A")
+    shell.start(batch=True)
+    shell.run("%agent ask B")
+    assert "answer-1" not in numbered() and prompts(notebook_log["default"]) == ["A"]
+
+    api.script(call("tool"))
+    for body in ("1 / 0", "'fixed'"):
+        shell.start(batch=True)
+        shell.run(f"def tool(): return {body}")
+        shell.attempt("%agent ask -t tool C")
+    assert (results(api.requests[-1]), len(api.requests)) == (["fixed"], 4)
+
+
+def test_forget_asks_first_and_a_saved_cell_erases_nothing_else(api, shell, numbered, notebook_log):
+    shell.run("%agent ask A", "a")
+    confirm = re.search(r"%agent forget default --confirm \w+", shell.run("%agent forget default").text)[0]
+    assert len(notebook_log["default"]) == 4
+    shell.run(confirm)
+    assert len(notebook_log.sql("from events")) == 0
+    assert answer(shell.run("%agent ask A", "a")) == "answer-2"
+    assert "not for these sessions" in shell.run(confirm).text and len(notebook_log["default"]) == 4
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_random_edits_reruns_insertions_and_restarts(api, shell, numbered, notebook_log, seed):
+    """Against a model of the rules, in which a history is the tuple of the questions asked so far."""
+    rng = random.Random(seed)
+    cells, line, answers, data = {}, [], {}, 0
+    shell.run("data = 0")
+
+    def run(cell, on):
+        question = (cells[cell], data if "@data" in cells[cell] else None)
+        ids = [other for other, _ in on]
+        at = ids.index(cell) if cell in ids else len(on)
+        if at == len(on) or on[at][1] != question:
+            on[at:] = [(cell, question)]
+        history, asked = tuple(q for _, q in on[: at + 1]), len(api.requests)
+        shown = answer(shell.run(f"%%agent\n{cells[cell]}", cell))
+        if history not in answers or len(api.requests) > asked:
+            assert len(api.requests) == asked + 1
+            assert re.findall(r"answer-\d+", numbered()) == [given[history[:n]] for n in range(1, len(history))]
+            assert shell.batch or history not in answers or history in batch_only
+        else:
+            assert shown in answers[history]
+        answers.setdefault(history, set()).add(shown)
+        given[history] = shown
+        return history
+
+    lab_answers, batch_only = {}, set()
+    for _ in range(40):
+        given, roll = lab_answers, rng.random()
+        if roll < 0.5 or not cells:
+            cell = str(rng.randrange(5))
+            cells[cell] = rng.choice(["A", "B", "@data"])
+            batch_only.discard(run(cell, line))
+        elif roll < 0.75:
+            batch_only.discard(run(rng.choice(list(cells)), line))
+        elif roll < 0.85:
+            shell.run(f"data = {(data := rng.randrange(2))}")
+        elif roll < 0.95:
+            shell.start()
+            shell.run(f"data = {data}")
+        else:
+            shell.start(batch=True)
+            shell.run(f"data = {data}")
+            known, given, order = set(answers), {}, []
+            for cell in sorted(cells):
+                run(cell, order)
+            batch_only |= set(answers) - known
+            shell.start()
+            shell.run(f"data = {data}")
+        if line:
+            assert prompts(notebook_log["default"]) == [prompt for _, (prompt, _) in line]

@@ -1,0 +1,166 @@
+import asyncio
+import dataclasses
+import datetime
+import functools
+import json
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pydantic
+import pytest
+
+import agentnb as nb
+from tests.helpers import add, agent, blocks, echo, results, text
+from tests.standin import call, search, think
+
+
+@pytest.fixture
+def result_of(api, session):
+    def result_of(tool, **arguments):
+        name = nb.tool(tool).name if not hasattr(tool, "name") else tool.name
+        api.script(call(name, **arguments), "ok")
+        session.run("go", agent(tool))
+        return results(api.requests[-1])[-1]
+
+    return result_of
+
+
+class Stop(pydantic.BaseModel):
+    city: str
+
+
+def test_a_schema_comes_from_the_types_and_the_docstring(result_of):
+    def book(stops: list[Stop], day: datetime.date, json: Literal["a", "b"] = "a", *, _rush: bool = False) -> str:
+        """Book a trip.
+
+        Args:
+            day: When to leave.
+        """
+        return f"{stops[0].city} {day:%A} {json} {_rush}"
+
+    definition = nb.tool(book).definition
+    assert definition["description"] == "Book a trip."
+    assert definition["input_schema"]["required"] == ["stops", "day"]
+    assert definition["input_schema"]["properties"]["day"] == {
+        "type": "string",
+        "format": "date",
+        "description": "When to leave.",
+    }
+    assert result_of(book, stops=[{"city": "Oslo"}], day="2027-01-04", _rush=True) == "Oslo Monday a True"
+
+
+def test_any_callable_will_do(result_of):
+    class Counter:
+        def __call__(self, by: int, /, **more: int) -> int:
+            return by + sum(more.values())
+
+        def double(self, n: int) -> int:
+            return 2 * n
+
+    def fetch(path: str, token: str) -> str:
+        return f"{path} with {len(token)}"
+
+    assert result_of(Counter(), by=1, extra=2) == "3"
+    assert result_of(Counter().double, n=2) == "4"
+    assert result_of(functools.partial(fetch, token="dummy"), path="/") == "/ with 5"
+    assert "dummy" not in text(nb.tool(functools.partial(fetch, token="dummy")).definition)
+    assert nb.tool(idempotent=True)(add)(1, 2) == 3
+
+
+def test_async_tools_keep_one_loop_even_inside_a_running_one(result_of):
+    async def loop_id() -> int:
+        await asyncio.sleep(0)
+        return id(asyncio.get_running_loop())
+
+    async def as_in_a_kernel():
+        return result_of(loop_id)
+
+    assert result_of(loop_id) == asyncio.run(as_in_a_kernel())
+
+
+@dataclasses.dataclass
+class Point:
+    x: float
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        (None, "null"),
+        ("", "(no output)"),
+        ({"é": np.int64(1), "p": Point(0.5), "a": np.arange(2)}, '{"é":1,"p":{"x":0.5},"a":[0,1]}'),
+        (pd.DataFrame({"a": range(100)}), pd.DataFrame({"a": range(100)}).to_csv()),
+        (b"\xff", "b'\\xff'"),
+    ],
+)
+def test_what_a_function_returns_reaches_the_model_whole(result_of, value, shown):
+    assert result_of(nb.tool(lambda: value, name="give")) == shown
+
+
+def test_a_tool_cannot_change_the_history_through_its_arguments(api, session):
+    api.script([think("t"), call("spoil", data={"a": [1]})], "ok")
+    session.run("go", agent(nb.tool(lambda data: data["a"].clear(), name="spoil")))
+    assert blocks(api.requests[1]["messages"], "tool_use")[0]["input"] == {"data": {"a": [1]}}
+
+
+def takes_a_frame(frame: pd.DataFrame) -> int:
+    return len(frame)
+
+
+@pytest.mark.parametrize(
+    ("tools", "says"),
+    [
+        ([lambda: 1], "name="),
+        ([add, nb.tool(echo, name="add")], "Two tools"),
+        (["add"], "A tool is a function"),
+        (add, "takes a list"),
+        ([takes_a_frame], "takes_a_frame.*JSON"),
+        ([nb.ToolSearch([add]), nb.ToolSearch([echo])], "one ToolSearch"),
+    ],
+)
+def test_a_tool_that_cannot_work_is_refused_before_anything_happens(api, session, tools, says):
+    with pytest.raises(nb.UsageError, match=says):
+        session.run("go", nb.Agent(tools=tools))
+    assert (len(session), api.requests) == (0, [])
+
+
+class TestToolSearch:
+    @pytest.mark.parametrize("model", ["claude-sonnet-5-6", "openai:gpt-5.4"])
+    def test_a_loaded_tool_survives_resume_fork_and_slice(self, api, session, model):
+        searcher = agent(nb.ToolSearch([add, echo]), model=model)
+        api.script([search("add numbers"), call("add", a=1, b=2)])
+        api.respond = lambda body: "ok"
+        session.run("go", searcher, steps=1)
+        fork = session.fork()
+        fork.slice("2:")
+        for branch in (session, fork):
+            assert branch.wake(searcher).text == "ok"
+            assert "tool_search_" in json.dumps(api.requests[-1].get("messages") or api.requests[-1]["input"])
+        assert session.run("without it", agent(model=model)).text == "ok"
+        assert {t["name"] for t in api.requests[0]["tools"] if t.get("defer_loading")} == {"add", "echo"}
+
+    @pytest.mark.parametrize("model", ["openai:gpt-4o", nb.OpenAI("gpt-5.4", store=False)])
+    def test_a_model_in_the_chain_that_cannot_search_is_refused(self, api, session, model):
+        with pytest.raises(nb.UsageError, match="search"):
+            session.run("go", agent(nb.ToolSearch([add]), model=["claude-sonnet-5-6", model]))
+        assert (len(session), api.requests) == (0, [])
+
+
+class TestMemory:
+    def test_notes_outlast_a_session_but_not_their_space(self, api, log, result_of):
+        result_of(nb.Memory(), action="write", title="units", text="grams")
+        api.script([call("memory", action="list"), call("memory", action="read", title="units")], "ok")
+        log.session("another").run("go", agent(nb.Memory()))
+        assert results(api.requests[-1]) == ["units: grams", "grams"]
+        assert "no note" in result_of(nb.Memory("other"), action="read", title="units")
+
+    def test_a_cursor_holds_its_place_while_notes_come_and_go(self, log, result_of):
+        for title in "abcd":
+            result_of(nb.Memory(), action="write", title=title, text="1")
+        first = log.notes(limit=2)
+        result_of(nb.Memory(), action="delete", title="a")
+        result_of(nb.Memory(), action="write", title="c", text="2")
+        rest = log.notes(cursor=first.cursor)
+        assert (first.items, rest.items, rest.cursor) == ([("a", "1"), ("b", "1")], [("c", "2"), ("d", "1")], None)
+        assert "Start the listing again" in result_of(nb.Memory(), action="list", cursor="nonsense")
