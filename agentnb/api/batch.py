@@ -55,6 +55,9 @@ class BatchLine(Line):
         label = label_of(prompt)
         return [name for _, rest in self._candidates for entry in rest if entry.label == label for name in entry.shared]
 
+    def start_of(self, cell: str, name: str) -> Point | None:
+        return self.heads.get(name)
+
     def name_given_by(self, cell: str, command: Command) -> str | None:
         return next(
             (e.name for _, rest in self._candidates for e in rest if e.fingerprint == command.fingerprint), None

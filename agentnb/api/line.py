@@ -79,6 +79,7 @@ class Line:
             self.entries: dict[tuple[str, str], Entry] = {}
             self.known: dict[tuple[Point, str | None], list[Entry]] = {}  # all that were ever on the line
             self.switches: dict[str, str] = {}  # a cell that chose a session -> its name
+            self.vias: dict[str, str | None] = {}  # a cell -> the cell that chose its session
             self.current: str | None = None  # the latest such cell
             self.about: Json = {}  # whose line it is
         for serial, _, change in self.store.records("line", self.id, self._serial):
@@ -95,6 +96,8 @@ class Line:
         for entry in map(Entry.load, change.get("put", ())):
             self.entries[entry.cell, entry.name] = entry
             self.known.setdefault((entry.start, entry.fingerprint), []).append(entry)
+            if entry.via != "":
+                self.vias[entry.cell] = entry.via
         self.switches |= change.get("switches", {})
         self.current = change.get("current", self.current)
         self.about |= change.get("about", {})
@@ -112,6 +115,12 @@ class Line:
         return [
             name for entries in self.known.values() for entry in entries if entry.cell == cell for name in entry.shared
         ]
+
+    def start_of(self, cell: str, name: str) -> Point | None:
+        """Where the cell would start. None if its session does not exist yet."""
+        if entry := self.entries.get((cell, name)):
+            return entry.start
+        return self.head(name) if self.store.sessions.named(name) else None
 
     def name_given_by(self, cell: str, command: Command) -> str | None:
         """The name that a bare `new` made up when it last ran."""

@@ -258,6 +258,12 @@ class Session:
         """The model's code that ran without an error."""
         return working_code(self[:])
 
+    def check(self, agent: Agent | None = None, **options: Any) -> Any:
+        """Make the recorded calls again with today's tools, and report the first result that differs."""
+        from agentnb.api.check import check
+
+        return check(self, agent, **options)
+
     def _select(self, operation: Literal["slice", "drop", "pin"], ranges: edits.Selection) -> ev.Event:
         return self._edit(commands.edit(self._store, operation, lambda events: edits.select(operation, events, ranges)))
 

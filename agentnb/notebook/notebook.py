@@ -96,8 +96,7 @@ class Notebook:
         self.line.refresh()
         if chosen:
             return check_name(chosen), ""
-        earlier = [entry for entry in self.line.entries.values() if entry.cell == cell and entry.via != ""]
-        via = earlier[-1].via if earlier else self._switch
+        via = self.line.vias.get(cell, self._switch)
         return self._name_chosen_by(via), via
 
     # Writing

@@ -57,10 +57,11 @@ def about_sharing(
 ) -> Iterator[str]:
     if mentioned.unknown:
         yield f"Not found, so sent as plain text: {', '.join('@' + unknown for unknown in mentioned.unknown)}."
-    entry = notebook.line.entries.get((cell, name))
+    if not (start := notebook.line.start_of(cell, name)):
+        return
     earlier = {
         (share["kind"], share["name"]): share["fingerprint"]
-        for event in notebook.store.of_kind(entry.start if entry else notebook.line.head(name), "run_started")
+        for event in notebook.store.of_kind(start, "run_started")
         if isinstance(event.body, ev.RunStarted)
         for share in event.body.shares
     }
