@@ -1,4 +1,4 @@
-"""A digest of what a tool does. Using the tool must not change it, so the data that the tool touches is left out."""
+"""A digest of what a tool does. Using the tool must not change it, so the data that it changes is left out."""
 
 import dataclasses
 import datetime
@@ -11,8 +11,8 @@ from pathlib import PurePath
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, NoneType
 from typing import Any
 
-from agentnb.sharing.fingerprints import CachedFunction, Walk
-from agentnb.sharing.functions import names_in
+from agentnb.sharing.fingerprints import CachedFunction, Walk, fingerprint
+from agentnb.sharing.functions import names_changed_in, names_in
 from agentnb.sharing.libraries import is_own, library_name
 
 TIMES = (datetime.date, datetime.time, datetime.timedelta)
@@ -21,7 +21,7 @@ CODE = (FunctionType, MethodType, CachedFunction, functools.partial, type, Modul
 
 
 def code_fingerprint(function: Callable[..., Any]) -> str | None:
-    """Covers its source, that of the user's helpers that it calls, and plain constants. None if a source is gone."""
+    """Covers its source, that of the user's helpers that it calls, and what it reads. None if a source is gone."""
     # What counts depends on what all of the code reads and assigns, so walk until no more code turns up.
     walk = CodeWalk([])
     while True:
@@ -39,17 +39,19 @@ class CodeWalk(Walk):
         self._attributes_set: set[str] = set()
         self._attributes_changed: set[str] = set()  # after their object was made
         self._variables_set: set[str] = set()  # a counter holds a number, but is no constant
+        self._changed_in_place: set[str] = set()
         for code in (function.__code__ for function in known):
             self._attributes_read |= names_in(code, "LOAD_ATTR", "LOAD_METHOD")
             self._attributes_set |= names_in(code, "STORE_ATTR")
             if code.co_name not in ("__init__", "__post_init__"):
                 self._attributes_changed |= names_in(code, "STORE_ATTR")
+            self._changed_in_place |= names_changed_in(code)
             self._variables_set |= names_in(code, "STORE_GLOBAL")
             self._variables_set |= names_in(code, "STORE_DEREF").intersection(code.co_freevars)
 
     def parts(self, value: Any) -> Iterable[Any]:
         if isinstance(value, functools.partial):
-            return "partial", value.func, value.args, _lasting(value.keywords, set())
+            return "partial", value.func, value.args, self._lasting(value.keywords, set())
         if _is_frozen_record(value):
             return "record", type(value), *(getattr(value, field.name) for field in dataclasses.fields(value))
         if _is_fixed(value):
@@ -57,27 +59,33 @@ class CodeWalk(Walk):
         if isinstance(value, BuiltinMethodType):
             return "method", value.__name__, value.__self__
         if is_own(type(value)):
-            return "object", type(value), _lasting(getattr(value, "__dict__", {}), self._attributes_changed)
-        return "data", type(value), *_code_in(value)
+            return "object", type(value), self._lasting(getattr(value, "__dict__", {}), self._attributes_changed)
+        return "data", type(value), fingerprint(value) if _is_table(value) else None, *_code_in(value)
 
     def bindings(self, function: FunctionType, values: dict[str, Any]) -> Any:
-        return _lasting(values, self._variables_set | (self._attributes_set & vars(function).keys()))
+        return self._lasting(values, self._variables_set | (self._attributes_set & vars(function).keys()))
 
     def members(self, owner: type | ModuleType) -> Any:
         members = super().members(owner)
         if isinstance(owner, ModuleType):
             members = {name: value for name, value in members.items() if name in self._attributes_read}
-        return _lasting(members, self._variables_set | self._attributes_set)
+        return self._lasting(members, self._variables_set | self._attributes_set)
+
+    def _lasting(self, values: dict[str, Any], assigned: set[str]) -> tuple[tuple[str, Any], ...]:
+        """Those of `values` that are code, constants or data that is only read, or that bring code with them."""
+        lasting = []
+        for name, value in sorted(values.items()):
+            if name in assigned and not isinstance(value, CODE):
+                continue
+            if _is_fixed(value) or callable(value) or is_own(type(value)) or _code_in(value):
+                lasting.append((name, value))
+            elif name not in self._changed_in_place and (_is_table(value) or isinstance(value, list | dict | set)):
+                lasting.append((name, fingerprint(value)))
+        return tuple(lasting)
 
 
-def _lasting(values: dict[str, Any], assigned: set[str]) -> tuple[tuple[str, Any], ...]:
-    """Those of `values` that are code or constants, or that bring code with them."""
-    return tuple(
-        (name, value)
-        for name, value in sorted(values.items())
-        if isinstance(value, CODE)
-        or (name not in assigned and (_is_fixed(value) or callable(value) or is_own(type(value)) or _code_in(value)))
-    )
+def _is_table(value: Any) -> bool:
+    return type(value).__module__.partition(".")[0] in ("numpy", "pandas", "polars", "pyarrow")
 
 
 def _is_fixed(value: Any) -> bool:

@@ -12,6 +12,8 @@ from types import CodeType, FunctionType
 from typing import Any
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+CHANGING_OPERATIONS = ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE")
+CHANGING_METHODS = ("append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "discard", "clear")
 
 
 def source_of(function: FunctionType) -> str | None:
@@ -55,6 +57,23 @@ def names_in(code: CodeType, *operations: str) -> frozenset[str]:
     """The names that `operations` act on, in `code` and in the functions that it defines."""
     steps = (step for part in _nested(code) for step in dis.get_instructions(part))
     return frozenset(step.argval for step in steps if step.opname in operations)
+
+
+@functools.lru_cache(maxsize=4096)
+def names_changed_in(code: CodeType) -> frozenset[str]:
+    """The names in expressions that change something in place: `a[k] = v`, `a.b.append(v)`."""
+    steps = [step for part in _nested(code) for step in dis.get_instructions(part)]
+    loads = [step for step in steps if step.opname.startswith("LOAD_") and step.opname != "LOAD_CONST"]
+    changes = [step for step in steps if step.opname in CHANGING_OPERATIONS]
+    changes += [
+        step for step in loads if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in CHANGING_METHODS
+    ]
+
+    def start(step: dis.Instruction) -> object:
+        return step.positions and (step.positions.lineno, step.positions.col_offset)
+
+    starts = set(map(start, changes))
+    return frozenset(step.argval for step in loads if start(step) in starts and isinstance(step.argval, str))
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

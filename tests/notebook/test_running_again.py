@@ -51,6 +51,7 @@ def test_a_changed_cell_cuts_the_line_and_changing_it_back_is_free(api, shell, n
         "open('f.txt', 'w').write('new')",
         "def tool() -> int: return 2",
         "LIMIT = 4",
+        "prices['a'] = 2",
         "%config AgentMagics.system = 'Other.'",
         "%config AgentMagics.model = 'claude-opus-5-6'",
         "thing = (n for n in 'x')",
@@ -58,7 +59,7 @@ def test_a_changed_cell_cuts_the_line_and_changing_it_back_is_free(api, shell, n
 )
 def test_what_changes_the_answer_is_never_replayed(api, shell, numbered, change):
     shell.run("import pandas as pd\ndf = pd.DataFrame({'a': [1]})\nopen('f.txt', 'w').write('old')\nLIMIT = 3")
-    shell.run("def tool() -> int: return LIMIT")
+    shell.run("prices = {'a': 1}\ndef tool() -> int: return LIMIT * prices['a']")
     cell = ("%%agent -t tool\n@df and @f.txt and @thing", "a")
     assert answer(shell.run(*cell)) == answer(shell.run(*cell))
     shell.run(change)

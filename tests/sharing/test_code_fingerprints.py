@@ -17,7 +17,8 @@ LIMIT = 101
 UNITS = ("g", 102)
 calls = []
 count = 0
-prices = {"a": 201}
+prices = {"a": 112}
+tally = {"uses": 201}
 unused = 202
 
 def helper(x):
@@ -60,23 +61,31 @@ def cached():
 def tool(x, scale=110, seen=[]):
     global count
     count += 1
+    tally["uses"] += 1
     calls.append(x), seen.append(x), shop.sell(), agentnb
-    return helper(x) + prices["a"] + handlers["one"]() + settings.depth + cached() + UNITS[1] + len(later)
+    return helper(x) + prices["a"] + handlers["one"]() + settings.depth + cached() + UNITS[1]
 
 def never_called():
     return 204
 """
 
 
-@pytest.mark.parametrize("number", range(101, 112))
-def test_source_helpers_and_constants_count(notebook, number):
+@pytest.mark.parametrize("number", range(101, 113))
+def test_source_helpers_constants_and_data_that_is_read_count(notebook, number):
     before = code_fingerprint(notebook(CELL)["tool"])
     assert code_fingerprint(notebook(CELL.replace(str(number), "999"))["tool"]) not in (before, None)
 
 
-def test_data_and_other_code_do_not_count(notebook):
+def test_data_that_it_changes_and_other_code_do_not_count(notebook):
     changed = CELL.replace("201", "1").replace("202", "1").replace("204", "1")
     assert code_fingerprint(notebook(changed)["tool"]) == code_fingerprint(notebook(CELL)["tool"]) is not None
+
+
+def test_a_table_that_it_reads_counts(notebook):
+    cells = notebook("import pandas\ntable = pandas.DataFrame({'a': [1]})\ndef tool(): return table.a.sum()")
+    before = code_fingerprint(cells["tool"])
+    cells["table"].loc[0, "a"] = 2
+    assert code_fingerprint(cells["tool"]) not in (before, None)
 
 
 def test_using_a_tool_does_not_change_it(notebook):
@@ -89,7 +98,6 @@ def test_using_a_tool_does_not_change_it(notebook):
         functools.partial(print, cells["calls"]),
     ]
     before = list(map(code_fingerprint, tools))
-    cells["later"] = [1]
     cells["tool"](1)
     assert list(map(code_fingerprint, tools)) == before
     assert len({None, *before}) == len(tools) + 1
