@@ -161,6 +161,7 @@ Body = (
     | ModelReminded | ApprovalRequested | ApprovalDecided | ToolStarted | ToolResumed | ToolCompleted | ToolFailed
     | ContextEdited | Emitted
 )  # fmt: skip
+CALL_ENDS = (ToolCompleted, ToolFailed)
 KINDS = {body: re.sub(r"(?<=.)([A-Z])", r"_\1", body.__name__).lower() for body in get_args(Body)[:-1]}
 BODIES = {kind: body for body, kind in KINDS.items()}
 

@@ -15,6 +15,8 @@ T = TypeVar("T")
 POLL_SECONDS = 0.05
 GRACE_SECONDS = 0.6
 
+_held = False  # whether the main thread is holding its signal back
+
 
 class Job(threading.Thread, Generic[T]):
     """A function running in a thread that can be interrupted. It sees the caller's context variables."""
@@ -109,16 +111,19 @@ def sleep(seconds: float) -> None:
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """Hold an interrupt back until the block is over."""
+    global _held
     thread = threading.current_thread()
     if isinstance(thread, Job):
         with thread.shielded():
             yield
-    elif thread is threading.main_thread() and callable(handler := signal.getsignal(signal.SIGINT)):
+    elif thread is threading.main_thread() and not _held and callable(handler := signal.getsignal(signal.SIGINT)):
         caught: list[Any] = []
         signal.signal(signal.SIGINT, lambda *arguments: caught.append(arguments))
+        _held = True
         try:
             yield
         finally:
+            _held = False
             signal.signal(signal.SIGINT, handler)
             if caught:
                 handler(*caught[0])

@@ -91,7 +91,7 @@ class Progress:
             self._take_reply(event, body)
         elif isinstance(body, ev.ToolStarted):
             self.calls[body.slot].started, self.stop = event, None
-        elif isinstance(body, ev.ToolCompleted | ev.ToolFailed):
+        elif isinstance(body, ev.CALL_ENDS):
             self._close_call(body)
         elif isinstance(body, ev.RunStarted):
             self._start_run(event, body)

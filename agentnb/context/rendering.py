@@ -95,7 +95,7 @@ def result_block(call_id: str, result: Item | None, setup: Json) -> Json:
     if not result.shown:
         return block | {"content": phrases["pointer"].format(position=result.position)}
     body = result.event.body
-    assert isinstance(body, ev.ToolCompleted | ev.ToolFailed)
+    assert isinstance(body, ev.CALL_ENDS)
     text = result_text(body) if result.edited_text is None else result.edited_text
     text = clipped(text, result.position, setup["max_result_chars"], phrases) if text.strip() else ""
     if isinstance(body, ev.ToolFailed) and not result.edit:

@@ -59,7 +59,7 @@ class Transcript:
             self._add_reply(event, body)
         elif isinstance(body, ev.ToolStarted):
             self._tools_started[body.slot] = event.position
-        elif isinstance(body, ev.ToolCompleted | ev.ToolFailed):
+        elif isinstance(body, ev.CALL_ENDS):
             results = self.turns[-1].results
             if results[body.slot]:
                 self._layout = None

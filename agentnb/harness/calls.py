@@ -133,7 +133,7 @@ class Runner:
             wake.journal.commit()
         if isinstance(tool, FunctionTool) and tool.name not in _quick and not wake.depth:
             wake.journal.store.db.release()
-        outcome, fault = Outcome(), None
+        outcome, fault, self._began = Outcome(), None, time.perf_counter()
         token = running_call.set(host.call)
         try:
             outcome = tool.invoke(copied(call.input), host.call)

@@ -1,5 +1,6 @@
 """A claimed session: its events, what they add up to, and the way to add more."""
 
+import gc
 import os
 import threading
 from collections.abc import Iterator
@@ -19,15 +20,28 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=open_journals.clear)
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Reading a long history makes many objects and no garbage. Collecting meanwhile would take longer than the work."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 class Journal:
     """`add` only buffers, so that a result and the announcement of the next action share one commit."""
 
     def __init__(self, store: Store, session_id: str, epoch: int, listener: Listener | None) -> None:
         self.store = store
         self.session_id = session_id
-        self.events = store.history(session_id)
-        self.progress = Progress.of(self.events)
-        self.transcript = Transcript.of(self.events)
+        with collector_paused():
+            self.events = store.history(session_id)
+            self.progress = Progress.of(self.events)
+            self.transcript = Transcript.of(self.events)
         self.lock = threading.RLock()
         self.closed = False
         self._epoch = epoch

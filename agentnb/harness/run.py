@@ -11,6 +11,17 @@ from agentnb.harness.agent import Agent
 from agentnb.messages import Json, Usage, copied
 from agentnb.store.store import Store
 
+STATUSES: dict[type, Status] = {ev.RunPaused: "paused", ev.RunCompleted: "completed", ev.RunFailed: "failed"}
+
+
+def stop_of(events: Sequence[ev.Event]) -> ev.RunPaused | ev.RunCompleted | ev.RunFailed | None:
+    for event in reversed(events):
+        if isinstance(event.body, ev.RunPaused | ev.RunCompleted | ev.RunFailed):
+            return event.body
+        if isinstance(event.body, ev.StepStarted | ev.ToolStarted | ev.ToolResumed):
+            break
+    return None
+
 
 class Run:
     """A run as it stood when this was made. `usage` and `cost` are its own; the totals add its children's."""
@@ -28,7 +39,7 @@ class Run:
         self.replayed = False
         self._store = store
         self._output_type = agent.output if agent else None
-        self._outline = Outline.of(events)
+        self._stop = stop_of(events)
 
     @classmethod
     def among(cls, store: Store, events: Sequence[ev.Event], started: ev.Event, agent: Agent | None = None) -> "Run":
@@ -44,40 +55,42 @@ class Run:
 
     @cached_property
     def status(self) -> Status:
-        return self._outline.status or ("running" if self._store.claims.is_live(self.session_id) else "paused")
+        return STATUSES.get(type(self._stop)) or (
+            "running" if self._store.claims.is_live(self.session_id) else "paused"
+        )
 
     @property
     def text(self) -> str:
         """The answer. It is empty until the run completes."""
-        return self._outline.stop.text if isinstance(self._outline.stop, ev.RunCompleted) else ""
+        return self._stop.text if isinstance(self._stop, ev.RunCompleted) else ""
 
     @cached_property
     def output(self) -> Any:
         """The answer as the agent's `output` type."""
-        if not isinstance(stop := self._outline.stop, ev.RunCompleted):
+        if not isinstance(stop := self._stop, ev.RunCompleted):
             return None
         return output.validated(self._output_type, stop.text) if self._output_type else copied(stop.output)
 
     @property
     def reason(self) -> str | None:
         """Why it paused: stepped, max_steps, budget, interrupt, approval, superseded, or died."""
-        if isinstance(self._outline.stop, ev.RunPaused):
-            return self._outline.stop.reason
+        if isinstance(self._stop, ev.RunPaused):
+            return self._stop.reason
         return "died" if self.status == "paused" else None
 
     @property
     def error(self) -> str | None:
-        return self._outline.stop.error if isinstance(self._outline.stop, ev.RunFailed) else None
+        return self._stop.error if isinstance(self._stop, ev.RunFailed) else None
 
     @property
     def approvals(self) -> list[Json]:
         """The calls that wait for a decision: `tool_call_id`, `name` and `input`."""
-        requests = self._outline.stop.approvals if isinstance(self._outline.stop, ev.RunPaused) else ()
+        requests = self._stop.approvals if isinstance(self._stop, ev.RunPaused) else ()
         return [{key: copied(request[key]) for key in ("tool_call_id", "name", "input")} for request in requests]
 
     @property
     def ms(self) -> float | None:
-        return self._outline.stop.ms if self._outline.stop else None
+        return self._stop.ms if self._stop else None
 
     @property
     def usage(self) -> Usage:
@@ -90,7 +103,7 @@ class Run:
 
     @cached_property
     def children(self) -> list["Run"]:
-        return [Run(self._store, events) for events in self._store.children(self.id)] if self._outline.calls else []
+        return [Run(self._store, events) for events in self._store.children(self.id)]
 
     @property
     def total_usage(self) -> Usage:

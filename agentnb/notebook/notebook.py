@@ -138,7 +138,7 @@ class Notebook:
     # Agents
 
     def variable(self, name: str, role: str) -> Any:
-        if name not in self.shell.user_ns:
+        if name not in self.shell.user_ns or self.shell.user_ns_hidden.get(name, self) is self.shell.user_ns[name]:
             raise UsageError(f"The {role} {name} is not defined in this notebook. Run the cell that defines it.")
         return self.shell.user_ns[name]
 

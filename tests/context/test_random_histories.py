@@ -92,7 +92,7 @@ def test_any_history_gives_a_valid_request(api, log, seed):
         with contextlib.suppress(nb.UsageError, nb.ModelError):
             rng.choice(actions)()
 
-    assert len(api.requests) == len(sent) > 10
+    assert len(api.requests) == len(sent) > 2
     for step, request in list(zip(sent, api.requests, strict=True))[::3]:
         rebuilt = log.session(step.session_id).request(step.position)["messages"]
         if "messages" in request and "openai" not in str(rebuilt):

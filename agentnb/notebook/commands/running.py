@@ -16,6 +16,7 @@ from agentnb.notebook.arguments import Arguments, count, position
 from agentnb.notebook.commands.registry import command
 from agentnb.notebook.live import LiveView
 from agentnb.notebook.notebook import Notebook
+from agentnb.notebook.showing import say
 from agentnb.sharing import Mentioned, Offer, offer_path, offer_variable, resolve
 
 OF_THE_AGENT = ("model", "tools", "agent", "budget", "approve")
@@ -128,7 +129,12 @@ def go_on(
 
     # People approve call after call by editing one cell. That must not cut the line at the first.
     cell = "/".join([notebook.cells.next_magic(), *(decisions or ())])
-    return work(notebook, make, given, cell, advance, decisions=decisions or {})
+    run = work(notebook, make, given, cell, advance, decisions=decisions or {})
+    if run and run.replayed and not decisions and not notebook.cells.is_batch:
+        latest = notebook.session.last_run
+        if latest and latest.id != run.id and latest.status != "completed":
+            say(notebook, "That was this cell's own, earlier run. To continue the latest one, use a new cell.")
+    return run
 
 
 def work(
