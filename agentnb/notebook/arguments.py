@@ -59,6 +59,7 @@ OPTIONS = {
     "fresh": Option(("--fresh",), "show the model no history"),
     "at": Option(("--at",), "keep only the events before this position", "POS", position),
     "confirm": Option(("--confirm",), "the code that the listing gave", "CODE"),
+    "all": Option(("--all",), "also make the calls that may have effects"),
     "force": Option(("--force",), "overwrite a file"),
     "branches": Option(("--branches",), "give up the snapshots of the branches that rewinds left behind"),
     "history": Option(("--history",), "give up all but each session's latest snapshot"),
