@@ -18,6 +18,18 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# ARGS=--quick for a short run, ARGS=--write to update docs/performance.md.
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m tests.benchmarks.peers $(ARGS)
+
+.venv-bench/ready: pyproject.toml tests/benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet --editable . --requirement tests/benchmarks/peers/requirements.txt
+	touch $@
+
+kills: .venv/ready
+	$(BIN)/python -m tests.kill_campaign 1000
+
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'

@@ -1,0 +1,15 @@
+"""Each module has a `Contender`, opened on a folder, with `run(prompt)` and `close()`.
+
+A durable one also has `wake(prompt)` and `fork(prompt, steps)`. The prompt names the session.
+"""
+
+OURS = "ours"
+DURABLE_PEERS = ("dbos_steps", "langgraph_default", "langgraph_delta")
+LABELS = {
+    OURS: "agentnb",
+    "bare_sdk": "bare SDK loop",
+    "dbos_steps": "DBOS steps on SQLite",
+    "langgraph_default": "LangGraph on SQLite",
+    "langgraph_delta": "LangGraph on SQLite, delta channel",
+    "pydantic_agent": "Pydantic AI",
+}
