@@ -76,6 +76,6 @@ def forget(store: Store, session_id: str, confirm: bool) -> list[Doomed]:
             doomed.append(Doomed(member, sessions.name_of(member), relation, own))
         if confirm:
             boxes.close_surplus(set(), keep=0)
-            erasure.rewrite_without(store, [member.session_id for member in doomed])
+            erasure.erase(store, [member.session_id for member in doomed])
             store.blobs.keep_only(needed_blobs(store, (), latest_only=False))
         return doomed

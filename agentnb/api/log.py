@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -13,6 +14,7 @@ from agentnb.errors import LogError, UsageError
 from agentnb.events import Event
 from agentnb.harness.run import Run
 from agentnb.store import sql
+from agentnb.store.addresses import address_of, is_address
 from agentnb.store.cursors import Page, page_of
 from agentnb.store.sessions import check_name
 from agentnb.store.store import Store, store_at
@@ -25,20 +27,23 @@ DEFAULT_PATH = Path(".agentnb", "log.duckdb")
 
 
 class Log:
-    """An append-only DuckDB file, by default `.agentnb/log.duckdb`. Any number of processes can share one."""
+    """A DuckDB file, by default `.agentnb/log.duckdb`, that any number of processes can share.
+
+    Given a `postgresql://…` URL, it is a database that many machines can share.
+    """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self._location = prepared(Path(DEFAULT_PATH if path is None else path))
-        with self._store.db.held():
-            pass
+        self._location = address_of(str(path)) if is_address(path) else prepared(DEFAULT_PATH if path is None else path)
+        self._store.db.open()
 
     @property
     def _store(self) -> Store:
         return store_at(self._location)
 
     @property
-    def path(self) -> Path:
-        return Path(self._location)
+    def path(self) -> Path | str:
+        """The file, or the database's URL without its password."""
+        return self._location if is_address(self._location) else Path(self._location)
 
     def session(self, name: str | None = None) -> Session:
         """The session with this name or id. A name that is new makes one; so does no name."""
@@ -128,9 +133,11 @@ class Log:
         return f"Log({self._location!r})"
 
 
-def prepared(path: Path) -> str:
+def prepared(given: str | os.PathLike[str]) -> str:
     """The real path, with its folder made. A folder called `.agentnb` is private, and ignored by git."""
-    path = path.expanduser().resolve()
+    if re.match(r"[\w+]{2,}://", os.fspath(given)):
+        raise UsageError("A log is a file, or a URL that starts with postgresql://.")
+    path = Path(given).expanduser().resolve()
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Name a file, such as {path / 'log.duckdb'}.")
     try:

@@ -25,18 +25,10 @@ class BlobFolder:
         digest = hashlib.sha256(data).hexdigest()
         with self._lock:
             if digest not in self._unsynced and not (self.folder / digest).exists():
-                try:
-                    self.folder.mkdir(mode=0o700, exist_ok=True)
-                    descriptor, path = tempfile.mkstemp(dir=self.folder, prefix="new-")
-                    with open(descriptor, "wb") as file:
-                        file.write(data)
-                except OSError as error:
-                    raise LogError(f"Cannot write to {self.folder}: {error.strerror}.") from error
-                self._unsynced[digest] = path
+                self._unsynced[digest] = self._write(data)
         return digest
 
     def has(self, digest: str) -> bool:
-        """False only for a blob that is gone: a sandbox of the user's own may name its snapshots as it likes."""
         with self._lock:
             return not DIGEST.fullmatch(digest) or digest in self._unsynced or (self.folder / digest).exists()
 
@@ -56,15 +48,17 @@ class BlobFolder:
         with self._lock:
             if not self._unsynced:
                 return
-            for digest, path in list(self._unsynced.items()):
-                sync_path(path, os.O_RDWR)
-                os.replace(path, self.folder / digest)
-                del self._unsynced[digest]
-            sync_folder(self.folder)
-            sync_folder(self.folder.parent)
+            try:
+                while self._unsynced:
+                    digest, path = self._unsynced.popitem()
+                    sync_path(path, os.O_RDWR)
+                    os.replace(path, self.folder / digest)
+                sync_folder(self.folder)
+                sync_folder(self.folder.parent)
+            except OSError as error:
+                raise LogError(f"Cannot write to {self.folder}: {error.strerror}.") from error
 
     def keep_only(self, digests: Set[str], dry_run: bool = False) -> int:
-        """Delete every other blob, and return the bytes freed. Nobody may be writing."""
         self.sync()
         freed = 0
         for path in self.folder.glob("*"):
@@ -73,6 +67,19 @@ class BlobFolder:
                 if not dry_run:
                     path.unlink()
         return freed
+
+    def _write(self, data: bytes | memoryview) -> str:
+        path = None
+        try:
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+            descriptor, path = tempfile.mkstemp(dir=self.folder, prefix="new-")
+            with open(descriptor, "wb") as file:
+                file.write(data)
+        except OSError as error:
+            if path:
+                os.unlink(path)
+            raise LogError(f"Cannot write to {self.folder}: {error.strerror}.") from error
+        return path
 
 
 def sync_path(path: str | Path, flags: int) -> None:

@@ -1,191 +1,87 @@
-"""Takes turns at the DuckDB file, which only one process can have open.
+"""What the store needs from a database. All that is above this is written once, in SQL that both databases take."""
 
-The file is attached while there is work, and let go when the work pauses or another process is waiting.
-"""
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-import atexit
-import os
-import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any
-
-import duckdb
-from filelock import BaseFileLock, FileLock, Timeout
-
+from agentnb.blobs import Blobs
 from agentnb.errors import LogError
-from agentnb.interrupts import uninterrupted
-from agentnb.store import schema
-from agentnb.store.blob_folder import sync_folder
 
-LINGER_SECONDS = 0.025  # also the shortest turn, when others are waiting
-PATIENCE_SECONDS = 60.0
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
-
-def file_lock(path: Path) -> BaseFileLock:
-    """An operating-system lock: it ends with its process, and with nothing else."""
-    return FileLock(path, thread_local=False, fallback_to_soft=False, mode=0o600)
+T = TypeVar("T")
+Row = Sequence[Any]  # a value for each of a table's columns
+Doomed = Mapping[str, tuple[str, Collection[Any]]]  # a table -> a column, and the values of it to erase
 
 
-def is_locked(lock: BaseFileLock) -> bool:
-    try:
-        with lock.acquire(blocking=False):
-            return False
-    except Timeout:
-        return True
+class Disconnected(LogError):
+    """The connection was lost, so the last write may or may not have happened."""
 
 
-def attach(connection: duckdb.DuckDBPyConnection, path: Path, alias: str = "log") -> None:
-    quoted = str(path).replace("'", "''")
-    connection.execute(f"ATTACH '{quoted}' AS {alias} (TYPE duckdb, BLOCK_SIZE 16384)")
+class SessionLocks(Protocol):
+    """A lock ends with its process, however that ends. All but `release` need a turn, and `acquire` a held one."""
+
+    def acquire(self, session_id: str) -> bool: ...
+
+    def release(self, session_id: str) -> None: ...
+
+    def is_locked(self, session_id: str) -> bool: ...
+
+    def locked(self) -> list[str]: ...
 
 
-class Database:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.known: dict[Any, Any] = {}  # answers that hold for as long as nobody else can write
-        self._connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-        self._connection.execute("SET enable_progress_bar = false")
-        self._mutex = threading.RLock()
-        # DuckDB's own lock is dropped when this process closes any other handle on the file.
-        self._lock = file_lock(self.beside("lock"))
-        # Held while waiting for the lock, so that its holder sees the wait and cannot come straight back in.
-        self._queue = file_lock(self.beside("queue"))
-        self._attached = self._in_transaction = False
-        self._depth = 0
-        self._last_used = self._turn_began = 0.0
-        self._process = os.getpid()
-        atexit.register(self.release)
+class StoredBlobs(Blobs, Protocol):
+    def has(self, digest: str) -> bool:
+        """False only for a blob that is gone: a sandbox of the user's own may name its snapshots as it likes."""
 
-    def beside(self, suffix: str) -> Path:
-        return self.path.with_name(f"{self.path.name}.{suffix}")
+    def sync(self) -> None:
+        """Make all that was put durable."""
 
-    @contextmanager
-    def held(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        """The connection, with the file attached as `log`. No other thread or process gets in meanwhile."""
-        with self._mutex:
-            try:
-                if not self._depth:
-                    self._begin_turn()
-                self._depth += 1
-                try:
-                    yield self._connection
-                finally:
-                    self._depth -= 1
-                    self._last_used = time.monotonic()
-            except duckdb.Error as error:
-                self.release()
-                raise LogError(f"Cannot use the log {self.path}: {str(error).splitlines()[0]}") from error
-            except OSError as error:
-                raise LogError(f"Cannot use the log {self.path}: {error.strerror or error}.") from error
+    def keep_only(self, digests: Set[str], dry_run: bool = False) -> int:
+        """Delete every other blob, and return the bytes freed. Nobody may be writing."""
 
-    @contextmanager
-    def transaction(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        with self.held() as connection, uninterrupted():
-            if self._in_transaction:
-                yield connection
-                return
-            connection.begin()
-            self._in_transaction = True
-            try:
-                yield connection
-                connection.commit()
-            except BaseException:
-                self.known.clear()
-                with suppress(duckdb.TransactionException):  # a failed commit has already rolled back
-                    connection.rollback()
-                raise
-            finally:
-                self._in_transaction = False
+
+class Database(Protocol):
+    """Its tables are in the schema `log`. Every failure is a `LogError` that names the cause."""
+
+    location: str  # a real path, or an address with no password
+    known: dict[Any, Any]  # answers worth keeping; emptied whenever another process may have changed them
+
+    @property
+    def locks(self) -> SessionLocks: ...
+
+    @property
+    def blobs(self) -> StoredBlobs: ...
+
+    def open(self) -> None:
+        """Make the log if there is none, and bring its format up to date."""
+
+    def turn(self) -> AbstractContextManager[None]:
+        """No other thread gets in meanwhile. Enough for reading, and for writing to a claimed session."""
+
+    def held(self) -> AbstractContextManager[None]:
+        """A turn in which no other process changes anything either, except the sessions that it has claimed."""
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """Held, and all or nothing. An inner one is part of the outer."""
+
+    def persistently(self, work: Callable[[], T]) -> T:
+        """Do `work`, and again if the connection is lost. Doing it twice must be harmless."""
 
     def rows(self, query: str, *parameters: Any) -> list[Any]:
-        with self.held() as connection, uninterrupted():
-            return connection.execute(query, parameters).fetchall()
+        """A statement that writes needs the database to be held."""
 
-    def insert_many(self, table: str, rows: list[dict[str, Any]]) -> None:
-        import pyarrow
+    def insert(self, table: str, rows: Sequence[Row]) -> None: ...
 
-        if rows:
-            names = dict.fromkeys(name for row in rows for name in row)
-            batch = pyarrow.table({name: [row.get(name) for row in rows] for name in names})
-            with self.held() as connection, uninterrupted():
-                connection.register("batch", batch)
-                connection.execute(f"INSERT INTO log.{table} BY NAME FROM batch")
-                connection.unregister("batch")
+    def write_events(self, rows: Sequence[Row], contents: Mapping[str, str]) -> None:
+        """Durably, and all or none, with whichever of their large parts are new."""
+
+    def erase(self, doomed: Doomed) -> None:
+        """Delete rows, all or none, and leave nothing of them in the tables' files."""
+
+    def as_duckdb(self) -> AbstractContextManager["DuckDBPyConnection"]:
+        """A DuckDB connection that has the log's tables, for the views."""
 
     def release(self) -> None:
-        """Let go of the file now, rather than in a moment."""
-        if os.getpid() != self._process:
-            return
-        with self._mutex, uninterrupted():
-            if self._attached and not self._depth:
-                self._detach()
-                self._lock.release()
-
-    def replace_with(self, other: Path) -> None:
-        """Put another database file in this one's place. Call it while the file is held."""
-        self._connection.execute("CHECKPOINT log")
-        self._connection.execute("DETACH log")
-        self.known.clear()
-        other.chmod(0o600)
-        os.replace(other, self.path)
-        sync_folder(self.path.parent)
-        attach(self._connection, self.path)
-
-    def _begin_turn(self) -> None:
-        if self._attached and time.monotonic() - self._turn_began > LINGER_SECONDS:
-            self._turn_began = time.monotonic()
-            if is_locked(self._queue):
-                self.release()
-        if self._attached:
-            return
-        try:
-            with self._queue.acquire(PATIENCE_SECONDS, poll_interval=0.002):
-                self._lock.acquire(PATIENCE_SECONDS, poll_interval=0.001)
-            self._attach()
-        except Timeout:
-            raise LogError(
-                f"Another process has held {self.path} for {PATIENCE_SECONDS:.0f} s. Is it suspended?"
-            ) from None
-        except BaseException:
-            self._detach()
-            self._lock.release(force=True)
-            raise
-
-    def _attach(self) -> None:
-        with uninterrupted():
-            if not self.path.exists() or not self.path.stat().st_size:
-                self._create()
-            attach(self._connection, self.path)
-            schema.migrate(self._connection, schema.format_of(self._connection, self.path))
-            self._attached = True
-            self._last_used = self._turn_began = time.monotonic()
-            threading.Thread(target=self._release_when_idle, daemon=True, name="agentnb-log").start()
-
-    def _create(self) -> None:
-        """Built aside and moved in, so that a crash never leaves half a log."""
-        draft = self.beside("new")
-        for leftover in (draft, self.beside("new.wal"), self.beside("wal")):
-            leftover.unlink(missing_ok=True)
-        attach(self._connection, draft)
-        schema.migrate(self._connection, 0)
-        self._connection.execute("DETACH log")
-        draft.chmod(0o600)
-        os.replace(draft, self.path)
-        sync_folder(self.path.parent)
-
-    def _detach(self) -> None:
-        self._attached = False
-        self.known.clear()
-        with suppress(duckdb.Error):  # a checkpoint that fails loses nothing: the write-ahead log stays
-            self._connection.execute("DETACH DATABASE IF EXISTS log")
-
-    def _release_when_idle(self) -> None:
-        while self._attached:
-            time.sleep(LINGER_SECONDS)
-            with self._mutex:
-                if time.monotonic() - self._last_used >= LINGER_SECONDS:
-                    self.release()
-                    return
+        """Let go now of whatever keeps other processes out, rather than in a moment."""

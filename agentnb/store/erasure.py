@@ -1,10 +1,11 @@
-"""Erasing sessions. Deleted rows stay in a DuckDB file, so the file is written anew without them."""
+"""Which sessions belong together, and erasing them."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection
 
 from agentnb.events import Event
-from agentnb.interrupts import uninterrupted
-from agentnb.store.database import attach
+from agentnb.store import payloads
+from agentnb.store.database import Doomed
 from agentnb.store.store import Store
 
 CHILD_SESSIONS = """
@@ -17,7 +18,7 @@ CHILD_SESSIONS = """
 
 def events_with_blobs(store: Store) -> list[Event]:
     return store.select(
-        """WHERE contains(payload, '"snapshot":') OR contains(payload, '"parcel":') ORDER BY position"""
+        """WHERE strpos(payload, '"snapshot":') > 0 OR strpos(payload, '"parcel":') > 0 ORDER BY position"""
     )
 
 
@@ -42,33 +43,25 @@ def family_of(store: Store, session_id: str) -> dict[str, str]:
     return dict(sorted(family.items(), key=lambda item: item[1] != "itself"))
 
 
-def rewrite_without(store: Store, session_ids: Sequence[str]) -> None:
-    draft = store.db.beside("new")
-    kept = "session_id NOT IN (FROM doomed)"
-    with store.db.held() as connection, uninterrupted():
-        for leftover in (draft, store.db.beside("new.wal")):
-            leftover.unlink(missing_ok=True)
-        attach(connection, draft, "draft")
-        try:
-            connection.execute("CREATE OR REPLACE TEMP TABLE doomed AS SELECT unnest(?) AS id", [list(session_ids)])
-            connection.execute(f"""
-                COPY FROM DATABASE log TO draft (SCHEMA);
-                INSERT INTO draft.agentnb FROM log.agentnb;
-                INSERT INTO draft.sessions FROM log.sessions WHERE {kept};
-                INSERT INTO draft.events FROM log.events WHERE {kept};
-                INSERT INTO draft.claims FROM log.claims WHERE {kept};
-                INSERT INTO draft.names FROM log.names WHERE name IN (
-                    SELECT name FROM log.names GROUP BY name
-                    HAVING arg_max_null(session_id, serial) NOT IN (FROM doomed)
-                ) AND coalesce({kept}, true);
-                INSERT INTO draft.contents FROM log.contents WHERE hash IN (
-                    SELECT unnest(string_split(payload, chr(1))) FROM draft.events WHERE has_contents
-                );
-                INSERT INTO draft.records FROM log.records WHERE NOT list_has_any(
-                    regexp_extract_all(payload, 'ses_[0-9a-f]+'), (SELECT list(id) FROM doomed)
-                );
-                INSERT INTO draft.records SELECT coalesce(max(serial), 0) + 1, 'erasure', '', '{{}}' FROM log.records;
-            """)
-        finally:
-            connection.execute("DETACH draft")
-        store.db.replace_with(draft)
+def erase(store: Store, session_ids: Collection[str]) -> None:
+    """The sessions go, with their names, the large parts that only they used, and each record that mentions one."""
+    gone = set(session_ids)
+    with store.db.held():
+        names = store.db.rows("SELECT serial, name, session_id FROM log.names ORDER BY serial")
+        now = {name: session_id for _, name, session_id in names}
+        kept = {name for _, name, id in names if id and id not in gone and now[name] not in gone}
+        names = [serial for serial, name, id in names if id in gone or name not in kept]
+        records = store.db.rows("SELECT serial, payload FROM log.records")
+        records = [serial for serial, payload in records if not gone.isdisjoint(re.findall(r"ses_\w+", payload))]
+        marked = store.db.rows("SELECT session_id, payload FROM log.events WHERE has_contents")
+        needed = {digest for id, payload in marked if id not in gone for digest in payloads.hashes_in(payload)}
+        contents = {digest for (digest,) in store.db.rows("SELECT hash FROM log.contents")} - needed
+        store.add_record("erasure", "", {})
+        doomed: Doomed = {
+            **dict.fromkeys(("sessions", "events", "claims"), ("session_id", gone)),
+            "names": ("serial", names),
+            "records": ("serial", records),
+            "contents": ("hash", contents),
+        }
+        store.db.erase(doomed)
+        store.add_record("erasure", "", {})  # again, for a reader that looked between the two

@@ -1,38 +1,72 @@
 """Payloads as rows: escaped JSON text with its large parts stored once, beside the figures that queries need."""
 
+import gc
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from agentnb.events import Emitted, Event, fields_of
+from agentnb.events import Emitted, Event, body_of, fields_of
 from agentnb.messages import Json
+from agentnb.store.database import Row
 
 LARGE = 4096
 # A part is replaced by its hash between two marks. Escaped JSON never holds this character itself.
 MARK = "\x01"
-FIGURES = ("parent_run_id", "step", "started", "model", "tool_call_id", "name", "first_token_ms", "ms", "cost")
+CONTENTS = "SELECT hash, text FROM log.contents WHERE hash = ANY(?)"
+PAYLOAD = 6  # its place in a row
+NO_FIGURES = (None,) * 13
 
 dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def row_of(event: Event, contents: dict[str, str]) -> Json:
+def row_of(event: Event, contents: dict[str, str]) -> Row:
     """The event's columns. Its large parts are added to `contents`."""
     fields = fields_of(event.body)
     payload = without_large_parts(fields, contents)
-    row = {
-        "session_id": event.session_id,
-        "position": event.position,
-        "kind": event.kind,
-        "run_id": event.run_id,
-        "created_at": event.timestamp,
-        "event_id": event.id,
-        "payload": payload,
-        "has_contents": MARK in payload,
-    }
-    if not isinstance(event.body, Emitted):
-        row |= {name: fields[name] for name in FIGURES if name in fields} | (fields.get("usage") or {})
-    return row
+    head = (event.session_id, event.position, event.kind, event.run_id, event.timestamp, event.id)
+    return (*head, payload, MARK in payload, *(NO_FIGURES if isinstance(event.body, Emitted) else figures_in(fields)))
+
+
+def figures_in(fields: Json) -> Row:
+    """Copies, for queries. Their sources are models and imported files, so what no column can hold is left out."""
+    field, used = fields.get, (fields.get("usage") or {}).get
+    return (
+        as_text(field("parent_run_id")),
+        as_count(field("step")),
+        as_count(field("started")),
+        *map(as_text, map(field, ("model", "tool_call_id", "name"))),
+        *map(as_count, map(used, ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"))),
+        *map(as_number, map(field, ("first_token_ms", "ms", "cost"))),
+    )
+
+
+def as_text(value: object) -> str | None:
+    return value.encode(errors="replace").decode().replace("\0", "?") if isinstance(value, str) else None
+
+
+def as_count(value: object) -> int | None:
+    return int(value) if isinstance(value, int | float) and abs(value) < 2**31 else None
+
+
+def as_number(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and abs(value) < 1e300 else None
+
+
+def events_of(rows: Sequence[Row], payloads: str) -> list[Event]:
+    """`payloads` is a JSON list of the rows' own, whole: one call parses it much faster than a call for each."""
+    was_collecting = gc.isenabled()
+    gc.disable()  # it would go through these objects again and again, and they have no cycles
+    try:
+        return [
+            Event(session_id, position, kind, run_id, timestamp, event_id, body_of(kind, fields))
+            for (session_id, position, kind, run_id, timestamp, event_id, _), fields in zip(
+                rows, json.loads(payloads), strict=True
+            )
+        ]
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def without_large_parts(value: Any, contents: dict[str, str]) -> str:

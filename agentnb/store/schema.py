@@ -1,57 +1,73 @@
-"""The log file's tables. The format version is the number of migrations applied; a released one never changes."""
+"""The log's tables. The format version is the number of migrations applied; a released one never changes."""
 
-from pathlib import Path
-
-from duckdb import DuckDBPyConnection
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
 
 from agentnb.errors import LogError
 
-# No index and no constraint: DuckDB has had faults in replaying those from its write-ahead log.
+
+class Migration(NamedTuple):
+    everywhere: str
+    # DuckDB gets no index and no constraint: it has had faults in replaying those from its write-ahead log.
+    postgresql: str = ""
+
+
 MIGRATIONS = [
-    """
-    CREATE TABLE log.agentnb (format INTEGER);
-    CREATE TABLE log.sessions (
-        serial BIGINT, session_id VARCHAR, parent_session_id VARCHAR, forked_at INTEGER, created_at DOUBLE,
-        inherited STRUCT(session_id VARCHAR, length INTEGER)[]
-    );
-    CREATE TABLE log.names (serial BIGINT, name VARCHAR, session_id VARCHAR, created_at DOUBLE);
-    CREATE TABLE log.events (
-        session_id VARCHAR, position INTEGER, kind VARCHAR, run_id VARCHAR, created_at DOUBLE, event_id BIGINT,
-        payload VARCHAR, has_contents BOOLEAN,
-        parent_run_id VARCHAR, step INTEGER, started INTEGER, model VARCHAR, tool_call_id VARCHAR, name VARCHAR,
-        input_tokens BIGINT, output_tokens BIGINT, cache_read_tokens BIGINT, cache_write_tokens BIGINT,
-        first_token_ms DOUBLE, ms DOUBLE, cost DOUBLE
-    );
-    CREATE TABLE log.contents (hash VARCHAR, text VARCHAR);
-    CREATE TABLE log.claims (session_id VARCHAR, epoch INTEGER);
-    CREATE TABLE log.records (serial BIGINT, topic VARCHAR, key VARCHAR, payload VARCHAR);
-    """,
+    Migration(
+        """
+        CREATE TABLE log.agentnb (format INTEGER);
+        CREATE TABLE log.sessions (
+            serial BIGINT, session_id TEXT, parent_session_id TEXT, forked_at INTEGER, created_at FLOAT8, inherited TEXT
+        );
+        CREATE TABLE log.names (serial BIGINT, name TEXT, session_id TEXT, created_at FLOAT8);
+        CREATE TABLE log.events (
+            session_id TEXT, position INTEGER, kind TEXT, run_id TEXT, created_at FLOAT8, event_id BIGINT,
+            payload TEXT, has_contents BOOLEAN,
+            parent_run_id TEXT, step INTEGER, started INTEGER, model TEXT, tool_call_id TEXT, name TEXT,
+            input_tokens BIGINT, output_tokens BIGINT, cache_read_tokens BIGINT, cache_write_tokens BIGINT,
+            first_token_ms FLOAT8, ms FLOAT8, cost FLOAT8
+        );
+        CREATE TABLE log.contents (hash TEXT, text TEXT);
+        CREATE TABLE log.claims (session_id TEXT, epoch INTEGER);
+        CREATE TABLE log.records (serial BIGINT, topic TEXT, key TEXT, payload TEXT);
+        """,
+        postgresql="""
+        CREATE TABLE log.blobs (digest TEXT PRIMARY KEY, data BYTEA);
+        ALTER TABLE log.sessions ADD PRIMARY KEY (session_id), ADD UNIQUE (serial);
+        ALTER TABLE log.names ADD PRIMARY KEY (serial);
+        ALTER TABLE log.events ADD PRIMARY KEY (session_id, position);
+        ALTER TABLE log.contents ADD PRIMARY KEY (hash);
+        ALTER TABLE log.claims ADD PRIMARY KEY (session_id, epoch);
+        ALTER TABLE log.records ADD PRIMARY KEY (serial);
+        CREATE INDEX ON log.names (name, serial);
+        CREATE INDEX ON log.names (session_id);
+        CREATE INDEX ON log.events (run_id);
+        CREATE INDEX ON log.events (parent_run_id) WHERE parent_run_id IS NOT NULL;
+        CREATE INDEX ON log.records (topic, serial);
+        """,
+    ),
 ]
+FORMAT = "SELECT max(format) FROM log.agentnb"
+STORED_CONTENTS = "SELECT hash FROM log.contents WHERE hash = ANY(?)"
 
 
-def format_of(connection: DuckDBPyConnection, path: Path) -> int:
-    from duckdb import CatalogException
-
-    try:
-        version: int = connection.execute("SELECT max(format) FROM log.agentnb").fetchall()[0][0]
-    except CatalogException:
-        raise LogError(f"{path} is a DuckDB database, but not an agentnb log. Choose another path.") from None
+def migrate(execute: Callable[[str], object], version: int, location: str, postgresql: bool = False) -> bool:
+    """Whether there was anything to do. A migration commits with its version, so a crash leaves no half of one."""
     if version > len(MIGRATIONS):
         raise LogError(
-            f"{path} has log format {version}, and this agentnb reads up to {len(MIGRATIONS)}. Upgrade agentnb."
+            f"{location} has log format {version}, and this agentnb reads up to {len(MIGRATIONS)}. Upgrade agentnb."
         )
-    return version
-
-
-def migrate(connection: DuckDBPyConnection, version: int) -> None:
-    """Each migration commits together with its version, so a crash leaves the log in one format or the next."""
-    for number, statements in enumerate(MIGRATIONS[version:], version + 1):
-        connection.begin()
+    for number, migration in enumerate(MIGRATIONS[version:], version + 1):
+        execute("BEGIN")
         try:
-            connection.execute(statements)
-            connection.execute("INSERT INTO log.agentnb VALUES (?)", [number])
+            execute(migration.everywhere)
+            if postgresql and migration.postgresql:
+                execute(migration.postgresql)
+            execute(f"INSERT INTO log.agentnb VALUES ({number})")
+            execute("COMMIT")
         except BaseException:
-            connection.rollback()
+            with suppress(Exception):
+                execute("ROLLBACK")
             raise
-        connection.commit()
-        connection.execute("CHECKPOINT log")
+    return version < len(MIGRATIONS)

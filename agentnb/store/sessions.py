@@ -1,5 +1,6 @@
 """Which sessions there are, what each inherits, and the names that point at them."""
 
+import json
 import re
 import secrets
 import time
@@ -7,12 +8,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from agentnb.errors import LogError, UsageError
-from agentnb.store.database import Database
+from agentnb.store.database import Database, Row
+from agentnb.store.payloads import dumps
 
 LEFT_BEHIND = re.compile(r".+~\d+")
 CURRENT_NAMES = """
-    SELECT name, session_id FROM log.names
-    QUALIFY serial = max(serial) OVER (PARTITION BY name) AND session_id IS NOT NULL ORDER BY serial
+    SELECT name, session_id FROM (SELECT DISTINCT ON (name) * FROM log.names ORDER BY name, serial DESC) AS latest
+    WHERE session_id IS NOT NULL ORDER BY serial
 """
 
 
@@ -39,6 +41,13 @@ def check_name(name: str) -> str:
     return name
 
 
+def add_numbered(database: Database, table: str, rows: Sequence[Row]) -> None:
+    """Each row gets the table's next serial number."""
+    with database.held():
+        [(last,)] = database.rows(f"SELECT coalesce(max(serial), 0) FROM log.{table}")
+        database.insert(table, [(serial, *row) for serial, row in enumerate(rows, last + 1)])
+
+
 class Sessions:
     def __init__(self, database: Database) -> None:
         self._db = database
@@ -46,25 +55,29 @@ class Sessions:
     def create(self, fork_of: Point | None = None, session_id: str | None = None) -> str:
         session_id = session_id or new_id("ses")
         with self._db.held():
-            inherited = self.spans(fork_of) if fork_of else []
-            self._db.rows(
-                "INSERT INTO log.sessions SELECT coalesce(max(serial), 0) + 1, ?, ?, ?, ?, ? FROM log.sessions",
-                session_id,
-                *(fork_of or (None, None)),
-                time.time(),
-                [span._asdict() for span in inherited],
-            )
-            self._db.known["inherited", session_id] = inherited
-            self._db.known["length", session_id] = fork_of.length if fork_of else 0
+            query = "INSERT INTO log.sessions SELECT coalesce(max(serial), 0) + 1, ?, ?, ?, ?, ? FROM log.sessions"
+            self._db.rows(query, *self._new_row(session_id, fork_of))
         return session_id
 
     def create_many(self, sessions: Sequence[NewSession]) -> None:
-        """A fork comes after its parent. A name that is taken moves, as in `move_name`."""
+        """All or none. A fork comes after its parent. A name that is taken moves, as in `move_name`."""
         with self._db.transaction():
-            for session in sessions:
-                self.create(session.fork_of, session.session_id)
-                if session.name:
-                    self.move_name(session.name, session.session_id)
+            add_numbered(self._db, "sessions", [self._new_row(id, fork_of) for id, _, fork_of in sessions])
+            taken = self.names()
+            free: dict[str, str] = {}
+            for session_id, name, _ in sessions:
+                if name and name not in taken:
+                    free.setdefault(name, session_id)
+            add_numbered(self._db, "names", [(name, session_id, time.time()) for name, session_id in free.items()])
+            self._db.known.update({("named", name): session_id for name, session_id in free.items()})
+            for session_id, name, _ in sessions:
+                if name and free.get(name) != session_id:
+                    self.move_name(name, session_id)
+
+    def _new_row(self, session_id: str, fork_of: Point | None) -> Row:
+        inherited = self._db.known["inherited", session_id] = self.spans(fork_of) if fork_of else []
+        self._db.known["length", session_id] = fork_of.length if fork_of else 0
+        return (session_id, *(fork_of or (None, None)), time.time(), dumps([span._asdict() for span in inherited]))
 
     def exists(self, session_id: str) -> bool:
         return bool(self._db.rows("SELECT 1 FROM log.sessions WHERE session_id = ?", session_id))
@@ -78,14 +91,14 @@ class Sessions:
 
     def inherited(self, session_id: str) -> list[Point]:
         """Its ancestors, oldest first, each with the length up to which its events are shared."""
-        with self._db.held():
+        with self._db.turn():
             if ("inherited", session_id) not in self._db.known:
                 rows = self._db.rows("SELECT inherited FROM log.sessions WHERE session_id = ?", session_id)
                 if not rows:
                     raise LogError(
-                        f"Session {session_id} is not in {self._db.path}. Was it forgotten, or the log moved?"
+                        f"Session {session_id} is not in {self._db.location}. Was it forgotten, or the log moved?"
                     )
-                self._db.known["inherited", session_id] = [Point(**span) for span in rows[0][0]]
+                self._db.known["inherited", session_id] = [Point(**span) for span in json.loads(rows[0][0])]
             inherited: list[Point] = self._db.known["inherited", session_id]
             return inherited
 
@@ -103,7 +116,7 @@ class Sessions:
         return self.spans(point)[-1]
 
     def length(self, session_id: str) -> int:
-        with self._db.held():
+        with self._db.turn():
             if ("length", session_id) not in self._db.known:
                 [(last,)] = self._db.rows("SELECT max(position) FROM log.events WHERE session_id = ?", session_id)
                 inherited = self.inherited(session_id) if last is None else []
@@ -121,9 +134,9 @@ class Sessions:
         return dict(self._db.rows(CURRENT_NAMES))
 
     def named(self, name: str) -> str | None:
-        with self._db.held():
+        with self._db.turn():
             if ("named", name) not in self._db.known:
-                query = "SELECT arg_max_null(session_id, serial) FROM log.names WHERE name = ?"
+                query = "SELECT (SELECT session_id FROM log.names WHERE name = ? ORDER BY serial DESC LIMIT 1)"
                 self._db.known["named", name] = self._db.rows(query, name)[0][0]
             session_id: str | None = self._db.known["named", name]
             return session_id
@@ -134,12 +147,12 @@ class Sessions:
 
     def open(self, name: str) -> str:
         """The session with this name, which is made if there is none."""
-        with self._db.held():
-            if session_id := self.named(name):
-                return session_id
-            with self._db.transaction():
-                self.move_name(name, session_id := self.create())
-                return session_id
+        if session_id := self.named(name):
+            return session_id
+        with self._db.transaction():
+            if not (session_id := self.named(name)):
+                self._point(name, session_id := self.create())
+            return session_id
 
     def move_name(self, name: str, session_id: str) -> None:
         """A session that loses its name, and has events of its own, is listed as `name~1`, `name~2`…"""

@@ -17,7 +17,7 @@ VIEWS = ("sessions", "events", "runs", "steps", "tool_calls")
 
 def select(store: Store, query: str, parameters: Sequence[Any], frames: Mapping[str, Any]) -> "DataFrame":
     # A cursor is a connection of its own, so nothing that a query sets or registers outlives it.
-    with store.db.held() as connection, connection.cursor() as cursor:
+    with store.db.as_duckdb() as connection, connection.cursor() as cursor:
         if not cursor.execute("FROM duckdb_views() WHERE database_name = 'memory' AND view_name = 'runs'").fetchall():
             cursor.execute(Path(__file__).with_name("views.sql").read_text(encoding="utf-8"))
         cursor.execute(

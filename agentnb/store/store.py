@@ -9,30 +9,31 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from agentnb.errors import Conflict, LogError
-from agentnb.events import Event, body_of
+from agentnb.errors import Conflict, LogError, UsageError
+from agentnb.events import Event
 from agentnb.interrupts import uninterrupted
 from agentnb.messages import Json
 from agentnb.redaction import redact
 from agentnb.store import payloads
-from agentnb.store.blob_folder import BlobFolder
+from agentnb.store.addresses import is_address
 from agentnb.store.claims import Claims
 from agentnb.store.database import Database
-from agentnb.store.sessions import Point, Sessions
+from agentnb.store.duckdb_file import DuckDBFile
+from agentnb.store.sessions import Point, Sessions, add_numbered
 
 Listener = Callable[[Event], object]
 COLUMNS = "session_id, position, kind, run_id, created_at, event_id, payload"
-WITHIN_SPANS = "JOIN (SELECT unnest(?) AS session_id, unnest(?) AS length) USING (session_id) WHERE position < length"
+WITHIN_SPANS = """JOIN (SELECT unnest(?::text[]) AS session_id, unnest(?::integer[]) AS length) AS spans
+    USING (session_id) WHERE position < length"""
 
 
 class Store:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.location = str(path)
-        self.db = Database(path)
-        self.sessions = Sessions(self.db)
-        self.claims = Claims(self.db)
-        self.blobs = BlobFolder(self.db.beside("blobs"))
+    def __init__(self, database: Database) -> None:
+        self.db = database
+        self.location = database.location
+        self.sessions = Sessions(database)
+        self.claims = Claims(database)
+        self.blobs = database.blobs
         self.listeners: list[Listener] = []
 
     def append(self, events: Sequence[Event], epoch: int | None = None) -> None:
@@ -41,27 +42,27 @@ class Store:
         A harness presents the epoch of its claim. Anyone else may write only to a session that nobody is running.
         """
         session_id, first = events[0].session_id, events[0].position
+        if any((event.session_id, event.position) != (session_id, first + n) for n, event in enumerate(events)):
+            raise Conflict("The events of one append must follow each other in one session.")
         contents: dict[str, str] = {}
         rows = [payloads.row_of(event, contents) for event in events]
-        self.blobs.sync()
-        with self.db.held(), uninterrupted():
-            if epoch is None:
-                self.claims.require_idle(session_id)
-            elif epoch != self.claims.epoch(session_id):
-                raise Conflict("Another harness has taken this session over.")
-            if first != (length := self.sessions.length(session_id)):
-                written = self.read(Point(session_id, min(length, first + len(events))), first)
-                if [event.id for event in written] == [event.id for event in events]:
+
+        def write() -> None:
+            with self.db.held() if epoch is None else self.db.turn(), uninterrupted():
+                if epoch is None:
+                    self.claims.require_idle(session_id)
+                elif epoch != self.claims.epoch(session_id):
+                    raise Conflict("Another harness has taken this session over.")
+                if first == (length := self.sessions.length(session_id)):
+                    self.db.write_events(rows, contents)
+                    self.db.known["length", session_id] = first + len(events)
                     return
-                raise Conflict(f"Cannot append at position {first}: the session has {length} events.")
-            del self.db.known["length", session_id]
-            if contents:
-                with self.db.transaction():
-                    self._add_contents(contents)
-                    self._insert(rows)
-            else:
-                self._insert(rows)
-            self.db.known["length", session_id] = first + len(events)
+                written = self.read(Point(session_id, min(length, first + len(events))), first)
+                if [event.id for event in written] != [event.id for event in events]:
+                    raise Conflict(f"Cannot append at position {first}: the session has {length} events.")
+
+        self.blobs.sync()
+        self.db.persistently(write)
 
     def append_many(self, events: Sequence[Event]) -> None:
         """Write a large batch, all or none. It may span idle sessions, and must come at the end of each."""
@@ -77,38 +78,26 @@ class Store:
                 if event.position != (length := lengths[event.session_id]):
                     raise Conflict(f"Cannot append at position {event.position}: the session has {length} events.")
                 lengths[event.session_id] += 1
-            stored = self.db.rows("SELECT hash FROM log.contents WHERE hash IN (SELECT unnest(?))", list(contents))
-            new = contents.keys() - {digest for (digest,) in stored}
-            self.db.insert_many("contents", [{"hash": digest, "text": contents[digest]} for digest in new])
-            self.db.insert_many("events", rows)
+            self.db.write_events(rows, contents)
             self.db.known.update({("length", session_id): length for session_id, length in lengths.items()})
 
     def read(self, end: Point, start: int = 0) -> list[Event]:
         """The events from position `start` to `end`, inherited ones included."""
         if start >= end.length:
             return []
-        with self.db.held():
-            spans = [span for span in self.sessions.spans(end) if span.length > start]
-            columns = map(list, zip(*spans, strict=True))
-            events = self.select(f"{WITHIN_SPANS} AND position >= ? ORDER BY position", *columns, start)
+        events = self._select_before(end, "AND position >= ? ORDER BY position", start)
         if len(events) != end.length - start:
-            raise LogError(f"{self.path} is damaged: session {end.session_id} lacks some of its events.")
+            raise LogError(f"{self.location} is damaged: session {end.session_id} lacks some of its events.")
         return events
 
     def history(self, session_id: str) -> list[Event]:
-        with self.db.held():
-            return self.read(self.sessions.head(session_id))
+        return self.read(self.sessions.head(session_id))
 
     def latest(self, end: Point, kind: str) -> Event | None:
-        with self.db.held():
-            spans = map(list, zip(*self.sessions.spans(end), strict=True))
-            found = self.select(f"{WITHIN_SPANS} AND kind = ? ORDER BY position DESC LIMIT 1", *spans, kind)
-        return found[0] if found else None
+        return next(iter(self._select_before(end, "AND kind = ? ORDER BY position DESC LIMIT 1", kind)), None)
 
     def of_kind(self, end: Point, kind: str) -> list[Event]:
-        with self.db.held():
-            spans = map(list, zip(*self.sessions.spans(end), strict=True))
-            return self.select(f"{WITHIN_SPANS} AND kind = ? ORDER BY position", *spans, kind)
+        return self._select_before(end, "AND kind = ? ORDER BY position", kind)
 
     def run_events(self, run_id: str) -> list[Event]:
         return self.select("WHERE run_id = ? ORDER BY position", run_id)
@@ -118,25 +107,28 @@ class Store:
         runs: dict[str | None, list[Event]] = {}
         for event in self.select(
             """WHERE run_id IN (SELECT run_id FROM log.events WHERE parent_run_id = ?)
-            ORDER BY min(created_at) OVER (PARTITION BY run_id), position""",
+            ORDER BY min(created_at) OVER (PARTITION BY run_id), run_id, position""",
             run_id,
         ):
             runs.setdefault(event.run_id, []).append(event)
         return list(runs.values())
 
     def select(self, clauses: str, *parameters: Any) -> list[Event]:
-        with self.db.held():
-            rows = self.db.rows(f"SELECT {COLUMNS} FROM log.events {clauses}", *parameters)
-            text = "[" + ",".join([row[6] for row in rows]) + "]"
-            if hashes := payloads.hashes_in(text):
-                query = "SELECT hash, text FROM log.contents WHERE hash IN (SELECT unnest(?))"
-                text = payloads.with_large_parts(text, dict(self.db.rows(query, list(set(hashes)))))
-        return [
-            Event(session_id, position, kind, run_id, timestamp, event_id, body_of(kind, fields))
-            for (session_id, position, kind, run_id, timestamp, event_id, _), fields in zip(
-                rows, json.loads(text), strict=True
-            )
-        ]
+        try:
+            with self.db.turn():
+                rows = self.db.rows(f"SELECT {COLUMNS} FROM log.events {clauses}", *parameters)
+                text = "[" + ",".join([row[payloads.PAYLOAD] for row in rows]) + "]"
+                if hashes := payloads.hashes_in(text):
+                    text = payloads.with_large_parts(text, dict(self.db.rows(payloads.CONTENTS, list(set(hashes)))))
+            return payloads.events_of(rows, text)
+        except (KeyError, TypeError, json.JSONDecodeError) as error:
+            raise LogError(f"{self.location} is damaged: an event cannot be read ({error!r}).") from None
+
+    def _select_before(self, end: Point, clauses: str, *parameters: Any) -> list[Event]:
+        spans = self.sessions.spans(end)
+        if len(spans) == 1:
+            return self.select(f"WHERE session_id = ? AND position < ? {clauses}", *spans[0], *parameters)
+        return self.select(f"{WITHIN_SPANS} {clauses}", *map(list, zip(*spans, strict=True)), *parameters)
 
     def announce(self, events: Sequence[Event], *listeners: Listener) -> None:
         """Tell the listeners of committed events. What goes wrong in one is no business of the writer's."""
@@ -151,7 +143,11 @@ class Store:
     def add_record(self, topic: str, key: str, payload: Json) -> None:
         """Append to what the log keeps beside its events, such as a notebook's line of cells."""
         query = "INSERT INTO log.records SELECT coalesce(max(serial), 0) + 1, ?, ?, ? FROM log.records"
-        self.db.rows(query, topic, key, redact(payloads.dumps(payload)))
+        with self.db.held():
+            self.db.rows(query, topic, key, redact(payloads.dumps(payload)))
+
+    def add_records(self, topic: str, key: str, many: Sequence[Json]) -> None:
+        add_numbered(self.db, "records", [(topic, key, redact(payloads.dumps(payload))) for payload in many])
 
     def records(self, topic: str, key: str | None = None, after: int = 0) -> list[tuple[int, str, Json]]:
         """Each record's serial number, key and payload, oldest first."""
@@ -166,34 +162,33 @@ class Store:
 
     def last_erasure(self) -> int:
         """Changes whenever something is forgotten, which is the only time that records go away."""
-        with self.db.held():
+        with self.db.turn():
             if "erasure" not in self.db.known:
                 self.db.known["erasure"] = max((serial for serial, _, _ in self.records("erasure")), default=0)
             erasure: int = self.db.known["erasure"]
             return erasure
 
-    def _insert(self, rows: list[Json]) -> None:
-        columns = list(dict.fromkeys(name for row in rows for name in row))
-        values = ",".join("(" + ",".join("?" if name in row else "NULL" for name in columns) + ")" for row in rows)
-        parameters = [row[name] for row in rows for name in columns if name in row]
-        self.db.rows(f"INSERT INTO log.events ({','.join(columns)}) VALUES {values}", *parameters)
-
-    def _add_contents(self, contents: dict[str, str]) -> None:
-        stored = self.db.rows("SELECT hash FROM log.contents WHERE hash IN (SELECT unnest(?))", list(contents))
-        for digest in contents.keys() - {digest for (digest,) in stored}:
-            self.db.rows("INSERT INTO log.contents VALUES (?, ?)", digest, contents[digest])
-
 
 # Kept outside this module, which reloading the extension may run again: two stores of one file would deadlock.
 _stores: dict[tuple[int, str], Store] = vars(sys).setdefault("_agentnb_stores", {})
-_opening = threading.Lock()
+_opening: dict[int, threading.Lock] = {}
 
 
-def store_at(real_path: str) -> Store:
-    """This process's one store for the file. A forked process gets its own, and never touches its parent's."""
-    key = (os.getpid(), real_path)
+def store_at(location: str) -> Store:
+    """This process's one store for a real path or an address. A forked process never touches its parent's."""
+    key = (os.getpid(), location)
     if key not in _stores:
-        with _opening:
+        with _opening.setdefault(os.getpid(), threading.Lock()):
             if key not in _stores:
-                _stores[key] = Store(Path(real_path))
+                _stores[key] = Store(database_at(location))
     return _stores[key]
+
+
+def database_at(location: str) -> Database:
+    if not is_address(location):
+        return DuckDBFile(Path(location))
+    try:
+        from agentnb.store.postgresql import PostgreSQL
+    except ImportError:
+        raise UsageError('A PostgreSQL log needs psycopg: pip install "psycopg[binary]"') from None
+    return PostgreSQL(location)

@@ -29,7 +29,10 @@ ORDER BY serial;
 
 CREATE OR REPLACE MACRO history(wanted) AS TABLE
 SELECT events.* FROM events JOIN (
-    SELECT unnest(list_append(inherited, {'session_id': session_id, 'length': 2147483647}), recursive := true)
+    SELECT unnest(list_append(
+        from_json(inherited, '[{"session_id": "VARCHAR", "length": "INTEGER"}]'),
+        {'session_id': session_id, 'length': 2147483647}
+    ), recursive := true)
     FROM log.sessions
     WHERE session_id = coalesce((SELECT arg_max_null(session_id, serial) FROM log.names WHERE name = wanted), wanted)
 ) AS span ON events.session_id = span.session_id AND position < span.length

@@ -1,0 +1,42 @@
+"""Blobs in PostgreSQL, so that any machine can bring back a session's sandbox."""
+
+import hashlib
+from collections.abc import Set
+
+from agentnb.errors import LogError
+from agentnb.store.blob_folder import DIGEST
+from agentnb.store.database import Database
+
+
+class BlobTable:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def put(self, data: bytes | memoryview) -> str:
+        digest = hashlib.sha256(data).hexdigest()
+        if not self.has(digest):
+            self._db.rows("INSERT INTO log.blobs VALUES (?, ?) ON CONFLICT DO NOTHING", digest, bytes(data))
+        return digest
+
+    def has(self, digest: str) -> bool:
+        return not DIGEST.fullmatch(digest) or bool(self._db.rows("SELECT 1 FROM log.blobs WHERE digest = ?", digest))
+
+    def get(self, digest: str) -> bytes:
+        if not DIGEST.fullmatch(digest):
+            raise LogError(f"{digest[:80]!r} is not a blob's digest.")
+        if not (rows := self._db.rows("SELECT data FROM log.blobs WHERE digest = ?", digest)):
+            raise LogError(f"Blob {digest[:12]} is missing from {self._db.location}.")
+        data: bytes = rows[0][0]
+        if hashlib.sha256(data).hexdigest() != digest:
+            raise LogError(f"Blob {digest[:12]} in {self._db.location} is damaged.")
+        return data
+
+    def sync(self) -> None:
+        """Each was committed as it was put."""
+
+    def keep_only(self, digests: Set[str], dry_run: bool = False) -> int:
+        sizes = self._db.rows("SELECT digest, octet_length(data) FROM log.blobs")
+        surplus = {digest: size for digest, size in sizes if digest not in digests}
+        if surplus and not dry_run:
+            self._db.erase({"blobs": ("digest", surplus)})
+        return sum(surplus.values())

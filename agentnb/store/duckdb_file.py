@@ -1,0 +1,204 @@
+"""A log in a DuckDB file, which only one process can have open.
+
+The file is attached while there is work, and let go when the work pauses or another process is waiting.
+"""
+
+import atexit
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from agentnb.errors import LogError
+from agentnb.interrupts import uninterrupted
+from agentnb.store import duckdb_tables as tables
+from agentnb.store.blob_folder import BlobFolder
+from agentnb.store.database import Doomed, Row, T
+from agentnb.store.file_locks import SessionFileLocks, TurnLock, beside
+from agentnb.store.tail import Tail
+
+LINGER_SECONDS = 0.025  # also the shortest turn, when others are waiting
+LONGEST_TAIL_BYTES = 4 << 20
+
+
+class DuckDBFile:
+    def __init__(self, path: Path) -> None:
+        self.path, self.location = path, str(path)
+        self.known: dict[Any, Any] = {}
+        self.locks = SessionFileLocks(beside(path, "claims"))
+        self.blobs = BlobFolder(beside(path, "blobs"))
+        self._connection = tables.connect()
+        self._mutex = threading.RLock()
+        self._lock = TurnLock(path)
+        self._tail: Tail | None = None  # there is one while the file is attached
+        self._inode = self._depth = 0
+        self._may_create, self._in_transaction = True, False
+        self._last_used = self._turn_began = 0.0
+        self._process = os.getpid()
+        atexit.register(self.release)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(before=self._before_fork, after_in_parent=self._after_fork)
+
+    def open(self) -> None:
+        with self._mutex:
+            if not self._is_in_place():
+                self.release()
+            self._may_create = True
+            with self.turn():
+                self._may_create = False
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        with self._mutex:
+            try:
+                if not self._depth:
+                    self._begin_turn()
+                self._depth += 1
+                try:
+                    yield
+                finally:
+                    self._depth -= 1
+                    self._last_used = time.monotonic()
+            except (duckdb.Error, OSError) as error:
+                self.release()
+                raise tables.explained(error, self.path) from error
+
+    held = turn
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self.turn(), uninterrupted():
+            if self._in_transaction:
+                yield
+                return
+            self._store_tail()
+            self._in_transaction = True
+            try:
+                with tables.transaction(self._connection):
+                    yield
+            except BaseException:
+                self.known.clear()
+                raise
+            finally:
+                self._in_transaction = False
+
+    def persistently(self, work: Callable[[], T]) -> T:
+        return work()
+
+    def rows(self, query: str, *parameters: Any) -> list[Any]:
+        with self.as_duckdb() as connection, uninterrupted():
+            return connection.execute(query, parameters).fetchall()
+
+    def insert(self, table: str, rows: Sequence[Row]) -> None:
+        with self.as_duckdb() as connection, uninterrupted():
+            tables.insert(connection, table, rows)
+
+    def write_events(self, rows: Sequence[Row], contents: Mapping[str, str]) -> None:
+        with self.turn():
+            assert self._tail
+            if self._in_transaction:
+                return tables.insert_events(self._connection, rows, contents)
+            if self._tail.size > LONGEST_TAIL_BYTES:
+                self._store_tail()
+            return self._tail.add(rows, contents)
+
+    def erase(self, doomed: Doomed) -> None:
+        with self.as_duckdb() as connection, uninterrupted():
+            self.known.clear()
+            tables.rewrite_without(connection, self.path, doomed)
+            self._inode = self.path.stat().st_ino
+
+    @contextmanager
+    def as_duckdb(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        with self.turn():
+            self._store_tail()
+            yield self._connection
+
+    def release(self) -> None:
+        if os.getpid() != self._process:
+            return
+        with self._mutex, uninterrupted():
+            if self._tail and not self._depth:
+                with suppress(duckdb.Error, OSError):  # the tail stays, for the next to attach
+                    self._store_tail()
+                self._detach()
+
+    def _begin_turn(self) -> None:
+        if self._tail and not self._is_in_place():
+            self.release()
+        if self._tail and time.monotonic() - self._turn_began > LINGER_SECONDS:
+            self._turn_began = time.monotonic()
+            if self._lock.is_wanted:
+                self.release()
+        if self._tail:
+            return
+        if not self._may_create and not self.path.exists():
+            raise LogError(f"{self.path} was deleted or moved while in use. Put it back, or open a log anew.")
+        try:
+            self._lock.acquire()
+            with uninterrupted():
+                self._attach()
+        except BaseException:
+            self._detach()
+            raise
+
+    def _is_in_place(self) -> bool:
+        try:
+            return self.path.stat().st_ino == self._inode
+        except OSError:
+            return False
+
+    def _attach(self) -> None:
+        if self._may_create and not (self.path.exists() and self.path.stat().st_size):
+            tables.create(self._connection, self.path)
+        self._inode = self.path.stat().st_ino
+        tables.attach_log(self._connection, self.path)
+        self._tail = Tail(beside(self.path, "tail"))
+        self._tail.rows = tables.not_yet_stored(self._connection, self._tail.rows)
+        if not self._tail.rows:
+            self._tail.contents.clear()
+        self._may_create = False
+        self._last_used = self._turn_began = time.monotonic()
+        threading.Thread(target=self._release_when_idle, args=[self._tail], daemon=True, name="agentnb-log").start()
+
+    def _store_tail(self) -> None:
+        if self._tail and self._tail.size:
+            with uninterrupted():
+                with tables.transaction(self._connection):
+                    tables.insert_events(self._connection, self._tail.rows, self._tail.contents)
+                self._tail.clear()
+
+    def _detach(self) -> None:
+        if self._tail:
+            self._tail.close()
+        self._tail = None
+        self.known.clear()
+        try:
+            self._connection.execute("DETACH DATABASE IF EXISTS log")
+        except duckdb.Error:  # a checkpoint that fails loses nothing, but may leave the connection unusable
+            self._connection.close()
+            self._connection = tables.connect()
+        finally:
+            self._lock.release()
+
+    def _release_when_idle(self, tail: Tail) -> None:
+        while self._tail is tail:
+            time.sleep(LINGER_SECONDS)
+            with self._mutex:
+                if time.monotonic() - self._last_used >= LINGER_SECONDS:
+                    self.release()
+
+    def _before_fork(self) -> None:
+        """A child that inherited the attached file would write to it on its way out."""
+        if os.getpid() == self._process:
+            self._mutex.acquire()
+            self.release()
+
+    def _after_fork(self) -> None:
+        if os.getpid() == self._process:
+            self._mutex.release()

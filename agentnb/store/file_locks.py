@@ -1,0 +1,98 @@
+"""Operating-system locks on files beside a DuckDB log. They outlast a sleep, and end with a crash."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from agentnb.errors import LogError
+
+PATIENCE_SECONDS = 60.0
+QUEUE_SECONDS = 0.5
+
+
+def file_lock(path: Path) -> BaseFileLock:
+    return FileLock(path, thread_local=False, fallback_to_soft=False, mode=0o600)
+
+
+def is_locked(lock: BaseFileLock) -> bool:
+    try:
+        with lock.acquire(blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
+def beside(path: Path, suffix: str) -> Path:
+    return path.with_name(f"{path.name}.{suffix}")
+
+
+class TurnLock:
+    """The right to attach the file. DuckDB's own lock is dropped when a process closes any other handle on it."""
+
+    def __init__(self, log: Path) -> None:
+        self._log, self._path = log, beside(log, "lock")
+        self._lock = file_lock(self._path)
+        # Held while waiting for the lock, so that its holder sees the wait and cannot come straight back in.
+        self._queue = file_lock(beside(log, "queue"))
+
+    def acquire(self) -> None:
+        try:
+            with suppress(Timeout):  # a process that is suspended in the queue must not stop the rest
+                self._queue.acquire(QUEUE_SECONDS, poll_interval=0.002)
+            self._lock.acquire(PATIENCE_SECONDS, poll_interval=0.001)
+        except Timeout:
+            holder = self._holder()
+            who = f"Process {holder}" if holder.isdigit() else "Another process"
+            raise LogError(
+                f"{who} has held {self._log} for {PATIENCE_SECONDS:g} s. If it is suspended, resume it or end it."
+            ) from None
+        finally:
+            self._queue.release(force=True)
+        with suppress(OSError), self._path.open("r+b", buffering=0) as file:
+            file.write(b"%-10d" % os.getpid())
+
+    def release(self) -> None:
+        self._lock.release(force=True)
+
+    @property
+    def is_wanted(self) -> bool:
+        return is_locked(self._queue)
+
+    def _holder(self) -> str:
+        with suppress(OSError, ValueError):
+            return self._path.read_text(encoding="ascii").strip()
+        return ""
+
+
+class SessionFileLocks:
+    """Files are locked, probed and deleted only while the log is held, so a probe never looks like a claim."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._mine: dict[str, BaseFileLock] = {}
+
+    def acquire(self, session_id: str) -> bool:
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        lock = file_lock(self._folder / session_id)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            return False
+        self._mine[session_id] = lock
+        return True
+
+    def release(self, session_id: str) -> None:
+        self._mine.pop(session_id).release()
+
+    def is_locked(self, session_id: str) -> bool:
+        """Clears away the file if it is not."""
+        path = self._folder / session_id
+        if session_id in self._mine or (path.exists() and is_locked(file_lock(path))):
+            return True
+        path.unlink(missing_ok=True)
+        return False
+
+    def locked(self) -> list[str]:
+        return [path.name for path in self._folder.glob("*") if self.is_locked(path.name)]

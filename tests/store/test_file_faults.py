@@ -1,0 +1,224 @@
+"""What can happen to a DuckDB log. Each fault names its cause and damages nothing."""
+
+import os
+import shutil
+import signal
+import tempfile
+from pathlib import Path
+
+import duckdb
+import pytest
+
+import agentnb as nb
+from agentnb.store import file_locks
+from tests.store.helpers import fill, output_of
+
+KILLED_AFTER_THREE = """
+    from agentnb.store import duckdb_file
+    duckdb_file.LINGER_SECONDS = 600
+    session = nb.Log(location).session("main")
+    for n in range(3):
+        session.emit("note", {"n": n})
+"""
+
+
+@pytest.fixture
+def location(path):
+    return path
+
+
+def numbers(path):
+    with nb.Log(path) as log:
+        return [event.payload["n"] for event in log["main"]]
+
+
+def test_a_line_that_a_crash_cut_short_is_dropped_and_other_damage_is_reported(path, spawn):
+    spawn(KILLED_AFTER_THREE + "    die()", path).wait()
+    tail = Path(f"{path}.tail")
+    whole = tail.read_bytes()
+    tail.write_bytes(whole.replace(b"note", b"nose", 1))
+    with pytest.raises(nb.LogError, match=r"Line 1 of .*tail is damaged"):
+        nb.Log(path)
+    tail.write_bytes(whole[:-1])
+    nb.Log(path)["main"].emit("note", {"n": "next"})
+    assert numbers(path) == [0, 1, "next"]
+
+
+def test_a_crash_before_the_tail_is_emptied_doubles_nothing(path, spawn):
+    spawn(KILLED_AFTER_THREE + "    duckdb_file.Tail.clear = lambda tail: die()\n    session[:]", path).wait()
+    assert Path(f"{path}.tail").stat().st_size
+    assert numbers(path) == [0, 1, 2]
+
+
+def test_a_log_at_rest_is_all_in_its_file(log, path, tmp_path):
+    log.session("main").emit("note", {"n": 0})
+    log.close()
+    assert numbers(shutil.copy(path, tmp_path / "copy.duckdb")) == [0]
+    assert {file.stat().st_mode & 0o077 for file in tmp_path.glob("log.duckdb*")} == {0}
+
+
+def test_reading_the_file_drops_duckdbs_lock_but_not_ours(log, store, path, spawn):
+    session = log.session("main")
+    code = """
+        from agentnb.store import file_locks
+        file_locks.PATIENCE_SECONDS = 0.1
+        try:
+            nb.Log(location).session("main").emit("note", {"n": "intruder"})
+        except nb.LogError as error:
+            say(error)
+    """
+    log.close()
+    with store.db.held():
+        path.read_bytes()
+        assert f"Process {os.getpid()} has held" in output_of(spawn(code, path))
+        session.emit("note", {"n": 0})
+    assert numbers(path) == [0]
+
+
+def test_a_suspended_holder_is_named_and_an_idle_one_keeps_nobody_out(path, spawn, monkeypatch):
+    code = """
+        log = nb.Log(location)
+        with log._store.db.held():
+            log.session("main").emit("note", {"n": 0})
+            os.kill(os.getpid(), signal.SIGSTOP)
+        input()
+    """
+    holder = spawn(code, path)
+    os.waitpid(holder.pid, os.WUNTRACED)
+    with monkeypatch.context() as patch, pytest.raises(nb.LogError, match=f"Process {holder.pid} has held.*suspended"):
+        patch.setattr(file_locks, "PATIENCE_SECONDS", 0.1)
+        nb.Log(path)
+    holder.send_signal(signal.SIGCONT)
+    assert numbers(path) == [0]
+    assert holder.poll() is None
+
+
+def test_a_waiter_that_never_moves_keeps_nobody_out(path, monkeypatch):
+    monkeypatch.setattr(file_locks, "QUEUE_SECONDS", 0.01)
+    with file_locks.file_lock(file_locks.beside(path, "queue")):
+        nb.Log(path).session("main").emit("note", {"n": 0})
+        assert numbers(path) == [0]
+
+
+def test_a_full_disk(path, spawn):
+    code = """
+        import resource
+        log = nb.Log(location)
+        session, n = log.session("main"), 0
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, -1))
+        for write in (
+            lambda: session.emit("note", {"n": n, "noise": os.urandom(9000).hex()}),
+            lambda: log._store.blobs.put(os.urandom(300_000)),
+            lambda: (session.emit("note", {"n": n, "noise": os.urandom(9000).hex()}), log.close()),
+        ):
+            try:
+                while True:
+                    write()
+                    n += 1
+            except nb.LogError as error:
+                say(error)
+            log.close()
+        resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+        session.emit("note", {"n": n})
+        say(n)
+    """
+    appending, putting, closing, last = output_of(spawn(code, path)).splitlines()
+    assert "The disk is full" in appending and "The disk is full" in closing and "File too large" in putting
+    assert numbers(path) == list(range(int(last) + 1))
+    assert not list(Path(f"{path}.blobs").iterdir())
+
+
+def test_a_read_only_folder(spawn):
+    code = """
+        log = nb.Log(location)
+        log.session("main").emit("note", {"n": 0})
+        log.close()
+        folder = os.path.dirname(location)
+        for name in os.listdir(folder):
+            os.chmod(f"{folder}/{name}", 0o444)
+        os.chmod(folder, 0o555)
+        if os.getuid() == 0:  # whom no permission stops
+            os.seteuid(65534)
+        for attempt in (lambda: log.session("main").emit("note"), lambda: nb.Log(f"{folder}/new.duckdb")):
+            try:
+                attempt()
+            except nb.LogError as error:
+                say(error)
+        os.seteuid(os.getuid())
+        os.chmod(folder, 0o700)
+        for name in os.listdir(folder):
+            os.chmod(f"{folder}/{name}", 0o600)
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        said = output_of(spawn(code, Path(folder, "log.duckdb"))).splitlines()
+        assert ["is read-only" in line for line in said] == [True, True]
+        assert numbers(Path(folder, "log.duckdb")) == [0]
+
+
+def test_a_log_that_is_moved_or_deleted_while_open(log, path, tmp_path):
+    session = log.session("main")
+    session.emit("note", {"n": 0})
+    moved = path.rename(tmp_path / "moved.duckdb")
+    with pytest.raises(nb.LogError, match="deleted or moved"):
+        session.emit("note", {"n": 1})
+    assert not path.exists()
+    assert numbers(moved) == [0]
+    moved.rename(path)
+    session.emit("note", {"n": 1})
+    assert numbers(path) == [0, 1]
+
+    shutil.rmtree(tmp_path)
+    with pytest.raises(nb.LogError, match="deleted or moved"):
+        len(session)
+    assert not tmp_path.exists()
+    assert "main" not in nb.Log(path)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"Not a database at all.\n" * 1000,
+        lambda data: data[:20_000],
+        lambda data: data[:12288] + bytes(byte ^ 0x55 for byte in data[12288:]),
+    ],
+    ids=["another file", "cut short", "scrambled"],
+)
+def test_a_damaged_file_is_reported_and_left_as_it_is(log, store, path, damage):
+    events = fill(store, log.session("main").id, 50)
+    log.close()
+    whole = path.read_bytes()
+    path.write_bytes(damage(whole))
+    with pytest.raises(nb.LogError, match="damaged"):
+        nb.Log(path)["main"][:]
+    assert path.read_bytes() == damage(whole)
+    path.write_bytes(whole)
+    assert log["main"][:] == events
+
+
+def test_a_damaged_blob(store, path):
+    digest = store.blobs.put(b"a snapshot")
+    store.blobs.sync()
+    Path(f"{path}.blobs", digest).write_bytes(b"a snapshoT")
+    with pytest.raises(nb.LogError, match=f"Blob {digest[:12]} .* is damaged"):
+        store.blobs.get(digest)
+
+
+def test_another_programs_database_is_left_alone(path):
+    with duckdb.connect(path) as connection:
+        connection.execute("CREATE TABLE sales AS SELECT 1 AS n")
+    before = path.read_bytes()
+    with pytest.raises(nb.LogError, match="not an agentnb log"):
+        nb.Log(path)
+    assert path.read_bytes() == before
+
+
+def test_a_log_stays_where_it_was_opened_and_is_one_store_by_any_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    log = nb.Log()
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "link").symlink_to(".agentnb")
+    monkeypatch.chdir("elsewhere")
+    log.session("main").emit("note", {"n": 0})
+    assert nb.Log("../link/log.duckdb")._store is log._store
+    assert numbers(tmp_path / ".agentnb" / "log.duckdb") == [0]
+    assert os.listdir() == []
