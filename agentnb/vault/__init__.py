@@ -1,1 +1,1 @@
-"""Credentials, kept behind a proxy process."""
+"""Tools' credentials. Only `cli` and the `proxy` process ever read a secret."""

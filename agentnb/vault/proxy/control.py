@@ -1,0 +1,122 @@
+"""The proxy's main loop. It takes orders only on its standard input, which is the kernel's, and opens no port."""
+
+import asyncio
+import importlib
+import itertools
+import json
+import os
+import socket
+import sys
+import threading
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from agentnb.errors import UsageError
+from agentnb.messages import Json
+from agentnb.vault.hosts import Route
+from agentnb.vault.proxy.doors import Door, authority
+from agentnb.vault.proxy.forwarding import upstream_session
+from agentnb.vault.proxy.passes import Passes, Refused
+
+if TYPE_CHECKING:
+    from agentnb.vault.proxy.mcp_clients import Clients
+
+PATROL_SECONDS = 0.5
+CLOSING_SECONDS = 8
+
+
+class Control:
+    """Each public coroutine but `serve` answers the order of its name."""
+
+    def __init__(self, settings: Json) -> None:
+        self._settings = settings
+        self._to_kernel = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)  # whatever a library prints is no message
+        self._passes = Passes(self._send)
+        self._upstream = upstream_session()
+        self._doors: dict[int, Door] = {}
+        self._door_numbers = itertools.count()
+        self._clients: Clients | None = None
+        self._stopping = asyncio.Event()
+
+    async def serve(self) -> None:
+        threading.Thread(target=self._read_orders, args=[asyncio.get_running_loop()], daemon=True).start()
+        # A fork of the kernel can hold the pipe open after the kernel's death.
+        while not self._stopping.is_set() and (os.name != "posix" or os.getppid() == self._settings["kernel"]):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), PATROL_SECONDS)
+        if self._clients:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._clients.close(), CLOSING_SECONDS)
+
+    async def stop(self) -> None:
+        self._stopping.set()
+
+    async def issue(self, session: str, seconds: float, routes: list[list[Any]], servers: list[Json]) -> str:
+        return await self._passes.issue(session, seconds, [Route(*route) for route in routes], servers)
+
+    async def revoke(self, token: str) -> None:
+        self._passes.revoke(token)
+        for door in self._doors.values():
+            if door.presented and door.presented[1] == token:
+                door.presented = None
+
+    async def certificate(self) -> str:
+        return authority().cert_pem.bytes().decode()
+
+    async def open_door(self, intercepted_port: int | None, login: str | None) -> int:
+        """The descriptor that comes with this order is a listening socket, or else a sandbox's intercepted calls."""
+        with socket.socket(fileno=os.dup(self._settings["hatch"])) as hatch:
+            _, [descriptor], _, _ = socket.recv_fds(hatch, 1, 1)
+        os.set_inheritable(descriptor, False)
+        door = self._doors[number := next(self._door_numbers)] = Door(self._passes, self._upstream, login)
+        if intercepted_port:
+            from agentnb.vault.proxy.interception import Interceptor  # Linux only
+
+            door.close = Interceptor(descriptor, intercepted_port, door.accept).close
+        else:
+            await door.listen(socket.socket(fileno=descriptor))
+        return number
+
+    async def present(self, door: int, session: str, token: str) -> None:
+        self._passes.check(session, token)
+        self._doors[door].presented = session, token
+
+    async def close_door(self, door: int) -> None:
+        self._doors[door].presented = None
+        self._doors.pop(door).close()
+
+    async def mcp(self, session: str, token: str, **request: Any) -> Any:
+        if not self._clients:  # the import takes a second, in which sandboxes are still served
+            module = await asyncio.to_thread(importlib.import_module, "agentnb.vault.proxy.mcp_clients")
+            self._clients = self._clients or module.Clients()
+        return await self._clients.request(self._passes.check(session, token), **request)
+
+    def _read_orders(self, loop: asyncio.AbstractEventLoop) -> None:
+        try:
+            for line in sys.stdin.buffer:
+                asyncio.run_coroutine_threadsafe(self._obey(json.loads(line)), loop)
+        finally:
+            loop.call_soon_threadsafe(self._stopping.set)
+
+    async def _obey(self, order: Json) -> None:
+        reply: Json
+        try:
+            reply = {"result": await getattr(self, order["do"])(**order["with"])}
+        except (Refused, UsageError) as error:
+            reply = {"error": str(error), "mistake": isinstance(error, UsageError)}
+        except (Exception, asyncio.CancelledError) as error:  # its text was not written to be free of secrets
+            reply = {"error": f"The proxy could not do that ({type(error).__name__}).", "mistake": False}
+        self._send({"id": order["id"], **reply})
+
+    def _send(self, message: Json) -> None:
+        with suppress(OSError):
+            print(json.dumps(message), file=self._to_kernel, flush=True)
+
+
+def main(settings: str) -> None:
+    async def run() -> None:
+        await Control(json.loads(settings)).serve()
+        os._exit(0)  # a thread is still blocked on the pipe
+
+    asyncio.run(run())
