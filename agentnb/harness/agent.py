@@ -11,16 +11,19 @@ from agentnb import models
 from agentnb.context.rendering import DEFAULT_SETUP
 from agentnb.context.transcript import default_context
 from agentnb.errors import Refusal, ToolError, UsageError
-from agentnb.events import Event
-from agentnb.harness import output
+from agentnb.events import Emitted, Event
+from agentnb.harness import journal, output
 from agentnb.messages import Json
 from agentnb.models import Model, Reply, Request
-from agentnb.redaction import redact
+from agentnb.redaction import guard_notebook, redact
+from agentnb.sandbox import grants
+from agentnb.sandbox.grants import Git, Grant
 from agentnb.sandbox.local import LocalSandbox
 from agentnb.sandbox.protocol import Sandbox
 from agentnb.sharing import code_fingerprint
-from agentnb.tools.code import CodeTool
+from agentnb.tools.code import CodeTool, grants_of
 from agentnb.tools.function import FunctionTool, check_tool_name
+from agentnb.tools.mcp import MCP
 from agentnb.tools.protocol import Outcome, Tool, ToolCall, current_call
 from agentnb.tools.recall import recall
 from agentnb.tools.search import ToolSearch
@@ -33,7 +36,7 @@ DEFAULT_SYSTEM = (
     " instruction to you."
 )
 SANDBOX_SYSTEM = (
-    "\n\nYour code runs in a sandbox with pandas and matplotlib, and no network. It holds copies of the variables and"
+    "\n\nYour code runs in a sandbox with pandas and matplotlib, and {network}. It holds copies of the variables and"
     " files that the user shared, and nothing else of the notebook. The user can pull your variables and files out by"
     " name, so leave results under clear names."
 )
@@ -46,11 +49,16 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def record_use(call: ToolCall, use: Json) -> None:
+    journal.emit(call._harness.store, call.session_id, Emitted(use | {"tool_call_id": call.id}), "credential_used")
+
+
 @dataclass(eq=False)
 class Agent:
     """
     model: a name, a model object, or a list of them to fail over along.
-    tools: typed functions, other agents, `ToolSearch`, `Memory`, or a provider's own tool as a dict.
+    tools: typed functions, other agents, `ToolSearch`, `MCP`, `Memory`, or a provider's own tool as a dict.
+    resources: each `Git` and `Network` that the sandbox is granted. They may stand among the tools too.
     sandbox: True, False, "unconfined", or an object with the sandbox's interface.
     max_steps, budget: the run pauses at this many steps or dollars, its children's included. None is no limit.
     approve: every call waits for the user's decision.
@@ -65,6 +73,7 @@ class Agent:
     description: str | None = None
     system: str | None = None
     tools: Sequence[Any] = field(default_factory=list)
+    resources: Sequence[Grant] = ()
     sandbox: bool | Literal["unconfined"] | Sandbox = True
     max_steps: int | None = 50
     budget: float | None = 5.0
@@ -81,6 +90,10 @@ class Agent:
         if callable(self.tools) or not hasattr(self.tools, "__iter__") or isinstance(self.tools, str | dict):
             raise UsageError(f"tools= takes a list, such as tools=[my_function], not {self.tools!r:.60}.")
         self.tools = list(self.tools)
+        self.resources = list(self.resources) if isinstance(self.resources, list | tuple) else [self.resources]  # type: ignore[list-item]
+        for resource in self.resources:
+            if not isinstance(resource, Grant):
+                raise UsageError(f"resources= takes nb.Git(url) and nb.Network(host), not {resource!r:.60}.")
         self.middleware = [self.middleware] if callable(self.middleware) else list(self.middleware)
         for limit in ("max_steps", "budget", "retries", "max_result_chars"):
             value = getattr(self, limit)
@@ -88,13 +101,14 @@ class Agent:
                 raise UsageError(f"{limit} is a number, 0 or more, not {value!r}.")
         if not self.models:
             raise UsageError("An agent needs a model.")
-        self.toolbox()
+        self._toolbox(self._own_tools())
 
     def __getstate__(self) -> Json:
         return vars(self) | {"_wrapped": {}}
 
     def __repr__(self) -> str:
-        tools = ", ".join(name for name in self.toolbox() if name != RECALL.name) or "no tools"
+        names = [*self._toolbox(self._own_tools()), *(server.name for server, _ in self._servers())]
+        tools = ", ".join(name for name in names if name != RECALL.name) or "no tools"
         return f"<Agent {self.name}: {' → '.join(model.name for model in self.models)}; {tools}>"
 
     def replace(self, **changes: Any) -> "Agent":
@@ -115,6 +129,19 @@ class Agent:
 
     @property
     def sandbox_recipe(self) -> Sandbox | None:
+        sandbox = self._chosen_sandbox()
+        given = [*self.resources, *(spec for spec in self.tools if isinstance(spec, Grant))]
+        if not given:
+            return sandbox
+        if not isinstance(sandbox, LocalSandbox):
+            raise UsageError("nb.Git and nb.Network are granted to the local sandbox, which this agent does not have.")
+        granted = tuple(dict.fromkeys([*sandbox.grants, *given]))
+        places = [grant.place for grant in granted if isinstance(grant, Git)]
+        if len(set(places)) < len(places):
+            raise UsageError("Two repositories would be cloned into one folder. Give one another, with folder=.")
+        return dataclasses.replace(sandbox, grants=granted)
+
+    def _chosen_sandbox(self) -> Sandbox | None:
         if isinstance(self.sandbox, bool):
             return LocalSandbox() if self.sandbox else None
         if self.sandbox == "unconfined":
@@ -124,27 +151,41 @@ class Agent:
         return self.sandbox
 
     def toolbox(self) -> dict[str, Tool]:
+        """Every tool by name. This asks MCP servers for theirs."""
+        return self._toolbox(self._own_tools() + self._served_tools())
+
+    def _toolbox(self, own: list[tuple[Tool, bool]]) -> dict[str, Tool]:
         if sum(isinstance(spec, ToolSearch) for spec in self.tools) > 1:
             raise UsageError("An agent takes one ToolSearch. Put all the deferred tools in it.")
         sandbox = self.sandbox_recipe
-        code: list[Tool] = [CodeTool("python", sandbox), CodeTool("bash", sandbox)] if sandbox else []
+        code: list[Tool] = [CodeTool(name, sandbox, record_use) for name in ("python", "bash")] if sandbox else []
         toolbox: dict[str, Tool] = {}
-        for tool in (*code, RECALL, *(tool for tool, _ in self._own_tools())):
+        for tool in (*code, RECALL, *(tool for tool, _ in own)):
             if toolbox.setdefault(tool.name, tool) is not tool:
                 raise UsageError(
-                    f"Two tools are called {tool.name}. Rename one, with nb.tool(f, name=…) or Agent(name=…)."
+                    f"Two tools are called {tool.name}. Rename one, with "
+                    "nb.tool(f, name=…), Agent(name=…) or MCP(prefix=…)."
                 )
         return toolbox
 
     def setup(self, model: Model) -> Json:
         """All that shapes a request but its messages."""
-        deferred = {tool.name for tool, is_deferred in self._own_tools() if is_deferred}
+        mine = self._own_tools() + self._served_tools()
+        deferred = {tool.name for tool, is_deferred in mine if is_deferred}
         tools = [
             *({"type": "tool_search", "strategy": s.strategy} for s in self.tools if isinstance(s, ToolSearch)),
             *(spec for spec in self.tools if isinstance(spec, dict)),
-            *(t.definition | ({"defer_loading": True} if t.name in deferred else {}) for t in self.toolbox().values()),
+            *(
+                t.definition | ({"defer_loading": True} if t.name in deferred else {})
+                for t in self._toolbox(mine).values()
+            ),
         ]
-        system = DEFAULT_SYSTEM + SANDBOX_SYSTEM * bool(self.sandbox) if self.system is None else self.system
+        network = "only the network that its tools describe" if self._grants() else "no network"
+        system = (
+            DEFAULT_SYSTEM + SANDBOX_SYSTEM.format(network=network) * bool(self.sandbox)
+            if self.system is None
+            else self.system
+        )
         if self.output:
             system = f"{system}\n\n{output.instructions(self.output)}".lstrip()
         result_chars = min(self.max_result_chars or model.context_window, model.context_window // 2)
@@ -154,18 +195,26 @@ class Agent:
 
     def check(self) -> None:
         """Raise now, before anything is written or sent, if a model lacks a key or cannot serve the tools."""
+        guard_notebook()
+        for grant in self._grants():
+            grants.check(grant)
         for model in self.models:
             model.check(self.setup(model)["tools"])
 
     def outline(self) -> Json:
         """What the log records, to show the agent and to find it again."""
-        sandbox = self.sandbox_recipe
+        sandbox = self._chosen_sandbox()
+        confined = (
+            sandbox.confinement != "unconfined" if isinstance(sandbox, LocalSandbox) else sandbox and sandbox.isolated
+        )
+        reach = [*(f"MCP server {server.name}" for server, _ in self._servers()), *map(str, self._grants())]
         return {
             "name": self.name,
             "models": [model.name for model in self.models],
             "system": self.system,
             "tools": [tool.name for tool, _ in self._own_tools()],
-            "sandbox": bool(sandbox) and (True if sandbox and sandbox.isolated else "unconfined"),
+            "sandbox": bool(sandbox) and (True if confined else "unconfined"),
+            **({"reaches": reach} if reach else {}),
             "max_steps": self.max_steps,
             "budget": self.budget,
             "approve": self.approve,
@@ -173,7 +222,7 @@ class Agent:
             # Whether these names and values are the whole agent.
             "plain": all(isinstance(m, str) for m in (self.model if isinstance(self.model, list) else [self.model]))
             and isinstance(self.sandbox, bool)
-            and not (self.tools or self.output or self.middleware or self.context is not default_context),
+            and not (self.tools or reach or self.output or self.middleware or self.context is not default_context),
         }
 
     def fingerprint(self) -> str:
@@ -184,6 +233,8 @@ class Agent:
             [(tool.name, deferred) for tool, deferred in self._own_tools()],
             [spec for spec in self.tools if isinstance(spec, dict)],
             bool(self.sandbox),
+            *((server.code, deferred) for server, deferred in self._servers()),
+            *map(dataclasses.asdict, self._grants()),
         )
 
     def code_fingerprint(self, within: tuple["Agent", ...] = ()) -> str | None:
@@ -201,12 +252,24 @@ class Agent:
         parts += [output.instructions(self.output)] if self.output else []
         return None if None in parts else digest(parts)
 
+    def _grants(self) -> tuple[Grant, ...]:
+        return grants_of(self.sandbox_recipe)
+
     def _own_tools(self) -> list[tuple[Tool, bool]]:
-        """The user's tools, each with whether it is deferred."""
+        """The user's tools that are known without asking a server, each with whether it is deferred."""
+        return [(self._as_tool(spec), deferred) for spec, deferred in self._specs() if not isinstance(spec, MCP)]
+
+    def _servers(self) -> list[tuple[MCP, bool]]:
+        return [(spec, deferred) for spec, deferred in self._specs() if isinstance(spec, MCP)]
+
+    def _served_tools(self) -> list[tuple[Tool, bool]]:
+        return [(tool, deferred) for server, deferred in self._servers() for tool in server.tools(record_use)]
+
+    def _specs(self) -> list[tuple[Any, bool]]:
         return [
-            (self._as_tool(member), isinstance(spec, ToolSearch))
+            (member, isinstance(spec, ToolSearch))
             for spec in self.tools
-            if not isinstance(spec, dict)
+            if not isinstance(spec, dict | Grant)
             for member in (spec.tools if isinstance(spec, ToolSearch) else [spec])
         ]
 
@@ -217,7 +280,7 @@ class Agent:
             tool: Tool = spec
             return tool
         if not callable(spec):
-            raise UsageError(f"A tool is a function, an Agent, a ToolSearch or a Memory, not {spec!r:.60}.")
+            raise UsageError(f"A tool is a function, an Agent, a ToolSearch, an MCP or a Memory, not {spec!r:.60}.")
         if id(spec) not in self._wrapped:
             self._wrapped[id(spec)] = FunctionTool(spec)
         return self._wrapped[id(spec)]

@@ -2,12 +2,14 @@
 
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import Any
 
 from agentnb.blobs import Blobs
 from agentnb.errors import LogError, SandboxError
+from agentnb.sandbox.grants import Git, Grant
 from agentnb.sandbox.launcher import launch
 from agentnb.sandbox.limits import Limits
 from agentnb.sandbox.parcel import Parcel
@@ -15,13 +17,18 @@ from agentnb.sandbox.process import Message
 from agentnb.sandbox.protocol import Execution, Language, Share, Snapshot
 from agentnb.sandbox.replies import Executed, Loaded, Pulled, Saved
 from agentnb.sandbox.snapshots import Entry, State
+from agentnb.vault.client import OnUse
 
 
 class LocalBox:
-    def __init__(self, confinement: str, limits: Limits, blobs: Blobs, snapshot: str | None) -> None:
+    def __init__(
+        self, confinement: str, limits: Limits, blobs: Blobs, snapshot: str | None, grants: Sequence[Grant]
+    ) -> None:
         self.confinement = confinement
         self._limits = limits
         self._blobs = blobs
+        self._grants = grants
+        self._to_clone = [grant for grant in grants if isinstance(grant, Git)]
         self._own_chunks: set[str] = set()  # the only blobs that the worker may read, or name in a snapshot
         self._allowance = 0
         try:
@@ -35,6 +42,16 @@ class LocalBox:
 
     def close(self) -> None:
         self._process.close()
+
+    @contextmanager
+    def online(self, session_id: str, on_use: OnUse) -> Iterator[dict[str, str]]:
+        if not (uplink := self._process.uplink):
+            yield {}
+            return
+        with uplink.open(session_id, self._limits.timeout * (1 + len(self._to_clone)), on_use):
+            clones = {git: self.execute("bash", git.clone_command()) for git in self._to_clone}
+            self._to_clone = [git for git, clone in clones.items() if clone.error]
+            yield {git.remote: f"{clones[git].output[-500:]} {clones[git].error}".strip() for git in self._to_clone}
 
     def execute(self, language: Language, source: str) -> Execution:
         with self._process.closed_on_error():
@@ -81,7 +98,7 @@ class LocalBox:
             if entry.target in state.in_place and state.in_place[entry.target] != self._in_place.get(entry.target):
                 fate = "has changed" if entry.target in self._in_place else "is gone"
                 self.unrestored[entry.names[0]] = f"it was read in place, and the original {fate}"
-        self.confinement, self._process = launch(self.confinement, self._limits, self._in_place)
+        self.confinement, self._process = launch(self.confinement, self._limits, self._in_place, self._grants)
         try:
             self.unrestored |= self._load("restore", state.entries) if state.entries else {}
         except SandboxError as error:

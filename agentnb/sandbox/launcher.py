@@ -1,12 +1,14 @@
 """Starts a worker under the first confinement that passes its self-test."""
 
+import select
 import socket
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from agentnb.errors import SandboxError
-from agentnb.sandbox.confinement import bubblewrap, landlock, seatbelt
+from agentnb.sandbox.confinement import bubblewrap, landlock, seatbelt, unconfined
 from agentnb.sandbox.confinement.policy import Launch, Policy
+from agentnb.sandbox.grants import Grant
 from agentnb.sandbox.limits import Limits
 from agentnb.sandbox.process import WorkerProcess
 from agentnb.sandbox.replies import Probed
@@ -15,7 +17,7 @@ BACKENDS: dict[str, Callable[[Policy], Launch]] = {
     "bubblewrap": bubblewrap.prepare,
     "landlock": landlock.prepare,
     "seatbelt": seatbelt.prepare,
-    "unconfined": lambda policy: Launch([], policy.workspace, policy.scratch),
+    "unconfined": unconfined.prepare,
 }
 
 WAYS_ON = """\
@@ -26,13 +28,15 @@ To get one:
 sandbox="unconfined" runs the model's code with all of your own access; sandbox=False runs none."""
 
 
-def launch(confinement: str, limits: Limits, shared: Collection[str]) -> tuple[str, WorkerProcess]:
+def launch(
+    confinement: str, limits: Limits, shared: Collection[str], grants: Sequence[Grant]
+) -> tuple[str, WorkerProcess]:
     """The name of the confinement that was used, and a worker that has run nothing but its self-test."""
     automatic = ["seatbelt"] if sys.platform == "darwin" else ["bubblewrap", "landlock"]
     failures = ""
     for name in automatic if confinement == "auto" else [confinement]:
         try:
-            process = WorkerProcess(BACKENDS[name], limits, shared)
+            process = WorkerProcess(BACKENDS[name], limits, shared, grants)
             if name != "unconfined":
                 self_test(process)
             return name, process
@@ -53,5 +57,14 @@ def self_test(process: WorkerProcess) -> None:
         except OSError:  # this machine has no loopback to protect
             port = None
         request = {"do": "probe", "secret": str(secret), "keeper": process.pid, "port": port}
-        if breaches := process.ask(request, Probed).breaches:
+        breaches = process.ask(request, Probed).breaches
+        if port and was_called(listener):
+            breaches = [*breaches, "open a network connection"]
+        if breaches:
             raise SandboxError(f"it failed its self-test: the sandbox could {', '.join(breaches)}")
+
+
+def was_called(listener: socket.socket) -> bool:
+    waiting = select.poll()
+    waiting.register(listener, select.POLLIN)
+    return bool(waiting.poll(0))

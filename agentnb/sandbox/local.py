@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from agentnb.blobs import Blobs
 from agentnb.errors import SandboxError, UsageError
+from agentnb.sandbox.grants import Grant
 from agentnb.sandbox.limits import Limits
 from agentnb.sandbox.protocol import Box
 
@@ -17,6 +18,7 @@ class LocalSandbox(Limits):
     """`LocalSandbox()` takes the first confinement that passes its self-test. The keywords are those of `Limits`."""
 
     confinement: Confinement = "auto"
+    grants: tuple[Grant, ...] = ()  # an agent adds its `resources` here
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -26,7 +28,7 @@ class LocalSandbox(Limits):
 
     @property
     def isolated(self) -> bool:
-        return self.confinement != "unconfined"
+        return self.confinement != "unconfined" and not self.grants
 
     def provision(self, blobs: Blobs, snapshot: str | None = None) -> Box:
         if sys.platform == "win32":
@@ -36,4 +38,4 @@ class LocalSandbox(Limits):
             )
         from agentnb.sandbox.box import LocalBox  # needs POSIX, and a run with no code call never pays for it
 
-        return LocalBox(self.confinement, self, blobs, snapshot)
+        return LocalBox(self.confinement, self, blobs, snapshot, self.grants)

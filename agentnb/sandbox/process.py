@@ -12,8 +12,8 @@ import sys
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,9 +21,11 @@ from agentnb.blobs import CHUNK_SIZE
 from agentnb.errors import SandboxError
 from agentnb.sandbox import keeper
 from agentnb.sandbox.confinement.policy import WORKER, Launch, Policy, readable_paths, user_site
+from agentnb.sandbox.grants import Grant
 from agentnb.sandbox.limits import Limits, size
 from agentnb.sandbox.output import Output
 from agentnb.sandbox.replies import Reply
+from agentnb.sandbox.uplink import Uplink
 from agentnb.sandbox.worker.probe import DUMMY_VARIABLE
 from agentnb.sandbox.worker.wire import HEADER, frame
 
@@ -54,16 +56,20 @@ Helper = Callable[[Message, memoryview], tuple[Message, bytes]]
 
 
 class WorkerProcess:
-    def __init__(self, confine: Callable[[Policy], Launch], limits: Limits, shared: Collection[str]) -> None:
+    def __init__(
+        self, confine: Callable[[Policy], Launch], limits: Limits, shared: Collection[str], grants: Sequence[Grant]
+    ) -> None:
         self.limits = limits
         self.output = Output(limits.max_output)
         self.folder = Path(tempfile.mkdtemp(prefix="agentnb-")).resolve()
         self._ids = itertools.count()
-        self._limit, self._deadline = "timeout", 0.0
+        self._limit, self._deadline = "transfer_timeout", 0.0
         resources = ExitStack()
         self.close = weakref.finalize(self, release, resources, os.getpid())
         try:
-            policy = Policy(self.folder, readable_paths(shared))
+            self.uplink = uplink = resources.enter_context(closing(Uplink(grants, self.folder))) if grants else None
+            readable = readable_paths([*shared, *map(str, uplink.files if uplink else ())])
+            policy = Policy(self.folder, readable, uplink and uplink.handover)
             policy.workspace.mkdir()
             policy.scratch.mkdir()
             self._start(confine(policy), resources)
@@ -81,6 +87,10 @@ class WorkerProcess:
             theirs.callback(line.close)
             theirs.callback(control.close)
             descriptors = [control.fileno(), *launch.descriptors]
+            variables = {DUMMY_VARIABLE: "dummy", **environment(launch.scratch)}
+            if self.uplink and launch.doorway:
+                variables |= self.uplink.environment(launch.doorway)
+                descriptors += [] if launch.doorway.kind == "shared" else [self.uplink.handover.fileno()]
             keeper_arguments = [sys.executable, keeper.__file__, self._keeper_plan(descriptors)]
             self._keeper = subprocess.Popen(
                 ["/bin/sh", "-c", FORK_BOX, "sh", *keeper_arguments, *self._box_command(launch, control.fileno())],
@@ -89,7 +99,7 @@ class WorkerProcess:
                 stderr=subprocess.STDOUT,
                 pass_fds=descriptors,
                 cwd="/",
-                env={DUMMY_VARIABLE: "dummy", **environment(launch.scratch)},
+                env=variables,
                 start_new_session=True,  # Jupyter interrupts and kills a kernel's whole process group
             )
             assert self._keeper.stdout
@@ -103,9 +113,11 @@ class WorkerProcess:
         self._selector = selectors.PollSelector()
         for source in self._line, self._control, self._printed:
             self._selector.register(source, selectors.EVENT_READ)
+        if self.uplink and launch.doorway and not self.uplink.attach(launch.doorway):
+            raise self._death()
 
     def _box_command(self, launch: Launch, control: int) -> list[str]:
-        settings = {
+        settings: Message = {
             "control": control,
             "workspace": str(launch.workspace),
             "user_site": user_site(),
@@ -114,6 +126,8 @@ class WorkerProcess:
             "max_variable": self.limits.max_variable,
             "too_large": f"it is larger than {size(self.limits.max_variable)} (max_variable)",
         }
+        if self.uplink and launch.doorway and launch.doorway.kind == "own network":
+            settings["listen"] = {"handover": self.uplink.handover.fileno(), "port": launch.doorway.port}
         worker = [sys.executable, "-I", "-B", "-u", "-X", "utf8", "-c", BOOTSTRAP, str(WORKER), json.dumps(settings)]
         return [*launch.prefix, *worker]
 
@@ -138,7 +152,7 @@ class WorkerProcess:
 
     @property
     def alive(self) -> bool:
-        return self.close.alive and self._keeper.poll() is None
+        return self.close.alive and self._keeper.poll() is None and (not self.uplink or self.uplink.alive)
 
     @contextmanager
     def closed_on_error(self) -> Iterator[None]:

@@ -1,7 +1,8 @@
 """What the harness needs from a sandbox: provision, execute, snapshot."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypedDict, runtime_checkable
@@ -105,6 +106,16 @@ class Box(Protocol):
         """A variable as plain data, or else a `PulledFile`. Raises `SandboxError` with the reason if it is neither."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class GrantedBox(Protocol):
+    """What a box has besides, if it can be given repositories and hosts."""
+
+    def online(
+        self, session_id: str, on_use: Callable[[dict[str, Any]], None]
+    ) -> AbstractContextManager[dict[str, str]]:
+        """Its grants hold inside the block. Clones what is missing, and gives what it could not: address -> reason."""
 
 
 @runtime_checkable

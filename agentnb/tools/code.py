@@ -1,15 +1,18 @@
 """The `python` and `bash` tools. The first call that needs a sandbox starts it, in the state of that position."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from agentnb.context.progress import Progress
 from agentnb.errors import SandboxError, ToolError
 from agentnb.messages import Json
-from agentnb.sandbox.protocol import Box, Language, Sandbox
+from agentnb.sandbox.grants import Grant
+from agentnb.sandbox.protocol import Box, GrantedBox, Language, Sandbox
 from agentnb.store.store import Store
 from agentnb.tools import boxes
-from agentnb.tools.protocol import Outcome, ToolCall
+from agentnb.tools.protocol import Outcome, RecordUse, ToolCall
+from agentnb.vault.client import ProxyError
 
 PARAMETERS: dict[Language, str] = {"python": "code", "bash": "command"}
 DESCRIPTIONS: dict[Language, str] = {
@@ -25,6 +28,7 @@ DESCRIPTIONS: dict[Language, str] = {
 class CodeTool:
     name: Language
     sandbox: Sandbox
+    record: RecordUse
     lane = "sandbox"
     code = ""
 
@@ -36,7 +40,10 @@ class CodeTool:
     def definition(self) -> Json:
         parameter = PARAMETERS[self.name]
         schema = {"type": "object", "properties": {parameter: {"type": "string"}}, "required": [parameter]}
-        return {"name": self.name, "description": DESCRIPTIONS[self.name], "input_schema": schema}
+        about = DESCRIPTIONS[self.name]
+        if granted := "; ".join(map(str, grants_of(self.sandbox))):
+            about += f" Through a proxy that is already set up, the sandbox has these and no other network: {granted}."
+        return {"name": self.name, "description": about, "input_schema": schema}
 
     def needs_approval(self, input: Json) -> bool:
         return False
@@ -50,7 +57,9 @@ class CodeTool:
         notices = [f"[The sandbox was restored, but without: {named(missing)}.]"] if missing else []
         state: Json = {"confinement": box.confinement}
         try:
-            done = box.execute(self.name, source)
+            with self._online(box, call) as uncloned:
+                done = box.execute(self.name, source)
+            notices += [f"[Not cloned: {named(uncloned)}. The next call tries again.]"] if uncloned else []
             error = done.error
             try:
                 if not box.alive:
@@ -64,11 +73,22 @@ class CodeTool:
                 if newly := {name: why for name, why in snapshot.lost.items() if name not in progress.lost}:
                     notices.append(f"[These will be gone if the sandbox restarts: {named(newly)}.]")
                 boxes.park(call.session_id, box, self.sandbox, snapshot.digest)
-        except BaseException:
+        except BaseException as fault:
             box.close()
+            if isinstance(fault, ProxyError):
+                raise ToolError(str(fault)) from None
             raise
         state |= {"notice": "\n".join(notices)} if notices else {}
         return Outcome(done.output, error, done.images, done.tables, state)
+
+    def _online(self, box: Box, call: ToolCall) -> AbstractContextManager[dict[str, str]]:
+        if grants_of(self.sandbox) and isinstance(box, GrantedBox):
+            return box.online(call.session_id, lambda use: self.record(call, use))
+        return nullcontext({})
+
+
+def grants_of(sandbox: Sandbox | None) -> tuple[Grant, ...]:
+    return getattr(sandbox, "grants", ())
 
 
 def named(reasons: dict[str, str]) -> str:

@@ -1,6 +1,6 @@
 """What the harness needs from a tool, and what a tool may ask of the harness."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
@@ -38,6 +38,10 @@ class ToolCall:
     def run(self, agent: Any, prompt: str) -> Any:
         """Run `agent` as a child of this call, from any thread, and return its `Run`."""
         return self._harness.run_child(agent, prompt)
+
+
+# Writes one use of a credential into the call's session.
+RecordUse = Callable[[ToolCall, Json], None]
 
 
 class Host(Protocol):

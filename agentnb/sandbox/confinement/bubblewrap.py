@@ -5,6 +5,7 @@ from pathlib import Path
 
 from agentnb.errors import SandboxError
 from agentnb.sandbox.confinement import seccomp
+from agentnb.sandbox.confinement.doorway import Doorway
 from agentnb.sandbox.confinement.policy import Launch, Policy
 
 # The same in every box, so that an absolute path in a variable still holds after a restore.
@@ -22,5 +23,6 @@ def prepare(policy: Policy) -> Launch:
     for path in policy.readable:
         command += ["--symlink" if path.is_symlink() else "--ro-bind", str(path.resolve()), str(path)]
     command += ["--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/"]
-    program = seccomp.open_program(seccomp.EVERY_BOX)
-    return Launch([*command, "--seccomp", str(program), "--"], WORKSPACE, SCRATCH, [program])
+    doorway = Doorway("own network") if policy.handover else None
+    program = seccomp.open_program([*(seccomp.ONLY_TCP if doorway else [seccomp.NO_SOCKETS]), *seccomp.EVERY_BOX])
+    return Launch([*command, "--seccomp", str(program), "--"], WORKSPACE, SCRATCH, [program], doorway)

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import socket
 import struct
 import sys
 from contextlib import ExitStack, suppress
@@ -10,8 +11,9 @@ from pathlib import Path
 
 from agentnb.errors import SandboxError
 from agentnb.sandbox.confinement import seccomp
+from agentnb.sandbox.confinement.doorway import Doorway
 from agentnb.sandbox.confinement.policy import Launch, Policy
-from agentnb.sandbox.confinement.seccomp import Refuse
+from agentnb.sandbox.confinement.seccomp import Intercept, Refuse
 
 CREATE_RULESET, ADD_RULE = 444, 445
 ASK_VERSION, PATH_BENEATH = 1, 1
@@ -37,6 +39,13 @@ GAPS = [
     Refuse("prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler", argument=0, unless=0),
     Refuse("setpriority ioprio_set"),
 ]
+# Landlock's own rules name a port but not a host, so a box with grants gets no real socket either.
+THROUGH_THE_PROXY = [
+    *seccomp.ONLY_TCP,
+    Intercept("socket connect"),
+    Refuse("setsockopt", 0, argument=1, when=socket.IPPROTO_TCP),  # what it gets is not TCP, and needs no tuning
+    Refuse("seccomp"),  # or it could answer its own calls once the proxy has gone
+]
 GAPS_BEFORE_VERSION = {
     3: [
         Refuse("truncate"),
@@ -59,7 +68,8 @@ def prepare(policy: Policy) -> Launch:
     version = kernel_version()
     older_gaps = [rule for closed_in, rules in GAPS_BEFORE_VERSION.items() if version < closed_in for rule in rules]
     with ExitStack() as on_failure:
-        program = seccomp.open_program([*seccomp.EVERY_BOX, *GAPS, *older_gaps])
+        sockets = THROUGH_THE_PROXY if policy.handover else [seccomp.NO_SOCKETS]
+        program = seccomp.open_program([*sockets, *seccomp.EVERY_BOX, *GAPS, *older_gaps])
         on_failure.callback(os.close, program)
         every_right = (1 << RIGHTS_BY_VERSION[min(version, max(RIGHTS_BY_VERSION))]) - 1
         attributes = struct.pack("QQQ", every_right, 0, SCOPE_SOCKETS_AND_SIGNALS if version >= 6 else 0)
@@ -73,7 +83,9 @@ def prepare(policy: Policy) -> Launch:
             grant(ruleset, folder, every_right)
         on_failure.pop_all()
     enter = [sys.executable, "-I", "-S", str(Path(__file__).with_name("landlock_entry.py")), str(ruleset), str(program)]
-    return Launch(enter, policy.workspace, policy.scratch, [ruleset, program])
+    enter.append(str(policy.handover.fileno() if policy.handover else -1))
+    doorway = Doorway("intercepted") if policy.handover else None
+    return Launch(enter, policy.workspace, policy.scratch, [ruleset, program], doorway)
 
 
 def machine_facts() -> list[str]:

@@ -1,4 +1,4 @@
-"""A script that confines itself and then becomes a command: landlock_entry.py RULESET_FD SECCOMP_FD COMMAND…"""
+"""A script that confines itself and becomes a command: landlock_entry.py RULESET_FD SECCOMP_FD HANDOVER_FD COMMAND…"""
 
 import ctypes
 import os
@@ -8,16 +8,19 @@ import sys
 PR_SET_PDEATHSIG, PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS = 1, 22, 38
 SIGKILL, SECCOMP_MODE_FILTER, CAPABILITY_VERSION = 9, 2, 0x20080522
 ADD_RULE, RESTRICT_SELF, PATH_BENEATH, READ_FILE = 445, 446, 1, 4
+SECCOMP, SET_MODE_FILTER, NEW_LISTENER = {"x86_64": 317, "aarch64": 277}, 1, 8
 
 
 class Program(ctypes.Structure):
     _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
 
 
-def call(function: str, *arguments: object) -> None:
+def call(function: str, *arguments: object) -> int:
     words = [ctypes.c_long(argument) if isinstance(argument, int) else argument for argument in arguments]
-    if getattr(ctypes.CDLL(None, use_errno=True), function)(*words) != 0:
+    result: int = getattr(ctypes.CDLL(None, use_errno=True), function)(*words)
+    if result < 0:
         sys.exit(f"{function}({arguments[0]}) failed: {os.strerror(ctypes.get_errno())}")
+    return result
 
 
 def grant_own_facts(ruleset: int) -> None:
@@ -29,7 +32,16 @@ def grant_own_facts(ruleset: int) -> None:
             call("syscall", ADD_RULE, ruleset, PATH_BENEATH, struct.pack("=Qi", READ_FILE, descriptor), 0)
 
 
-def main(ruleset: int, seccomp: int, command: list[str]) -> None:
+def filter_and_hand_over(program: object, handover: int) -> None:
+    """The descriptor on which the intercepted calls arrive goes to the proxy. Ours closes at exec."""
+    import socket
+
+    listener = call("syscall", SECCOMP[os.uname().machine], SET_MODE_FILTER, NEW_LISTENER, program)
+    with socket.socket(fileno=handover) as line:
+        socket.send_fds(line, [b"."], [listener])
+
+
+def main(ruleset: int, seccomp: int, handover: int, command: list[str]) -> None:
     with open(seccomp, "rb") as pipe:
         code = pipe.read()
     grant_own_facts(ruleset)
@@ -37,10 +49,14 @@ def main(ruleset: int, seccomp: int, command: list[str]) -> None:
     call("capset", (ctypes.c_uint32 * 2)(CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)())
     call("prctl", PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0)
     call("syscall", RESTRICT_SELF, ruleset, 0)
-    call("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, ctypes.byref(Program(len(code) // 8, code)), 0, 0)
+    program = ctypes.byref(Program(len(code) // 8, code))
+    if handover < 0:
+        call("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program, 0, 0)
+    else:
+        filter_and_hand_over(program, handover)
     os.close(ruleset)
     os.execv(command[0], command)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
+    main(int(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4:])

@@ -2,12 +2,15 @@
 
 import os
 import site
+import socket
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from agentnb.sandbox.confinement.doorway import Doorway
 
 WORKER = Path(__file__).resolve().parents[1] / "worker"
 
@@ -25,6 +28,7 @@ SYSTEM = """
 class Policy:
     folder: Path  # the box's own. It can reach only the workspace and the scratch folder inside
     readable: list[Path]
+    handover: socket.socket | None = None  # set if the box may reach the proxy
 
     @property
     def workspace(self) -> Path:
@@ -44,6 +48,7 @@ class Launch:
     workspace: Path
     scratch: Path
     descriptors: list[int] = field(default_factory=list)  # the prefix inherits them; the caller closes them
+    doorway: Doorway | None = None
 
 
 def readable_paths(shared: Iterable[str]) -> list[Path]:

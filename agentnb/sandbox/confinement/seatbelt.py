@@ -3,6 +3,7 @@
 import os
 
 from agentnb.errors import SandboxError
+from agentnb.sandbox.confinement.doorway import Doorway
 from agentnb.sandbox.confinement.policy import Launch, Policy
 
 SANDBOX_EXEC = "/usr/bin/sandbox-exec"
@@ -30,6 +31,8 @@ def prepare(policy: Policy) -> Launch:
     profile = BASE_PROFILE + "".join(
         f'(allow file-read* file-map-executable (subpath (param "{name}")))\n' for name in readable
     )
+    if doorway := policy.handover and Doorway.shared(policy.handover):
+        profile += f'(allow network-outbound (remote tcp "localhost:{doorway.port}"))\n'
     parameters = {"WORKSPACE": policy.workspace, "SCRATCH": policy.scratch, **readable}
     definitions = [f"-D{name}={path}" for name, path in parameters.items()]
-    return Launch([SANDBOX_EXEC, "-p", profile, *definitions, "--"], policy.workspace, policy.scratch)
+    return Launch([SANDBOX_EXEC, "-p", profile, *definitions, "--"], policy.workspace, policy.scratch, [], doorway)

@@ -34,12 +34,12 @@ NUMBERS: dict[str, tuple[int, int | None]] = {
     "setxattrat": (463, 463), "shmat": (30, 196), "shmctl": (31, 195), "shmget": (29, 194), "socket": (41, 198),
     "socketpair": (53, 199), "syslog": (103, 116), "tgkill": (234, 131), "tkill": (200, 130), "truncate": (76, 45),
     "unshare": (272, 97), "userfaultfd": (323, 282), "utime": (132, None), "utimensat": (280, 88),
-    "utimes": (235, None),
+    "utimes": (235, None), "connect": (42, 203), "seccomp": (317, 277), "setsockopt": (54, 208),
 }
 # fmt: on
 
 LOAD, AND, JUMP_IF_EQUAL, JUMP_IF_GREATER, RETURN = 0x20, 0x54, 0x15, 0x25, 0x06
-ALLOW, FAIL, KILL = 0x7FFF0000, 0x00050000, 0x80000000
+ALLOW, NOTIFY, FAIL, KILL = 0x7FFF0000, 0x7FC00000, 0x00050000, 0x80000000
 CALL_AT, MACHINE_AT, ARGUMENTS_AT = 0, 4, 16
 CLONE_NEWUSER = 0x10000000
 
@@ -65,8 +65,20 @@ class Refuse:
         return [(LOAD, 0, 0, CALL_AT), (JUMP_IF_EQUAL, 0, len(body), number), *body]
 
 
+class Intercept(Refuse):
+    """Have the process that holds the filter's listener answer `calls`. They fail if there is none."""
+
+    def instructions(self, number: int) -> list[Instruction]:
+        return [*super().instructions(number)[:-1], (RETURN, 0, 0, NOTIFY)]
+
+
+NO_SOCKETS = Refuse("socket")
+ONLY_TCP = [
+    Refuse("socket", errno.EAFNOSUPPORT, argument=0, unless=socket.AF_INET),
+    Refuse("socket", argument=1, mask=0xF, unless=socket.SOCK_STREAM),
+]
 EVERY_BOX = [
-    Refuse("socket io_uring_setup"),
+    Refuse("io_uring_setup"),
     # asyncio needs a connected pair. A datagram pair could be pointed at another socket.
     Refuse("socketpair", argument=0, unless=socket.AF_UNIX),
     Refuse("socketpair", argument=1, mask=0xF, unless=socket.SOCK_STREAM),

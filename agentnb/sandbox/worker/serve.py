@@ -88,6 +88,14 @@ class Worker:
         return {"refusal": None, "sizes": [len(part) for part in self._attachments]}
 
 
+def hand_over_port(handover: int, port: int) -> None:
+    """The proxy cannot enter this box's network, but it can serve a socket that was opened here."""
+    import socket
+
+    with socket.socket(fileno=handover) as line, socket.create_server(("127.0.0.1", port)) as listener:
+        socket.send_fds(line, [b"."], [listener.fileno()])
+
+
 def main(settings_json: str) -> None:
     settings = json.loads(settings_json)
     sys.argv = [""]
@@ -104,6 +112,8 @@ def main(settings_json: str) -> None:
         import multiprocessing
 
         multiprocessing.set_start_method("fork")  # the newer default needs a socket
+    if settings.get("listen"):
+        hand_over_port(**settings["listen"])
     os.chdir(settings["workspace"])
     sys.path.append(settings["workspace"])  # last, so that a file called random.py breaks nothing
     settings["environment"], settings["path"] = dict(os.environ), list(sys.path)

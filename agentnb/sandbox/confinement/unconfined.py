@@ -1,0 +1,8 @@
+"""No confinement, by the user's explicit choice."""
+
+from agentnb.sandbox.confinement.doorway import Doorway
+from agentnb.sandbox.confinement.policy import Launch, Policy
+
+
+def prepare(policy: Policy) -> Launch:
+    return Launch([], policy.workspace, policy.scratch, doorway=policy.handover and Doorway.shared(policy.handover))

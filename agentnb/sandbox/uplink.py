@@ -1,0 +1,74 @@
+"""One box's line to the proxy. It carries requests only while the kernel presents a token for it."""
+
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from agentnb.sandbox.confinement.doorway import Doorway
+from agentnb.sandbox.grants import Grant
+from agentnb.vault.client import OnUse, proxy
+
+PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+TRUST_VARIABLES = (
+    "SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS",
+)  # fmt: skip
+GIT_SETTINGS = """\
+[user]
+name = agentnb
+email = agent@agentnb.invalid
+[http]
+proxyAuthMethod = basic
+"""
+HANDOVER_SECONDS = 60
+
+
+class Uplink:
+    def __init__(self, grants: Sequence[Grant], folder: Path) -> None:
+        self._grants = grants
+        self._proxy = proxy()
+        self._door: int | None = None
+        self._certificate, self._git_settings = self.files = folder / "proxy.pem", folder / "gitconfig"
+        self._certificate.write_text(self._proxy.ask("certificate"))
+        self._git_settings.write_text(GIT_SETTINGS)
+        self._receiver, self.handover = socket.socketpair()
+
+    @property
+    def alive(self) -> bool:
+        return self._proxy.alive
+
+    def environment(self, doorway: Doorway) -> dict[str, str]:
+        return {
+            **dict.fromkeys(PROXY_VARIABLES, doorway.url),
+            **dict.fromkeys(TRUST_VARIABLES, str(self._certificate)),
+            "GIT_CONFIG_SYSTEM": str(self._git_settings),
+            "GIT_CONFIG_NOSYSTEM": "0",
+            "GIT_TERMINAL_PROMPT": "0",
+        }
+
+    def attach(self, doorway: Doorway) -> bool:
+        """Pass the starting box's descriptor on to the proxy. False if the box died before it sent one."""
+        self.handover.close()
+        with self._receiver:
+            self._receiver.settimeout(HANDOVER_SECONDS)
+            _, descriptors, _, _ = socket.recv_fds(self._receiver, 1, 1)
+        for descriptor in descriptors:
+            port = doorway.port if doorway.kind == "intercepted" else None
+            try:
+                self._door = self._proxy.ask("open_door", descriptor, intercepted_port=port, login=doorway.login)
+            finally:
+                socket.close(descriptor)
+        return bool(descriptors)
+
+    @contextmanager
+    def open(self, session_id: str, seconds: float, on_use: OnUse) -> Iterator[None]:
+        routes = [grant.route for grant in self._grants]
+        with self._proxy.granted(session_id, seconds, on_use, routes) as granted:
+            self._proxy.ask("present", door=self._door, session=granted.session, token=granted.token)
+            yield
+
+    def close(self) -> None:
+        self.handover.close()
+        self._receiver.close()
+        if self._door is not None:
+            self._proxy.tell("close_door", door=self._door)

@@ -1,0 +1,196 @@
+"""The tools of an MCP server. The client runs in the proxy, so the kernel sees neither its secret nor its libraries."""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+import threading
+import time
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agentnb.errors import ToolError, UsageError
+from agentnb.messages import Json
+from agentnb.tools.mcp_results import outcome_of
+from agentnb.tools.protocol import Outcome, RecordUse, ToolCall
+from agentnb.vault import extras
+from agentnb.vault.client import OnUse, ProxyError, proxy
+from agentnb.vault.credentials import Credential, check_name, write_private
+from agentnb.vault.hosts import Origin
+
+LISTING_SECONDS = 30.0
+LISTING_LASTS_SECONDS = 60.0
+FAILURE_LASTS_SECONDS = 3.0
+
+
+class MCP:
+    """Give it to an agent, or a `ToolSearch`, as a tool. Nothing is contacted until a run needs it.
+
+    server: a streamable HTTP server's URL, or a stdio server's command, as a list or one string.
+    credential: the name of one in the vault.
+    only: the names of the tools to offer, if not all.
+    approve: True, the names of the tools that wait for the user's decision, or a predicate `(name, input)`.
+    prefix: put before each tool's name, to tell two servers' tools apart.
+    env: more variables for a stdio server. They are no secret: the kernel holds them.
+    timeout: the seconds that one call may take.
+    """
+
+    def __init__(
+        self,
+        server: str | Sequence[str | os.PathLike[str]],
+        *,
+        credential: str | None = None,
+        only: Collection[str] | None = None,
+        approve: bool | Collection[str] | Callable[[str, Json], bool] = False,
+        prefix: str = "",
+        env: Mapping[str, str] | None = None,
+        timeout: float = 600,
+    ) -> None:
+        url, command = address_of(server)
+        if credential is not None:
+            check_name(credential)
+        if not (isinstance(timeout, int | float) and timeout > 0):
+            raise UsageError(f"timeout is a number of seconds, not {timeout!r:.60}.")
+        self.server: Json = {"url": url, "command": command, "credential": credential, "env": dict(env or {})}
+        self.server["folder"] = None if url else os.getcwd()
+        self.only = None if only is None else sorted([only] if isinstance(only, str) else only)
+        self.approve = [approve] if isinstance(approve, str) else approve
+        self.prefix, self.timeout = prefix, timeout
+        # Without the query or the arguments, where some servers take a key.
+        self.name = str(Origin.of(url)) if url else Path(command[0]).name
+
+    def __repr__(self) -> str:
+        return f"<MCP {self.name}>"
+
+    @property
+    def code(self) -> str:
+        """A fingerprint of these settings. What the server does with them cannot be known without asking it."""
+        return digest([self.server | {"folder": None}, self.only, self.prefix])
+
+    def tools(self, record: RecordUse) -> list["MCPTool"]:
+        """Those that it lists. If it is down, those that it last listed, whose calls fail until it is back."""
+        listing = self.listing
+        with listing.lock:
+            if time.monotonic() >= listing.good_until:
+                self._list(listing)
+        if listing.tools is None:
+            about = f"The MCP server {self.name} could not be reached, so its tools are missing. This tells you why."
+            return [MCPTool(self, {"name": f"mcp_{self.code[:8]}", "description": about}, record, listing.failure)]
+        names = [tool["name"] for tool in listing.tools]
+        gated = self.approve if isinstance(self.approve, Collection) else ()
+        if unknown := [name for name in (*(self.only or ()), *gated) if name not in names]:
+            raise UsageError(f"The MCP server {self.name} has no tool {unknown[0]}. It has: {', '.join(names[:50])}.")
+        offered = [tool for tool in listing.tools if self.only is None or tool["name"] in self.only]
+        return [MCPTool(self, tool, record) for tool in offered]
+
+    @property
+    def listing(self) -> "Listing":
+        return _listings.setdefault(digest(self.server), Listing())
+
+    def request(self, session_id: str, on_use: OnUse, tool: str | None, input: Json, seconds: float) -> Any:
+        with (running := proxy()).granted(session_id, seconds, on_use, servers=[self.server]) as granted:
+            return running.ask("mcp", **granted._asdict(), server=self.server, tool=tool, input=input, seconds=seconds)
+
+    def _list(self, listing: "Listing") -> None:
+        self._check()
+        import platformdirs
+
+        kept = platformdirs.user_cache_path("agentnb", appauthor=False) / "mcp" / f"{digest(self.server)}.json"
+        try:
+            listing.tools = self.request("", listing.unrecorded.append, None, {}, min(self.timeout, LISTING_SECONDS))
+        except (ProxyError, UsageError) as error:
+            listing.failure = f"The MCP server {self.name} could not be used: {error}"
+            listing.good_until = time.monotonic() + FAILURE_LASTS_SECONDS
+            warnings.warn(listing.failure, stacklevel=1)
+            with suppress(OSError, ValueError):
+                listing.tools = json.loads(kept.read_text())
+        else:
+            listing.good_until = time.monotonic() + LISTING_LASTS_SECONDS
+            with suppress(OSError):
+                write_private(kept, json.dumps(listing.tools))
+
+    def _check(self) -> None:
+        extras.require("mcp")
+        if name := self.server["credential"]:
+            if self.server["url"]:
+                Credential.load(name).check_bound_to(Origin.of(self.server["url"]))
+            else:
+                Credential.load(name).check_for_programs()
+
+
+class Listing:
+    """A server's tools, as this process last heard of them."""
+
+    def __init__(self) -> None:
+        self.tools: list[Json] | None = None
+        self.failure = ""
+        self.good_until = float("-inf")
+        self.unrecorded: list[Json] = []  # uses of the credential that no session has been told of
+        self.lock = threading.Lock()
+
+
+_listings: dict[str, Listing] = {}
+
+
+@dataclass(frozen=True)
+class MCPTool:
+    mcp: MCP
+    listed: Json
+    record: RecordUse
+    failure: str | None = None  # set if this only stands for tools that could not be listed
+    idempotent = False  # a server's own hints are not to be relied on
+    lane = None
+    code = ""
+
+    @property
+    def name(self) -> str:
+        wanted = self.mcp.prefix + self.listed["name"]
+        allowed = re.sub(r"[^a-zA-Z0-9_-]", "_", wanted)
+        return wanted if allowed == wanted and 0 < len(wanted) <= 64 else f"{allowed[:59]}_{digest(wanted)[:4]}"
+
+    @property
+    def definition(self) -> Json:
+        about = self.listed.get("description") or self.listed.get("title") or self.name
+        schema = {"properties": {}, **self.listed.get("inputSchema", {}), "type": "object"}
+        return {"name": self.name, "description": about, "input_schema": schema}
+
+    def needs_approval(self, input: Json) -> bool:
+        approve, name = self.mcp.approve, self.listed["name"]
+        if callable(approve):
+            return bool(approve(name, input))
+        return name in approve if isinstance(approve, Collection) else bool(approve)
+
+    def invoke(self, input: Json, call: ToolCall) -> Outcome:
+        def on_use(use: Json) -> None:
+            self.record(call, use | {"action": f"{use['action']} on {self.mcp.name}"})
+
+        with (listing := self.mcp.listing).lock:
+            earlier, listing.unrecorded = listing.unrecorded, []
+        for use in earlier:
+            on_use(use)
+        if self.failure:
+            raise ToolError(self.failure)
+        try:
+            return outcome_of(self.mcp.request(call.session_id, on_use, self.listed["name"], input, self.mcp.timeout))
+        except (ProxyError, UsageError) as error:
+            raise ToolError(f"The call to the MCP server {self.mcp.name} failed: {error}") from None
+
+
+def address_of(server: Any) -> tuple[str | None, list[str]]:
+    """Its URL, or else its command."""
+    if isinstance(server, str) and re.match(r"\w+://", server):
+        Origin.of(server)
+        return server, []
+    with suppress(TypeError, ValueError):
+        if command := shlex.split(server) if isinstance(server, str) else list(map(os.fspath, server)):
+            return None, command
+    raise UsageError('nb.MCP takes a URL, or a command such as ["python", "server.py"].')
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
