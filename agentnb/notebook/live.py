@@ -1,41 +1,115 @@
 """A cell's output while its run is going, and what is left in the notebook afterwards."""
 
+import contextvars
+import re
+import threading
+import time
 from collections.abc import Sequence
 from typing import Self
 
-from IPython.display import display
-
+from agentnb import events as ev
 from agentnb.api.line import Played
 from agentnb.context.outline import Outline
-from agentnb.events import Event
+from agentnb.harness.run import Run
 from agentnb.notebook.notebook import Notebook
-from agentnb.views.run import run_view
+from agentnb.notebook.showing import Output, is_interactive
+from agentnb.redaction import redact
+from agentnb.views.run import Draft, run_view
+
+FRAME_SECONDS = 0.1
+SHARE_OF_TIME = 0.1  # the most that drawing may take from the run
+BYTES_A_SECOND = 1_000_000
+LONGEST_DRAFT = 20_000
+# A key that has only half arrived would not be recognised, so a word is shown once it is whole.
+UNFINISHED_WORD = re.compile(r"(?<![\w-])[\w-]{1,300}\Z", re.ASCII)
 
 
 class LiveView:
-    """`on_event` and `on_delta` are called from any thread, for child runs too."""
+    """`on_event` and `on_delta` are called from any thread, for child runs too. They only take note; a thread draws."""
 
-    def __init__(self, notebook: Notebook, remarks: Sequence[str]) -> None:
-        self._notebook, self._remarks = notebook, remarks
-        self._outline = Outline()
+    def __init__(self, notebook: Notebook, remarks: Sequence[str], output: Output | None = None) -> None:
+        self._notebook, self._given, self._remarks = notebook, remarks, list[str]()
+        self._output = output or Output()
+        self._in_a_cell = output is None
+        self._outline = Outline(live=True)
+        self._runs: dict[str | None, Outline] = {}
+        self._deltas: dict[str, list[str]] = {}
+        self._lock = threading.Lock()
+        self._changed, self._over = threading.Event(), threading.Event()
+        self._painter: threading.Thread | None = None
 
     def __enter__(self) -> Self:
+        if is_interactive(self._notebook):
+            # The kernel tells by a context variable which cell an output belongs to.
+            self._painter = threading.Thread(target=contextvars.copy_context().run, args=[self._paint], daemon=True)
+            self._painter.start()
         return self
 
-    def on_event(self, event: Event) -> None:
-        if self._outline.run_id in (None, event.run_id):
-            self._outline.apply(event)
+    def on_event(self, event: ev.Event) -> None:
+        with self._lock:
+            if not (outline := self._runs.get(event.run_id)):
+                outline = self._runs[event.run_id] = Outline(live=True) if self._runs else self._outline
+            outline.apply(event)
+            if isinstance(event.body, ev.RunStarted) and (parent := self._runs.get(event.body.parent_run_id or "")):
+                parent.adopt(outline)
+            if outline is self._outline and event.kind.startswith("step_"):
+                self._deltas = {}
+        self._changed.set()
 
     def on_delta(self, run_id: str, kind: str, text: str) -> None:
-        pass
+        if run_id == self._outline.run_id:
+            self._deltas.setdefault(kind, []).append(text)
+            self._changed.set()
 
     def finish(self, played: Played) -> None:
         if played.run:
-            self._show(played.run.outline(), played.replayed)
+            self.settle(played.run, played.replayed, 0 if played.entry.is_prompt else played.entry.first)
+
+    def settle(self, run: Run, replayed: bool = False, first: int = 0) -> None:
+        """Leave the run in the notebook as it stands."""
+        self._stop_painting()
+        buttons = self._in_a_cell and is_interactive(self._notebook) and run.status == "paused"
+        buttons = buttons and run.reason != "superseded" and self._is_latest(run)
+        classes = "anb-paused" if buttons or not self._in_a_cell else ""
+        self._output.show(run_view(run.outline(), self._all_remarks(), replayed, first=first, classes=classes))
+        if buttons:
+            from agentnb.notebook.widgets.decisions import Decisions
+
+            Decisions(self._notebook, run, self._output, first).show()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind and self._outline.events:
-            self._show(self._outline, False)
+        self._stop_painting()
+        if kind and self._outline.run_id:
+            self.settle(self._notebook.log.run(self._outline.run_id))
 
-    def _show(self, outline: Outline, replayed: bool) -> None:
-        display(run_view(outline, [*self._notebook.take_remarks(), *self._remarks], replayed), raw=True)
+    def _is_latest(self, run: Run) -> bool:
+        """A replayed cell may show a pause that a later cell has dealt with."""
+        return self._notebook.store.sessions.length(run.events[-1].session_id) == run.events[-1].position + 1
+
+    def _all_remarks(self) -> list[str]:
+        self._remarks += self._notebook.take_remarks()
+        return [*self._remarks, *self._given]
+
+    def _stop_painting(self) -> None:
+        self._over.set()
+        self._changed.set()
+        if self._painter:
+            self._painter.join()
+
+    def _paint(self) -> None:
+        pause = FRAME_SECONDS
+        while self._changed.wait() and not self._over.wait(pause):
+            self._changed.clear()
+            if self._over.is_set():
+                return
+            began = time.thread_time()
+            with self._lock:
+                draft = Draft(self._so_far("thinking")[-600:], self._so_far("text"))
+                view = run_view(self._outline, self._all_remarks(), draft=draft)
+            self._output.show(view)
+            pause = max(
+                FRAME_SECONDS, (time.thread_time() - began) / SHARE_OF_TIME, len(view["text/html"]) / BYTES_A_SECOND
+            )
+
+    def _so_far(self, kind: str) -> str:
+        return UNFINISHED_WORD.sub("", redact("".join(self._deltas.get(kind, ())))[-LONGEST_DRAFT:])

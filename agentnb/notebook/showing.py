@@ -1,11 +1,32 @@
-"""A command's short reply."""
+"""Putting things in a cell's output."""
+
+import secrets
 
 from IPython.display import display
 
 from agentnb.notebook.notebook import Notebook
-from agentnb.redaction import redact
+from agentnb.views.html import Bundle
+from agentnb.views.text import readable
 
 
 def say(notebook: Notebook, text: str, replayed: bool = False) -> None:
+    """A command's short reply."""
     lines = [*notebook.take_remarks(), f"{text} (replayed)" if replayed else text]
-    display({"text/plain": redact("\n".join(lines))}, raw=True)
+    display({"text/plain": readable("\n".join(lines))}, raw=True)
+
+
+def is_interactive(notebook: Notebook) -> bool:
+    """Whether someone may be watching a front end that redraws: not a terminal, a batch run or `%%capture`."""
+    return hasattr(notebook.shell.display_pub, "pub_socket") and not notebook.cells.is_batch
+
+
+class Output:
+    """One output of a cell. Showing something again replaces it."""
+
+    def __init__(self) -> None:
+        self._id = secrets.token_hex(16)
+        self._shown = False
+
+    def show(self, view: Bundle) -> None:
+        display(view, raw=True, display_id=self._id, update=self._shown)
+        self._shown = True

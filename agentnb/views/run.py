@@ -1,11 +1,70 @@
 """A run, as its cell shows it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from textwrap import indent
+from typing import NamedTuple
 
-from agentnb import events as ev
 from agentnb.context.outline import Outline
+from agentnb.views.html import Bundle, bundle, render
+from agentnb.views.report import Report
+from agentnb.views.text import Room, clipped
+
+LONGEST_ANSWER = 100_000
 
 
-def run_view(outline: Outline, remarks: Sequence[str] = (), replayed: bool = False) -> dict[str, str]:
-    answer = outline.stop.text if isinstance(outline.stop, ev.RunCompleted) else repr(outline.stop)
-    return {"text/plain": "\n".join([*remarks, answer, *["replayed"] * replayed])}
+class Draft(NamedTuple):
+    """What the model has written so far of a reply that may yet fail."""
+
+    thinking: str = ""
+    text: str = ""
+
+
+def run_view(
+    outline: Outline,
+    remarks: Sequence[str] = (),
+    replayed: bool = False,
+    *,
+    first: int = 0,
+    draft: Draft | None = None,
+    classes: str = "",
+) -> Bundle:
+    report = Report(outline, first)
+    labels, answer = ["replayed"] * replayed + report.labels, clipped(report.answer, LONGEST_ANSWER)
+    # A view that is still changing is sent many times, so it holds less.
+    room = Room(40, 8000, 1000, 300_000) if report.status == "running" else Room()
+    html = render("run", report=report, remarks=remarks, labels=labels, answer=answer, draft=draft, room=room)
+    paragraphs = [
+        "\n".join([*remarks, *(f"Shared {share}" for share in report.shares)]),
+        answer or (f"(writing) {draft.text}" if draft and draft.text else ""),
+        "\n".join(plain_stop(report)),
+        "\n".join([*plain_lines(report, Room(room.lines or 40)), heading(report, labels)]),
+    ]
+    return bundle("\n\n".join(filter(None, paragraphs)), html, classes)
+
+
+def heading(report: Report, labels: Sequence[str]) -> str:
+    return " · ".join(filter(None, [report.status, *labels, *report.facts, report.positions]))
+
+
+def plain_stop(report: Report) -> Iterator[str]:
+    yield from filter(None, [report.pause, report.error and f"Failed: {clipped(report.error, 4000)}"])
+    for approval in report.approvals:
+        yield f"{approval.name} ({approval.id}) would run with:"
+        yield indent(approval.call.text, "    ", lambda line: True)
+        yield f"%agent approve {approval.id}\n%agent deny {approval.id} [REASON]"
+    if report.commands:
+        yield f"To go on: {' or '.join(report.commands)}"
+
+
+def plain_lines(report: Report, room: Room) -> Iterator[str]:
+    for line in report.lines(room):
+        if isinstance(line, str):
+            yield f"      … {line}"
+            continue
+        yield str(line)
+        yield from (f"      {alert}" for alert in line.alerts)
+        yield from ["      [plot]"] * len(line.images)
+        for child in map(Report, line.children[: max(room.lines, 0)]):
+            room.lines -= 1
+            yield f"      {child.name}: {heading(child, child.labels)}"
+            yield from (f"      {nested}" for nested in plain_lines(child, room))

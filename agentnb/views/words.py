@@ -28,3 +28,21 @@ def cost_of_edits(preview: Preview) -> str:
     if preview.thinking_lost:
         costs.append(f"the thinking of {plural(preview.thinking_lost, 'step')}")
     return f"That gives up {' and '.join(costs)}." if costs else ""
+
+
+def duration(ms: float | None) -> str:
+    """Empty if it was not recorded."""
+    if ms is None:
+        return ""
+    if ms < 999.5:
+        return f"{ms:.0f} ms" if ms >= 1 or not ms else "<1 ms"
+    return f"{ms / 1000:.1f} s" if ms < 59_950 else "{} min {} s".format(*divmod(round(ms / 1000), 60))
+
+
+def tokens(count: int) -> str:
+    return str(count) if count < 1000 else f"{count / 1000:.1f}k" if count < 999_950 else f"{count / 1e6:.1f}M"
+
+
+def quoted(name: str) -> str:
+    """A name as one word of a command."""
+    return f'"{name}"' if " " in name else name

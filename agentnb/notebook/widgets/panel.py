@@ -1,0 +1,121 @@
+"""What all widgets share: the kernel sends HTML, and the browser answers with the name of an operation."""
+
+import secrets
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import anywidget
+import traitlets
+from IPython.display import display
+
+from agentnb.errors import AgentnbError, UsageError
+from agentnb.notebook.notebook import Notebook
+from agentnb.notebook.showing import Output, is_interactive
+from agentnb.views.html import asset, bundle, render, stylesheet
+
+Method = TypeVar("Method", bound=Callable[..., None])
+
+
+class Click(NamedTuple):
+    value: str  # of the control that was used
+    fields: Mapping[str, str]  # what the widget's inputs hold
+
+    @property
+    def number(self) -> int:
+        try:
+            return int(self.value)
+        except ValueError:
+            raise UsageError(f"{self.value!r:.40} is not a position.") from None
+
+
+def operation(*, writes: bool = False) -> Callable[[Method], Method]:
+    """Lets the browser call a method. One that `writes` uses up the ticket, so a click that comes twice counts once."""
+
+    def mark(method: Method) -> Method:
+        vars(method)["writes"] = writes
+        return method
+
+    return mark
+
+
+class Frame(anywidget.AnyWidget):
+    _esm = asset("widget.js")
+    _css = stylesheet() + stylesheet("widget.css")
+    html = traitlets.Unicode().tag(sync=True)
+    ticket = traitlets.Unicode().tag(sync=True)
+
+
+class Panel:
+    """A view is shown twice: as HTML that the notebook saves, and as a widget that hides it while the kernel lives."""
+
+    def __init__(self, notebook: Notebook) -> None:
+        self.notebook = notebook
+        self.message = ""  # about the latest operation
+        self.commands: list[str] = []  # that would do the same in a cell
+        self.frame: Frame | None = None
+        self._saved = Output()
+        self._ticket = secrets.token_hex(8)
+        self._refused = False
+        self._lock = threading.Lock()
+
+    def html(self, interactive: bool) -> str:
+        raise NotImplementedError
+
+    def plain(self) -> str:
+        raise NotImplementedError
+
+    def show(self) -> None:
+        self.save()
+        if is_interactive(self.notebook):
+            self.open()
+
+    def save(self) -> None:
+        classes = "anb-saved" if is_interactive(self.notebook) else ""
+        self._saved.show(bundle(self.plain(), self.html(interactive=False), classes))
+
+    def open(self) -> None:
+        self.frame = Frame(html=self.html(interactive=True), ticket=self._ticket)
+        self.frame.on_msg(lambda _frame, message, _buffers: self.receive(message))
+        view = {"model_id": self.frame.model_id, "version_major": 2, "version_minor": 1}
+        display({"application/vnd.jupyter.widget-view+json": view, "text/plain": ""}, raw=True)
+
+    def is_current(self) -> bool:
+        """Asked every few seconds by a view that follows its session."""
+        return True
+
+    def receive(self, message: Any) -> None:
+        assert self.frame
+        try:
+            with self._lock:
+                if message["operation"] != "poll":
+                    self._perform(message)
+                elif self.is_current():
+                    return
+                self._redraw()
+        except AgentnbError as error:  # the log cannot be read, or the session was forgotten
+            self.frame.html = render("message", message=str(error), commands=[], refused=True)
+        finally:
+            self.frame.send({"answered": message.get("id")})
+
+    def _perform(self, message: Any) -> None:
+        method: Any = getattr(self, str(message["operation"]), None)
+        writes = getattr(method, "writes", None)
+        if writes is None or (writes and message.get("ticket") != self._ticket):
+            return
+        self.message, self.commands, self._refused = "", [], False
+        if writes:
+            self._ticket = secrets.token_hex(8)
+        try:
+            method(Click(str(message.get("value", "")), {k: str(v) for k, v in message.get("fields", {}).items()}))
+        except Exception as error:  # no cell is running, so nothing else would show it
+            self.message = str(error) if isinstance(error, AgentnbError) else f"{type(error).__name__}: {error}"
+            self._refused = True
+        if writes:
+            self.save()
+
+    def _redraw(self) -> None:
+        assert self.frame
+        told = render("message", message=self.message, commands=self.commands, refused=self._refused)
+        with self.frame.hold_sync():
+            self.frame.html, self.frame.ticket = self.html(interactive=True) + told, self._ticket

@@ -1,0 +1,64 @@
+"""Text from a model, a tool or a file, made safe to show and bounded."""
+
+import re
+from dataclasses import dataclass
+
+from agentnb.redaction import redact
+
+COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+# Terminal controls, marks that reorder or hide text, and halves of surrogate pairs, which UTF-8 cannot carry.
+UNPRINTABLE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e0060]"
+)
+
+
+def exact(text: str) -> str:
+    """Every character, with those that would not show written as escapes."""
+    return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], redact(text))
+
+
+def readable(text: str) -> str:
+    return exact(COLOURS.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def gist(text: str, length: int = 110) -> str:
+    words = " ".join(COLOURS.sub("", text[: 4 * length]).split())
+    return words[:length] + "…" * (len(words) > length)
+
+
+def clipped(text: str, limit: int) -> str:
+    """Keeps the end too, where errors and totals are."""
+    if len(text) <= limit:
+        return text
+    head, tail = text[: limit * 2 // 3], text[len(text) - limit // 3 :]
+    return f"{head}\n[… {len(text) - len(head) - len(tail):,} more characters in the log …]\n{tail}"
+
+
+@dataclass
+class Room:
+    """How much more one view may hold. It is used up as the view is drawn."""
+
+    lines: int = 120
+    characters: int = 60_000
+    characters_each: int = 4000
+    image_bytes: int = 2_000_000
+
+    @classmethod
+    def unlimited(cls) -> "Room":
+        return cls(*[2**62] * 4)
+
+    def text(self, text: str) -> str:
+        shown = clipped(text, max(min(self.characters_each, self.characters), 120))
+        self.characters -= len(shown)
+        return shown
+
+    def takes_image(self, data: str) -> bool:
+        fits = len(data) <= self.image_bytes
+        self.image_bytes -= len(data) * fits
+        return fits
+
+    def share_of(self, count: int) -> tuple[int, int]:
+        """How many of `count` lines to show from the start, and how many from the end."""
+        shown = min(count, max(self.lines // 2, 0))
+        self.lines -= shown
+        return (count, 0) if shown == count else (shown // 4, shown - shown // 4)
