@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from agentnb.api import analysis, exchange, housekeeping
-from agentnb.api.session import Session
+from agentnb.api.session import PathLike, Session, checked
 from agentnb.errors import LogError, UsageError
 from agentnb.events import Event
+from agentnb.harness.agent import Agent
 from agentnb.harness.run import Run
 from agentnb.store import sql
 from agentnb.store.addresses import address_of, is_address
@@ -21,7 +22,11 @@ from agentnb.store.store import Store, store_at
 from agentnb.tools.memory import list_notes
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from pandas import DataFrame
+
+    from agentnb.api.map_rows import Files, Template, Variables
 
 DEFAULT_PATH = Path(".agentnb", "log.duckdb")
 
@@ -83,6 +88,66 @@ class Log:
     def sql(self, query: str, parameters: Sequence[Any] = (), /, **frames: Any) -> DataFrame:
         """One SELECT over the views, and over any frames passed by name. It cannot change the log."""
         return sql.select(self._store, query, parameters, frames)
+
+    def map(
+        self,
+        prompts: Any = None,
+        agent: Agent | Sequence[Agent] | None = None,
+        *,
+        name: str = "map",
+        template: Template | None = None,
+        variables: Variables | None = None,
+        files: Files = (),
+        fork: Session | str | None = None,
+        at: int | None = None,
+        n: int = 1,
+        concurrency: int | None = None,
+        budget: float | None = None,
+        executor: Any = None,
+        progress: bool = True,
+    ) -> DataFrame:
+        """Run each prompt in a session of its own. Run again, it does only what is unfinished or changed.
+
+        prompts: a list, a Series, a dict or a DataFrame. The result has a row for each, in the same order.
+        agent: with a list of agents, each prompt goes to each. `n` repeats each of those.
+        template: makes the prompt, as in "Rate {review}" for a DataFrame or "Rate {}" for a list. Or a function.
+        variables, files: what each sandbox gets, or functions from the item to that.
+        fork, at: start each from this session, before this position. With no prompts, each continues its run.
+        concurrency: how many at a time: 8, or 64 with an executor.
+        budget: in dollars, for all the rows together.
+        executor: any `concurrent.futures.Executor`, or a Dask client.
+        """
+        from agentnb.api import executors, map_job, map_rows, map_sessions
+
+        concurrency = (8 if executor is None else 64) if concurrency is None else concurrency
+        map_rows.check_limits(n, concurrency, budget)
+        executor = None if executor is None else executors.executor_of(executor)
+        forked = None if fork is None else fork.id if isinstance(fork, Session) else self[fork].id
+        fork_of = map_sessions.fork_point(self._store, forked, at, continues=prompts is None)
+        rows = map_rows.rows_of(prompts, template, map_rows.agents_of(agent), n, variables or {}, files)
+        map_sessions.place(self._store, check_name(name), rows, fork_of)
+        job = map_job.MapJob(self._store, rows, executor, budget)
+        job.work(name, concurrency, progress)
+        return job.table(keeps_labels=hasattr(prompts, "items"))
+
+    def submit(
+        self,
+        executor: Any,
+        prompt: str,
+        agent: Agent | None = None,
+        *,
+        session: Session | str | None = None,
+        variables: Mapping[str, Any] | None = None,
+        files: Sequence[PathLike] = (),
+    ) -> Future[Run]:
+        """Hand one run to an executor, in `session` or in a new one. From inside a tool, it is that call's child."""
+        from agentnb.api import executors, map_rows
+
+        executor, offers = executors.executor_of(executor), map_rows.offers_for(None, variables or {}, files)
+        session_id = (
+            None if session is None else (session if isinstance(session, Session) else self.session(session)).id
+        )
+        return executors.submit(self._store, executor, prompt, checked(agent) or Agent(), offers, session_id)
 
     def summary(self) -> analysis.Summary:
         """Cost by model, the slowest tools, the cache's hit rate and where runs fail, as small charts."""

@@ -113,6 +113,14 @@ class Store:
             runs.setdefault(event.run_id, []).append(event)
         return list(runs.values())
 
+    def with_children(self, run_ids: Sequence[str]) -> set[str]:
+        query = "SELECT parent_run_id FROM log.events WHERE parent_run_id = ANY(?)"
+        return {run_id for (run_id,) in self.db.rows(query, list(run_ids))}
+
+    def own_events(self, session_ids: Sequence[str]) -> list[Event]:
+        """What these sessions wrote, without what they inherited."""
+        return self.select("WHERE session_id = ANY(?) ORDER BY position", list(session_ids))
+
     def select(self, clauses: str, *parameters: Any) -> list[Event]:
         try:
             with self.db.turn():

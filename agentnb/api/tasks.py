@@ -1,0 +1,132 @@
+"""One run as a piece of work that any thread, process or machine can do, any number of times, to the same effect."""
+
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from agentnb import events as ev
+from agentnb import interrupts
+from agentnb.api.commands import last_run
+from agentnb.api.pace import Pace
+from agentnb.errors import SessionBusy, UsageError
+from agentnb.harness import runs
+from agentnb.harness.agent import Agent
+from agentnb.harness.limits import Pause
+from agentnb.harness.loop import describe, work
+from agentnb.harness.nesting import CallHost
+from agentnb.harness.run import Run
+from agentnb.harness.wake import Options, Wake
+from agentnb.messages import text_block
+from agentnb.redaction import redact
+from agentnb.sharing import Offer
+from agentnb.store.database import Disconnected
+from agentnb.store.sessions import new_id
+from agentnb.store.store import Store, store_at
+from agentnb.tools.protocol import running_call
+
+BUSY_SECONDS = 0.25
+
+
+class Result(NamedTuple):
+    status: str = "pending"
+    text: str = ""
+    cost: float | None = 0.0
+    error: str | None = None  # why it failed, or why it paused
+    run_id: str | None = None
+
+    @classmethod
+    def of(cls, run: Run, cost: float | None) -> "Result":
+        return cls(run.status, run.text, cost, run.error or run.reason, run.id)
+
+
+@dataclass
+class Task:
+    location: str
+    session_id: str
+    agent: Agent
+    started: ev.RunStarted | None  # None goes on with the run that the session has, or has inherited
+    pace: Pace
+    host: CallHost | None = None  # the tool call whose limits it works within, in this process only
+
+    def run_id(self) -> str:
+        return self._run().id
+
+    def result(self) -> Result:
+        try:
+            run = self._run()
+        except (Exception, Pause) as error:
+            return self.result_after(error)
+        return Result.of(run, run.total_cost)
+
+    def result_after(self, error: BaseException) -> Result:
+        """The log has the last word, unless it heard nothing of the error."""
+        store = store_at(self.location)
+        run = last_run(store, store.sessions.head(self.session_id))
+        result = Result.of(run, run.total_cost) if run and run.session_id == self.session_id else Result()
+        if result.status == "completed" or isinstance(error, Pause):
+            return result
+        return result._replace(status="failed", error=redact(describe(error)))
+
+    def _run(self) -> Run:
+        """It waits for any other harness, such as that of a worker whose death the database has yet to notice."""
+        store, options = store_at(self.location), Options(on_event=self.pace.follow)
+        while True:
+            wake: Wake | None = None
+            try:
+                with runs.waking(store, self.session_id, self.pace.budgeted(self.agent), options, self.host) as wake:
+                    earlier = self._start_or_resume(wake)
+                return Run.among(store, wake.journal.events, earlier) if earlier else runs.result(wake, self.host)
+            except (SessionBusy, Disconnected):
+                if wake:  # not the claim's fault, but the run's own
+                    raise
+                interrupts.sleep(BUSY_SECONDS)
+                store.sessions.length(self.session_id)  # waits for the database, but not for ever
+
+    def _start_or_resume(self, wake: Wake) -> ev.Event | None:
+        """Returns the run's first event if the session has since moved on to another run."""
+        key = self.started and self.started.child_key
+        earlier = next((e for e in wake.journal.events if key and getattr(e.body, "child_key", None) == key), None)
+        if self.started and not earlier:
+            wake.agent.check()
+            runs.supersede(wake)
+            wake.journal.add(self.started, new_id("run"))
+            work(wake)
+        elif not earlier or earlier is wake.progress.run:
+            runs.carry_on(wake, self.host)
+        else:
+            return earlier
+        return None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By value, so that a notebook's functions travel with any executor."""
+        import cloudpickle
+
+        try:
+            packed = cloudpickle.dumps((self.location, self.session_id, self.agent, self.started, self.pace))
+        except Exception as error:
+            raise UsageError(f"The agent cannot be sent to a worker: {describe(error)}") from None
+        if redact(text := packed.decode("latin-1")) != text:
+            raise UsageError("The agent or a tool holds a key. Have it read the key from the worker's environment.")
+        return unpacked, (packed,)
+
+
+def unpacked(packed: bytes) -> Task:
+    return Task(*pickle.loads(packed))
+
+
+def opening(store: Store, agent: Agent, prompt: str, offers: Sequence[Offer], key: str) -> ev.RunStarted:
+    """With all that is shared stored in the log, where any worker finds it. `key` tells that it has been started."""
+    shares = [offer.store(store.blobs) | {"caption": offer.caption} for offer in offers]
+    store.blobs.sync()
+    where = "Your sandbox has a copy under that name." if agent.sandbox else "You have only this summary."
+    preamble = []
+    for offer, share in zip(offers, shares, strict=True):
+        heading = f"The user shares the {offer.kind} `{offer.name}`. {where}"
+        preamble += [text_block(f"{heading}\n{share.pop('summary')}"), *offer.attachments()]
+    call = running_call.get()
+    parent = {"parent_run_id": call.run_id, "parent_tool_call_id": call.id} if call else {}
+    started = runs.opening(agent, prompt, preamble=preamble, shares=shares, child_key=key, **parent)
+    body = ev.new_event("", 0, None, started).body  # as it will be stored: with no key in it
+    assert isinstance(body, ev.RunStarted)
+    return body
