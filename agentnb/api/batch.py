@@ -63,7 +63,7 @@ class BatchLine(Line):
             (e.name for _, rest in self._candidates for e in rest if e.fingerprint == command.fingerprint), None
         )
 
-    def may_make(self, name: str) -> bool:
+    def may_make(self, name: str, cell: str) -> bool:
         return name not in self.heads
 
     def view_of(self, name: str) -> Session:

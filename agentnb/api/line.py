@@ -129,10 +129,10 @@ class Line:
             (e.name for e in self.entries.values() if (e.cell, e.fingerprint) == (cell, command.fingerprint)), None
         )
 
-    def may_make(self, name: str) -> bool:
-        """A name is this line's to set if it is free, or if a cell of this line made it."""
-        made_here = any(e.name == name != e.source for entries in self.known.values() for e in entries)
-        return made_here or not self.store.sessions.named(name)
+    def may_make(self, name: str, cell: str) -> bool:
+        """A cell may set a name that is free, or one that it made itself."""
+        made_it = any((e.cell, e.name) == (cell, name) != (cell, e.source) for es in self.known.values() for e in es)
+        return made_it or not self.store.sessions.named(name)
 
     def play(
         self, cell: str, name: str, command: Command, source: str | None, via: str | None = None, advance: bool = False
@@ -147,7 +147,7 @@ class Line:
             return self._again(match, command)
         start = entry.start if entry and in_place else self.head(source) if source else NOWHERE
         cut = self._after(entry) if entry else []
-        for known in reversed(self.known.get((start, command.fingerprint), [])):
+        for known in reversed(self.known.get((start, command.fingerprint), []) if source == name else []):
             if match := self.match(known, command):
                 entry = replace(match.entry, cell=cell, name=name, source=source, via=via)
                 self._rearrange(entry, cut)

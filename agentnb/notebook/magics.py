@@ -61,6 +61,8 @@ class AgentMagics(Magics):
         __tracebackhide__ = True
         try:
             return commands.dispatch(self, line, cell, assigned)
+        except KeyboardInterrupt as interrupt:  # the view says where it stopped
+            raise interrupt.with_traceback(None) from None
         except Exception as error:
             error.__traceback__ = without_our_frames(error.__traceback__)
             raise

@@ -150,7 +150,13 @@ def test_sessions_are_chosen_by_cells_and_the_choice_outlasts_a_restart(api, she
     for cell in cells:
         shell.run(*cell)
     assert (prompts(notebook_log["idea"]), len(api.requests)) == (["A2", "B"], 7)
-    assert "already a session" in str(shell.attempt("%agent new side").error)
+    shell.run("%agent use default")
+    for clash in ("%agent new side", "%agent fork idea"):
+        assert "already a session" in str(shell.attempt(clash).error)
+
+
+def test_each_new_session_asks_afresh(api, shell, numbered):
+    assert len({answer(shell.run("%agent new\n%agent ask A", cell)) for cell in "abab"}) == 2
 
 
 def test_a_batch_forks_at_its_first_miss_and_moves_no_name(api, shell, numbered, notebook_log):

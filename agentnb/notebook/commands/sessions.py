@@ -101,7 +101,7 @@ def make_session(
     check_name(name)
 
     def prepare(start: Point) -> Move:
-        if not notebook.line.may_make(name):
+        if not notebook.line.may_make(name, cell):
             raise UsageError(f"There is already a session called {name}. Choose another name, or: %agent use {name}")
         return making.prepare(start)
 
