@@ -38,6 +38,11 @@ class Line:
     tables: Sequence[Json] = ()
     children: Sequence[Outline] = ()
 
+    @property
+    def text(self) -> str:
+        """All that a search looks through."""
+        return "\n".join([self.label, self.gist, *self.alerts, *(part.text for part in self.parts)])
+
     def __str__(self) -> str:
         status = "" if self.status == "completed" else self.status
         facts = " · ".join(filter(None, [status, *self.facts, duration(self.ms)]))
@@ -176,7 +181,7 @@ def event_line(event: ev.Event) -> Line:
         case ev.ContextEdited():
             ranges = ",".join(f"{start}:{stop}" for start, stop in body.ranges)
             aim = "results before" if body.operation == "trim" else "position"
-            told = [ranges, body.target is not None and f"{aim} {body.target}", body.text]
+            told = [ranges, "" if body.target is None else f"{aim} {body.target}", body.text]
             return line("note", EDITS.get(body.operation, body.operation.title()), " ".join(filter(None, told)))
     return line("note", event.kind, as_json(event.payload), "json")
 

@@ -77,19 +77,32 @@ class Report:
 
     @property
     def facts(self) -> list[str]:
-        outline, family = self.outline, list(self.outline.family())
+        outline, nested = self.outline, len(list(self.outline.family())) - 1
         facts = [
             ", ".join(model for model in self.models if model != "scripted"),
             plural(outline.steps, "step"),
-            duration(outline.stop.ms) if outline.stop else "",
+            self._time,
             spent(outline.usage, outline.cost),
+            f"with {plural(nested, 'nested run')}: {self._inclusive}" if nested else "",
         ]
-        if len(family) > 1:
-            costs = [member.cost for member in family]
-            total = None if None in costs else sum(filter(None, costs))
-            usage = sum((member.usage for member in family), Usage())
-            facts.append(f"with {plural(len(family) - 1, 'nested run')}: {spent(usage, total)}")
         return list(filter(None, facts))
+
+    @property
+    def totals(self) -> list[str]:
+        """With its nested runs rolled up."""
+        return list(filter(None, [self._time, self._inclusive]))
+
+    @property
+    def _time(self) -> str:
+        return duration(self.outline.stop.ms) if self.outline.stop else ""
+
+    @property
+    def _inclusive(self) -> str:
+        family = list(self.outline.family())
+        costs = [member.cost for member in family]
+        return spent(
+            sum((member.usage for member in family), Usage()), None if None in costs else sum(filter(None, costs))
+        )
 
     @property
     def positions(self) -> str:

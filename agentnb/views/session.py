@@ -2,8 +2,18 @@
 
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
+from agentnb.views.html import Bundle, bundle, render
+from agentnb.views.stretch import Stretch
+from agentnb.views.text import Room
 from agentnb.views.words import plural
 
 
-def session_view(store: Store, head: Point, name: str | None) -> dict[str, str]:
-    return {"text/plain": f"Session {name or head.session_id}: {plural(head.length, 'event')}"}
+def session_view(store: Store, head: Point, name: str | None) -> Bundle:
+    stretch = Stretch.last(store, head, 40)
+    html = render("timeline", title=name or head.session_id, stretch=stretch, room=Room(), panel=None)
+    return bundle(plain_timeline(name or head.session_id, stretch), html)
+
+
+def plain_timeline(name: str, stretch: Stretch) -> str:
+    heading = " · ".join([f"Session {name}: {plural(stretch.head.length, 'event')}", *stretch.labels])
+    return "\n".join([heading, *["   …"] * bool(stretch.start), *map(str, stretch.lines)])

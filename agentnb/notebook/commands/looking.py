@@ -1,4 +1,4 @@
-"""Commands that show a view."""
+"""Commands that show a view. The widgets load on first use."""
 
 from IPython.display import display
 
@@ -6,7 +6,11 @@ from agentnb.notebook.arguments import Arguments
 from agentnb.notebook.commands.registry import command
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import say
-from agentnb.views.words import cost_of_edits, plural
+from agentnb.views.diff import diff_view
+from agentnb.views.report import Report
+from agentnb.views.run import heading, plain_stop
+from agentnb.views.text import gist
+from agentnb.views.words import plural
 
 
 @command("look", "status")
@@ -14,26 +18,53 @@ def status(notebook: Notebook, arguments: Arguments) -> None:
     """The session, its last run, the model and the log. It is what %agent shows alone."""
     arguments.end()
     session = notebook.session
-    lines = [f"Session {notebook.name}: {plural(len(session), 'event')}", f"Last run: {session.last_run}"]
+    lines = [f"Session {notebook.name}: {plural(len(session), 'event')}"]
+    if run := session.last_run:
+        report = Report(run.outline())
+        lines += [f"Last run: “{gist(run.prompt, 70)}”", f"  {heading(report, report.labels)}", *plain_stop(report)]
     say(notebook, "\n".join([*lines, f"Agent: {notebook.agent({})}", f"Log: {notebook.log.path}"]))
 
 
 @command("sessions", "sessions")
 def sessions(notebook: Notebook, arguments: Arguments) -> None:
     """List the sessions and their branches."""
-    arguments.end()
-    say(notebook, notebook.log.sql("FROM sessions WHERE name IS NOT NULL").to_string())
+    from agentnb.notebook.widgets.tree import Tree
+
+    Tree(notebook, chosen(notebook, arguments), everything=True).show()
 
 
 @command("context", "context", "session")
 def context(notebook: Notebook, arguments: Arguments) -> None:
     """What the next request will hold, and what it leaves out."""
-    preview = notebook.session_called(arguments.end().get("session") or notebook.name).preview()
-    rows = [f"{row.position:>5} {row.state:<10} {row.tokens:>7} {row.label}: {row.excerpt}" for row in preview.rows]
-    say(notebook, "\n".join([*rows, cost_of_edits(preview)]))
+    from agentnb.notebook.widgets.context import ContextEditor
+
+    ContextEditor(notebook, chosen(notebook, arguments)).show()
 
 
 @command("look", "timeline", "session")
 def timeline(notebook: Notebook, arguments: Arguments) -> None:
     """Steps and tool calls over time."""
-    display(notebook.session_called(arguments.end().get("session") or notebook.name))
+    from agentnb.notebook.widgets.timeline import Timeline
+
+    Timeline(notebook, chosen(notebook, arguments)).show()
+
+
+@command("look", "tree", "session")
+def tree(notebook: Notebook, arguments: Arguments) -> None:
+    """The session's branches, and its runs with those nested in them."""
+    from agentnb.notebook.widgets.tree import Tree
+
+    Tree(notebook, chosen(notebook, arguments)).show()
+
+
+@command("look", "diff A [B]")
+def diff(notebook: Notebook, arguments: Arguments) -> None:
+    """Two sessions side by side, from where they part. B is the current one by default."""
+    names = arguments.word(needed="a session's name, from %agent sessions"), arguments.word() or notebook.name
+    arguments.end()
+    one, other = ((name, notebook.session_called(name)._head) for name in names)
+    display(diff_view(notebook.store, one, other), raw=True)
+
+
+def chosen(notebook: Notebook, arguments: Arguments) -> str:
+    return str(arguments.end().get("session") or notebook.name)

@@ -9,10 +9,13 @@ import anywidget
 import traitlets
 from IPython.display import display
 
+from agentnb.api.session import Session
 from agentnb.errors import AgentnbError, UsageError
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import Output, is_interactive
+from agentnb.store.sessions import Point
 from agentnb.views.html import asset, bundle, render, stylesheet
+from agentnb.views.words import quoted
 
 Method = TypeVar("Method", bound=Callable[..., None])
 
@@ -83,6 +86,24 @@ class Panel:
     def is_current(self) -> bool:
         """Asked every few seconds by a view that follows its session."""
         return True
+
+    def session_as_seen(self, name: str, seen: Point) -> Session:
+        """The session, to write to. A click may arrive long after it was made, when its positions mean other things."""
+        session = self.notebook.session_called(name)
+        if session._head != seen:
+            raise UsageError(f"{name} has changed since this was drawn, so nothing was done. Look again.")
+        self.notebook.last_played = None  # `pull` and `code` must see what is done now
+        return session
+
+    def switch_to(self, name: str) -> None:
+        self.notebook.switch_to(name, f"widget:{self._ticket}")
+        self.notebook.last_played = None
+
+    def command(self, name: str, verb: str, words: str) -> str:
+        """What to paste into a cell, to do this to the session `name`."""
+        option = "" if name == self.notebook.name else f"-s {quoted(name)} "
+        magic = "%%agent" if "\n" in words else "%agent"
+        return f"{magic} {verb} {option}{words}"
 
     def receive(self, message: Any) -> None:
         assert self.frame

@@ -1,0 +1,46 @@
+"""What the model and the sandbox held at a position."""
+
+from collections.abc import Sequence
+
+from agentnb import events as ev
+from agentnb.context import custom
+from agentnb.context.progress import Progress
+from agentnb.context.transcript import Transcript
+from agentnb.store.store import Store
+from agentnb.views.context import message_parts
+from agentnb.views.lines import Part, as_json
+from agentnb.views.words import plural
+
+
+def request_at(events: Sequence[ev.Event]) -> list[Part]:
+    """The latest request among `events`."""
+    step = next((event.position for event in reversed(events) if event.kind == "step_started"), None)
+    if step is None:
+        return [Part("Request", "No request had been sent yet.", "plain")]
+    if not any(getattr(event.body, "setup", None) for event in events[: step + 1]):
+        return [Part("Request", "The source of this run did not record its requests.", "plain")]
+    return [Part(f"session.request({step})", as_json(custom.sent_request(events[: step + 1])), "json")]
+
+
+def context_at(events: Sequence[ev.Event]) -> list[Part]:
+    messages = Transcript.of(events).layout().messages()
+    heading = Part(f"After position {len(events) - 1}", plural(len(messages), "message"), "plain")
+    return [heading, *message_parts(messages)]
+
+
+def variables_at(events: Sequence[ev.Event], store: Store) -> list[Part]:
+    """Names only: a value is a pickle, which nothing outside a sandbox may open."""
+    from agentnb.sandbox.snapshots import State
+
+    progress, title = Progress.of(events), f"After position {len(events) - 1}"
+    if progress.snapshot and not store.blobs.has(progress.snapshot):
+        return [Part(title, "This snapshot is not in the log: it was freed, or never imported.", "plain")]
+    entries = State.load(store.blobs, progress.snapshot).entries if progress.snapshot else []
+    listed = {
+        "Variables": sorted(name for entry in entries if entry.kind == "variables" for name in entry.names),
+        "Files": [entry.names[0] for entry in entries if entry.kind in ("file", "link")],
+        "Shared, for the next call": [share["name"] for share in progress.shares],
+        "Not in the snapshot": [f"{name} ({why})" for name, why in progress.lost.items()],
+    }
+    parts = [Part(kind, "\n".join(names)) for kind, names in listed.items() if names]
+    return [Part(title, "The sandbox holds:" if parts else "The sandbox holds nothing.", "plain"), *parts]

@@ -1,0 +1,187 @@
+"""`%agent timeline`: a waterfall to scrub through, search, rewind and fork."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import ClassVar
+
+from agentnb.context.outline import Outline
+from agentnb.notebook.notebook import Notebook
+from agentnb.notebook.widgets import moments
+from agentnb.notebook.widgets.history import History
+from agentnb.notebook.widgets.panel import Click, Panel, operation
+from agentnb.store.sessions import Point
+from agentnb.views.html import render
+from agentnb.views.lines import Line, Part
+from agentnb.views.nesting import with_children
+from agentnb.views.report import Report
+from agentnb.views.session import plain_timeline
+from agentnb.views.stretch import Stretch
+from agentnb.views.text import Room
+from agentnb.views.waterfall import lines_of
+from agentnb.views.words import plural, quoted
+
+PAGE = 120  # events
+MOST_MATCHES = 60
+
+
+class Timeline(Panel):
+    TABS = ("Details", "Request", "Context", "Variables")
+    FILTERS: ClassVar[dict[str, Callable[[Line], bool]]] = {
+        "Everything": lambda line: True,
+        "Steps": lambda line: line.kind == "step",
+        "Tool calls": lambda line: line.kind == "call",
+        "Errors": lambda line: line.status == "failed",
+        "Prompts": lambda line: line.kind == "prompt",
+    }
+
+    def __init__(self, notebook: Notebook, name: str) -> None:
+        super().__init__(notebook)
+        self.tab = self.TABS[0]
+        self.matches: list[Line] = []
+        self._wanted = ("", "Everything")
+        self._history = History(notebook.store)
+        self._searchable: tuple[Point | None, list[tuple[Line, str]]] = (None, [])
+        self._look_at(name)
+
+    # What is shown
+
+    def html(self, interactive: bool) -> str:
+        stretch = self._stretch
+        if interactive and self.is_filtered:
+            page = sum(line.end < self.at for line in self.matches[:-1]) // MOST_MATCHES * MOST_MATCHES
+            lines = self.matches[page : page + MOST_MATCHES]
+            events = self._history.until(stretch.head)[lines[0].position :] if lines else []
+            stretch = replace(stretch, lines=lines, events=events)
+        room = Room(characters=40_000, characters_each=20_000, image_bytes=1_000_000)
+        return render("timeline", title=self._name, stretch=stretch, room=room, panel=interactive and self)
+
+    def plain(self) -> str:
+        return plain_timeline(self._name, self._stretch)
+
+    @property
+    def is_filtered(self) -> bool:
+        return self._wanted != ("", "Everything")
+
+    @property
+    def selected(self) -> Line | None:
+        begun = [line for line in self._stretch.lines if line.position <= self.at]
+        return next((line for line in begun if line.end == self.at), begun[-1] if begun else None)
+
+    @property
+    def has_previous(self) -> bool:
+        return self._neighbour(-1) is not None
+
+    @property
+    def has_next(self) -> bool:
+        return self._neighbour(1) is not None
+
+    def parts(self) -> list[Part]:
+        if self.tab == "Details":
+            return self.selected.parts if self.selected else []
+        events = self._history.until(Point(self._stretch.head.session_id, self.at + 1))
+        if self.tab == "Variables":
+            return moments.variables_at(events, self.notebook.store)
+        return moments.request_at(events) if self.tab == "Request" else moments.context_at(events)
+
+    def children(self) -> list[Report]:
+        """The runs that the selected call started."""
+        if not (line := self.selected) or line.kind != "call":
+            return []
+        call = Outline.of(event for event in self._stretch.events if event.position == line.position)
+        calls = with_children(self.notebook.store, call).calls.values()
+        return [Report(child) for span in calls for child in span.children[:20]]
+
+    def is_current(self) -> bool:
+        head, seen = self._head(), self._stretch
+        if (head, self.notebook.store.claims.is_live(head.session_id)) == (seen.head, seen.live):
+            return True
+        self._go_to(head.length - 1 if self.at >= seen.head.length - 1 else self.at, head)
+        self._find()
+        self.save()
+        return False
+
+    # Operations
+
+    @operation()
+    def select(self, click: Click) -> None:
+        lines = self.matches if self.is_filtered else self._stretch.lines
+        self._go_to(next((line.end for line in lines if line.position == click.number), click.number))
+
+    @operation()
+    def seek(self, click: Click) -> None:
+        self._go_to(click.number)
+
+    @operation()
+    def previous(self, click: Click) -> None:
+        self._go_to(self._neighbour(-1))
+
+    @operation()
+    def next(self, click: Click) -> None:
+        self._go_to(self._neighbour(1))
+
+    @operation()
+    def turn_to(self, click: Click) -> None:
+        self.tab = click.value if click.value in self.TABS else self.tab
+
+    @operation()
+    def search(self, click: Click) -> None:
+        only = click.fields.get("only", "")
+        self._wanted = (click.fields.get("search", "").strip().lower(), only if only in self.FILTERS else "Everything")
+        self._find()
+        if self.matches:
+            self._go_to(self.matches[0].end)
+
+    @operation(writes=True)
+    def rewind(self, click: Click) -> None:
+        session = self.session_as_seen(self._name, self._stretch.head)
+        self._look_at(session.rewind(click.number).name or session.id)
+        self.message = f"Rewound {self._name} to its first {plural(len(session), 'event')}. The same in a cell:"
+        self.commands = [self.command(self._name, "rewind", str(click.number))]
+
+    @operation(writes=True)
+    def fork(self, click: Click) -> None:
+        session, taken = self.session_as_seen(self._name, self._stretch.head), self.notebook.store.sessions.names()
+        spare = (name for n in itertools.count(2) if (name := f"{self._name}-{n}") not in taken)
+        name = click.fields.get("fork", "").strip() or next(spare)
+        fork = session.fork(click.number, name)
+        self.commands = [self.command(self._name, "fork", f"{quoted(name)} --at {click.number}")]
+        self.message = (
+            f"Now in {name}, which shares {plural(len(fork), 'event')} with {self._name}. The same in a cell:"
+        )
+        self.switch_to(name)
+        self._look_at(name)
+
+    def _head(self) -> Point:
+        return self.notebook.session_called(self._name)._head
+
+    def _look_at(self, name: str) -> None:
+        self._name = name
+        self._stretch = Stretch.last(self.notebook.store, self._head(), PAGE)
+        self.at = self._stretch.head.length - 1
+        self._find()
+
+    def _go_to(self, position: int | None, head: Point | None = None) -> None:
+        seen = self._stretch
+        length = (head or seen.head).length
+        self.at = min(max(self.at if position is None else position, 0), length - 1)
+        if head or not seen.start <= self.at < seen.stop:
+            start = max(min(self.at - PAGE // 2, length - PAGE), 0)
+            self._stretch = Stretch.read(self.notebook.store, head or seen.head, start, PAGE)
+
+    def _neighbour(self, direction: int) -> int | None:
+        """Where the line that is next in that direction ends. It may lie beyond what has been read."""
+        stretch = self._stretch
+        ends = [line.end for line in (self.matches if self.is_filtered else stretch.lines)]
+        if not self.is_filtered:
+            ends += [end for end in (stretch.start - 1, stretch.stop) if 0 <= end < stretch.head.length]
+        ahead = [end for end in ends if (end - self.at) * direction > 0]
+        return min(ahead, key=lambda end: end * direction, default=None)
+
+    def _find(self) -> None:
+        head, (words, only) = self._stretch.head, self._wanted
+        if self.is_filtered and self._searchable[0] != head:
+            lines = lines_of(self._history.until(head), self._stretch.live)
+            self._searchable = (head, [(line, line.text.lower()) for line in lines])
+        searched = self._searchable[1] if self.is_filtered else []
+        self.matches = [line for line, text in searched if words in text and self.FILTERS[only](line)]

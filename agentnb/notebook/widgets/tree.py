@@ -1,0 +1,52 @@
+"""`%agent tree` and `%agent sessions`: branches to switch between, and nested runs."""
+
+from agentnb.notebook.notebook import Notebook
+from agentnb.notebook.widgets.panel import Click, Panel, operation
+from agentnb.views import tree
+from agentnb.views.html import render
+from agentnb.views.text import Room
+from agentnb.views.words import quoted
+
+SESSIONS = """
+    SELECT session_id, coalesce(name, ''), coalesce(parent_session_id, ''), coalesce(forked_at, 0), length FROM sessions
+"""
+
+
+class Tree(Panel):
+    """Of one session's family and its runs; or, with `everything`, of all the log's named sessions."""
+
+    def __init__(self, notebook: Notebook, name: str, everything: bool = False) -> None:
+        super().__init__(notebook)
+        self._everything = everything
+        self._look_at(name)
+
+    def html(self, interactive: bool) -> str:
+        shown = tree.latest(self._branches, self._current)
+        return render(
+            "tree",
+            title="Sessions" if self._everything else "Branches",
+            branches=shown,
+            other_branches=len(self._branches) - len(shown),
+            current=self._current,
+            nodes=self._nodes,
+            other_runs=self._other_runs,
+            room=Room(characters=20_000, characters_each=1000),
+            interactive=interactive,
+        )
+
+    def plain(self) -> str:
+        return "\n".join(tree.plain_tree(tree.latest(self._branches, self._current), self._current, self._nodes))
+
+    @operation(writes=True)
+    def switch(self, click: Click) -> None:
+        self._look_at(click.value)
+        self.switch_to(click.value)
+        self.message = f"Now in the session {click.value}. The same in a cell:"
+        self.commands = [f"%agent use {quoted(click.value)}"]
+
+    def _look_at(self, name: str) -> None:
+        head = self.notebook.session_called(name)._head
+        sessions = [tree.Branch(*row) for row in self.notebook.log.sql(SESSIONS).itertuples(index=False)]
+        self._current = head.session_id
+        self._branches = tree.arranged(sessions, head.session_id, only_family=not self._everything)
+        self._nodes, self._other_runs = ([], 0) if self._everything else tree.nodes_of(self.notebook.store, head)

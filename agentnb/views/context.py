@@ -1,0 +1,45 @@
+"""What a request holds, for people to read."""
+
+from collections.abc import Sequence
+
+from agentnb.context.preview import Preview, Row
+from agentnb.context.reading import text_of_block
+from agentnb.messages import Json
+from agentnb.views.lines import Part
+from agentnb.views.words import cost_of_edits, plural
+
+MOST_MESSAGES = 20
+
+
+def holds(preview: Preview) -> str:
+    sent = sum(row.state == "sent" for row in preview.rows)
+    return f"The next request holds {sent} of {plural(len(preview.rows), 'item')}, about {preview.tokens:,} tokens."
+
+
+def plain_context(preview: Preview, rows: Sequence[Row]) -> str:
+    def plain(row: Row) -> str:
+        marks = " (pinned)" * row.pinned + " (edited)" * row.edited
+        return f"{row.position:>5} {row.state:<10} {row.tokens:>7} {row.label}{marks}: {row.excerpt}"
+
+    hidden = len(preview.rows) - len(rows)
+    others = [f"    … {plural(hidden, 'more item')}"] * bool(hidden)
+    return "\n".join(filter(None, [*others, *map(plain, rows), holds(preview), cost_of_edits(preview)]))
+
+
+def shares_of_tokens(preview: Preview) -> dict[str, int]:
+    """Where the tokens go."""
+    shares = {"system and tools": preview.setup_tokens, "prompts": 0, "replies": 0, "results": 0, "left out": 0}
+    for row in preview.rows:
+        kind = "replies" if row.label == "assistant" else "results" if " of " in row.label else "prompts"
+        shares[kind if row.state in ("sent", "pointer") else "left out"] += row.tokens
+    return shares
+
+
+def message_parts(messages: Sequence[Json]) -> list[Part]:
+    """The last messages."""
+    parts = [
+        Part(message["role"], "\n".join(text_of_block(block) or f"[{block['type']}]" for block in message["content"]))
+        for message in messages[-MOST_MESSAGES:]
+    ]
+    earlier = len(messages) - len(parts)
+    return [Part("…", plural(earlier, "earlier message"), "plain")] * bool(earlier) + parts

@@ -1,0 +1,64 @@
+"""A stretch of a session as lines on a time axis."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from agentnb import events as ev
+from agentnb.context.outline import Outline
+from agentnb.views.lines import Line, line_of
+
+RUN_KINDS = ("run_started", "run_paused", "run_completed", "run_failed")
+SHORTEST_AXIS_MS = 1.0
+
+
+class Bar(NamedTuple):
+    """In percent: `left` and `width` of the axis, and `waiting`, for the first token, of the bar."""
+
+    left: float
+    width: float
+    waiting: float
+
+
+def outlines_of(events: Iterable[ev.Event]) -> list[Outline]:
+    """One for each run, and one for the events that belong to none."""
+    outlines: dict[str | None, Outline] = {}
+    for event in events:
+        if event.run_id not in outlines:
+            outlines[event.run_id] = Outline()
+        outlines[event.run_id].apply(event)
+    return list(outlines.values())
+
+
+def lines_of(events: Sequence[ev.Event], live: bool = False) -> list[Line]:
+    rows = [row for outline in outlines_of(events) for row in outline.rows]
+    rows += [event for event in events if event.kind in RUN_KINDS]
+    return sorted((line_of(row, live) for row in rows), key=lambda line: line.position)
+
+
+class Waterfall:
+    """The axis is working time: it stands still between runs and during pauses, which may last for days."""
+
+    def __init__(self, events: Sequence[ev.Event], lines: Sequence[Line]) -> None:
+        self._clock: dict[int, float] = {}
+        now, previous, working = 0.0, None, False
+        for event in events:
+            if event.timestamp is not None:
+                if previous is not None and working and event.kind != "run_started":
+                    now += max(event.timestamp - previous, 0) * 1000
+                self._clock[event.position], previous = now, event.timestamp
+            if event.kind in RUN_KINDS or event.kind.startswith(("step_", "tool_")):
+                working = event.kind not in RUN_KINDS[1:]
+        spans = [self._span(line) for line in lines if line.position in self._clock]
+        self._origin = min((start for start, _ in spans), default=0.0)
+        self.ms = max(SHORTEST_AXIS_MS, *(start + ms - self._origin for start, ms in spans)) if spans else None
+
+    def bar(self, line: Line) -> Bar | None:
+        if self.ms is None or line.position not in self._clock or line.kind not in ("step", "call"):
+            return None
+        start, ms = self._span(line)
+        waiting = min((line.first_token_ms or 0) / ms, 1) if ms else 0
+        left = min((start - self._origin) / self.ms, 0.995)
+        return Bar(round(100 * left, 2), round(100 * max(ms / self.ms, 0.005), 2), round(100 * waiting))
+
+    def _span(self, line: Line) -> tuple[float, float]:
+        return self._clock[line.position], line.ms or 0

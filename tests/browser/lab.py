@@ -1,0 +1,150 @@
+"""Real JupyterLab in headless Chromium, both on this machine."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import nbformat
+from playwright.sync_api import expect, sync_playwright
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+PATIENCE_MS = 60_000
+SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "notebook-extension/tracker": {"windowingMode": "none"},
+}
+
+
+class Lab:
+    def __init__(self, folder, page, url, token):
+        self.folder, self.page, self._url, self._token = folder, page, url, token
+        self.foreign_requests = []
+        page.route(lambda address: urlsplit(address).hostname != "127.0.0.1", self._refuse)
+
+    def _refuse(self, route):
+        self.foreign_requests.append(route.request.url)
+        route.abort()
+
+    def start(self, name="analysis", cells=()):
+        """Open the page, on a new notebook."""
+        self.write(name, cells)
+        self.page.goto(f"{self._url}lab/tree/{name}.ipynb?token={self._token}")
+        self.page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel")
+        self._wait_for_kernel()
+
+    def write(self, name, cells):
+        cells = [nbformat.v4.new_code_cell(cell) if isinstance(cell, str) else cell for cell in cells]
+        kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+        notebook = nbformat.v4.new_notebook(cells=cells or [nbformat.v4.new_code_cell()], metadata=kernel)
+        nbformat.write(notebook, self.folder / f"{name}.ipynb")
+
+    def open(self, name):
+        """Another notebook, without a kernel."""
+        self.command(
+            "docmanager:open", path=f"{name}.ipynb", kernelPreference={"shouldStart": False, "canStart": False}
+        )
+        return self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
+
+    def command(self, name, **arguments):
+        self.page.evaluate(
+            "async ([name, args]) => void await jupyterapp.commands.execute(name, args)", [name, arguments]
+        )
+
+    def send(self, source):
+        """Start a new cell at the end, and return its output area."""
+        index = self.page.evaluate(
+            """source => {
+                const notebook = jupyterapp.shell.currentWidget.content, index = notebook.widgets.length;
+                notebook.model.sharedModel.insertCell(index, {cell_type: "code", source, metadata: {trusted: true}});
+                notebook.activeCellIndex = index;
+                notebook.deselectAll();
+                window.running = jupyterapp.commands.execute("notebook:run-cell");
+                return index;
+            }""",
+            source,
+        )
+        return self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden) .jp-Cell").nth(index).locator(".jp-OutputArea")
+
+    def run(self, source):
+        output = self.send(source)
+        self.page.evaluate("async () => void await window.running")
+        errors = output.locator("[data-mime-type='application/vnd.jupyter.stderr']")
+        assert not errors.count(), errors.all_inner_texts()
+        return output
+
+    def widget(self, source):
+        widget = self.run(source).locator(".anb-widget")
+        expect(widget).to_be_visible()
+        return widget
+
+    def saved(self, name="analysis"):
+        self.command("docmanager:save")
+        return nbformat.read(self.folder / f"{name}.ipynb", 4)
+
+    def _wait_for_kernel(self):
+        self.page.wait_for_function("jupyterapp.shell.currentWidget.sessionContext.kernelDisplayStatus == 'idle'")
+
+
+@contextmanager
+def jupyterlab(folder, env=(), **page_options):
+    home, token = folder / ".jupyter", secrets.token_hex(16)
+    for plugin, settings in SETTINGS.items():
+        path = home / "settings" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(settings))
+    places = (
+        "JUPYTER_CONFIG_DIR",
+        "JUPYTER_DATA_DIR",
+        "JUPYTER_RUNTIME_DIR",
+        "JUPYTERLAB_WORKSPACES_DIR",
+        "IPYTHONDIR",
+    )
+    environment = {
+        **{
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("ANTHROPIC_", "OPENAI_", "AGENTNB_"))
+        },
+        **{name: str(home / name.lower()) for name in places},
+        "JUPYTERLAB_SETTINGS_DIR": str(home / "settings"),
+        "ANTHROPIC_CONFIG_DIR": str(home / "no-profiles"),
+        **dict(env),
+    }
+    options = [
+        *("--no-browser", "--allow-root", "--expose-app-in-browser", "--ip=127.0.0.1", "--port=0"),
+        f"--IdentityProvider.token={token}",
+        # These would ask the internet for news and extensions.
+        "--LabApp.news_url=None",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly",
+        "--ServerApp.jpserver_extensions=jupyter_lsp=False",
+    ]
+    with (folder / ".server.log").open("w") as log:
+        command = [sys.executable, "-m", "jupyterlab", *options]
+        server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
+    try:
+        with sync_playwright() as playwright:
+            browser = playwright.chromium.launch(executable_path=CHROMIUM)
+            page = browser.new_page(**{"viewport": {"width": 1100, "height": 1000}} | page_options)
+            page.set_default_timeout(PATIENCE_MS)
+            expect.set_options(timeout=PATIENCE_MS)
+            yield Lab(folder, page, address_of(server, home / "jupyter_runtime_dir", folder / ".server.log"), token)
+    finally:
+        server.terminate()
+        server.wait(30)
+
+
+def address_of(server, runtime, log):
+    deadline = time.monotonic() + PATIENCE_MS / 1000
+    while server.poll() is None and time.monotonic() < deadline:
+        for path in runtime.glob("jpserver-*.json"):
+            if (text := path.read_text()).rstrip().endswith("}"):
+                return json.loads(text)["url"]
+        time.sleep(0.1)
+    raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
