@@ -1,26 +1,27 @@
 """Importing and exporting sessions."""
 
 import os
+import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from agentnb.api.batch import all_lines
+from agentnb.api.line import NOWHERE, Entry
 from agentnb.api.session import Session
 from agentnb.errors import UsageError
-from agentnb.formats import transcripts
-from agentnb.formats.batch import Batch
-from agentnb.formats.conversation import Conversation, Notes
-from agentnb.formats.json_files import Refused, reading
-from agentnb.formats.placement import Placement
+from agentnb.formats.bundle import Bundle, Pull, gather
+from agentnb.formats.conversation import Notes
+from agentnb.formats.importer import Importer, files_in, is_log_of
+from agentnb.formats.json_files import Refused
+from agentnb.messages import Json
+from agentnb.store.sessions import Point
 from agentnb.store.store import Store
-from agentnb.views.words import plural
+from agentnb.views.words import plural, size
 
-JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-BATCH_BYTES = 8_000_000  # of files, between commits
 MAX_LISTED = 10
-
-Progress = Callable[[Sequence[Path]], Iterable[Path]]
 
 
 class Imported(list[Session]):
@@ -63,11 +64,11 @@ def progress_bar(files: Sequence[Path]) -> Iterable[Path]:
     return tqdm(files, "Importing", unit=" files", delay=0.5, leave=False)
 
 
-def import_(store: Store, path: str | os.PathLike[str], progress: Progress = progress_bar) -> Imported:
+def import_(store: Store, path: str | os.PathLike[str]) -> Imported:
     path = Path(path).expanduser()
     importer, failed = Importer(store), []
     if path.is_dir():
-        for file in progress(files_in(path)):
+        for file in progress_bar([file for file in files_in(path) if not is_log_of(store, file)]):
             try:
                 importer.take(file)
             except Refused as refusal:
@@ -86,52 +87,123 @@ def import_(store: Store, path: str | os.PathLike[str], progress: Progress = pro
     return Imported(sessions, importer.added, importer.notes, failed)
 
 
-def files_in(folder: Path) -> list[Path]:
-    """Sub-agents' files come last, after the transcripts that may have taken them in."""
-    files = (
-        file
-        for file in folder.rglob("*")
-        if file.suffix.lower() in JSON_SUFFIXES
-        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
-        and file.is_file()
+@dataclass(frozen=True, repr=False)
+class Exported:
+    """What the file carries, to look over before passing it on."""
+
+    path: Path
+    sessions: list[str]  # the chosen ones, by name or id
+    others: int  # sub-agents' sessions, and the parts of earlier ones that they build on
+    events: int
+    cells: int = 0
+    shared: Sequence[str] = ()  # the variables and files of which it has copies
+    snapshots: int = 0
+    pulls: Sequence[str] = ()
+    data_bytes: int = 0
+    left_out: Sequence[str] = ()
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        others = f", and {plural(self.others, 'session')} of sub-agents or earlier branches" * bool(self.others)
+        data = [f"a copy of {name}" for name in self.shared] + [f"the pulled {name}" for name in self.pulls]
+        data += [f"{plural(self.snapshots, 'snapshot')} of the sandbox's variables and files"] * bool(self.snapshots)
+        lines = [
+            f"Exported to {self.path.name}: {listed(self.sessions, len(self.sessions))}{others}.",
+            f"It carries {plural(self.events, 'event')}, with every prompt, reply and tool result.",
+            f"It carries {size(self.data_bytes)} of data: {', '.join(data)}." * bool(data),
+            f"It can replay {plural(self.cells, 'cell')}." * bool(self.cells),
+            f"Left out: {', '.join(self.left_out)}." * bool(self.left_out),
+        ]
+        return "\n".join(filter(None, lines))
+
+
+class Cells(NamedTuple):
+    """A notebook's line."""
+
+    home: str
+    entries: Sequence[Entry]
+
+
+def export(
+    store: Store,
+    path: str | os.PathLike[str],
+    session_ids: Sequence[str],
+    overwrite: bool = False,
+    notebook: Cells | None = None,
+    pulls: Sequence[Pull] = (),
+) -> Exported:
+    """These sessions, or all. With `notebook`, also whatever replaying it needs."""
+    path = check_target(store, path, overwrite)
+    with store.db.held():
+        chosen = list(dict.fromkeys(session_ids or (session_id for _, session_id in store.sessions.numbered())))
+        if not chosen:
+            raise UsageError("The log has no session to export.")
+        points = [p for e in (notebook.entries if notebook else ()) for p in (e.start, e.end) if p != NOWHERE]
+        bundle = gather(store, chosen, [*map(store.sessions.canonical, points)])
+        recorded = [line for line in all_lines(store) if "home" in line.about]
+        notebooks = [notebook] if notebook else [Cells(line.home, [*line.entries.values()]) for line in recorded]
+        bundle.lines = [line for cells in notebooks if (line := carried_line(store, bundle, cells))["entries"]]
+        bundle.pulls = list(pulls)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Written aside and moved in, so that a failure never leaves half a file.
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".agentnb-") as folder:
+            exported = write(store, bundle, draft := Path(folder, path.name))
+            draft.replace(path)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from None
+    return replace(exported, path=path)
+
+
+def check_target(store: Store, given: str | os.PathLike[str], overwrite: bool) -> Path:
+    path = Path(given).expanduser()
+    if path.suffix.lower() not in (".duckdb", ".html", ".parquet"):
+        raise UsageError(f"An export is a log (.duckdb), a page (.html) or a table (.parquet), not {path.name}.")
+    if is_log_of(store, path) or Path(f"{path}.wal").exists():
+        raise UsageError(f"{path} is a log in use. Export to another file.")
+    if path.exists() and not overwrite:
+        raise UsageError(f"{path} already exists. To replace it: --force, or overwrite=True.")
+    return path
+
+
+def carried_line(store: Store, bundle: Bundle, cells: Cells) -> Json:
+    """The cells whose events are in the bundle."""
+
+    def canonical(point: Point) -> Point:
+        return point if point == NOWHERE else store.sessions.canonical(point)
+
+    entries = (replace(entry, start=canonical(entry.start), end=canonical(entry.end)) for entry in cells.entries)
+    carried = (
+        entry for entry in entries if bundle.has(entry.end) and (entry.start == NOWHERE or bundle.has(entry.start))
     )
-    return sorted(files, key=lambda file: (file.name.startswith("agent-"), file))
+    return {"home": cells.home, "entries": [vars(entry) for entry in carried]}
 
 
-class Importer:
-    """Reads each file to its end before any of it is written, and writes several files in one commit."""
+def write(store: Store, bundle: Bundle, path: Path) -> Exported:
+    names = [bundle.parts[session_id].name or session_id for session_id in bundle.chosen]
+    exported = Exported(path, names, len(bundle.parts) - len(names), sum(len(p.events) for p in bundle.parts.values()))
+    match path.suffix.lower():
+        case ".html":
+            from agentnb.formats import html_page
 
-    def __init__(self, store: Store) -> None:
-        self.session_ids: dict[str, None] = {}
-        self.notes = Notes()
-        self.added = 0
-        self._store = store
-        self._taken: set[Path] = set()
-        self._waiting: list[Conversation] = []
-        self._waiting_bytes = 0
+            html_page.write(bundle, path)
+        case ".parquet":
+            from agentnb.formats import parquet
 
-    def take(self, file: Path) -> None:
-        if file in self._taken:
-            return
-        notes, others = Notes(), set[Path]()
-        try:
-            conversations = transcripts.read(file, notes, others)
-        finally:
-            self._taken |= others
-        if not conversations:
-            self.notes.skipped["file without messages"] += 1
-            return
-        self.notes.add(notes)
-        self._waiting += conversations
-        with reading(file):
-            self._waiting_bytes += sum(read.stat().st_size for read in (file, *others))
-        if self._waiting_bytes > BATCH_BYTES:
-            self.commit()
+            parquet.write(bundle, path)
+        case _:
+            from agentnb.formats import log_file
 
-    def commit(self) -> None:
-        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        with self._store.db.transaction():
-            placement = Placement(self._store, batch := Batch(self._store))
-            self.session_ids |= dict.fromkeys(placement.place(conversation) for conversation in waiting)
-            batch.write()
-        self.added += len(batch.events)
+            cargo, data_bytes = log_file.write(bundle, store.blobs, path)
+            return replace(
+                exported,
+                cells=sum(len(line["entries"]) for line in bundle.lines),
+                shared=list(cargo.shared),
+                snapshots=cargo.snapshots,
+                pulls=list(dict.fromkeys(pull.name for pull in bundle.pulls if not log_file.holds_key(pull))),
+                data_bytes=data_bytes,
+                left_out=list(cargo.left_out),
+            )
+    return exported

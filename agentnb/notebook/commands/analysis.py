@@ -6,6 +6,7 @@ from typing import Any
 
 from agentnb.notebook.arguments import Arguments
 from agentnb.notebook.commands.registry import command
+from agentnb.notebook.commands.running import finder
 from agentnb.notebook.notebook import Notebook
 
 
@@ -18,3 +19,20 @@ def sql(notebook: Notebook, arguments: Arguments) -> Any:
     namespace = notebook.shell.user_ns
     frames = {name: namespace[name] for name in re.findall(r"\w+", query) if isinstance(namespace.get(name), kinds)}
     return notebook.log.sql(query, **frames)
+
+
+@command("look", "summary")
+def summary(notebook: Notebook, arguments: Arguments) -> Any:
+    """Cost by model, the slowest tools, the cache's hit rate and where runs fail."""
+    arguments.end()
+    return notebook.log.summary()
+
+
+@command("look", "check", "tools", "agent", "session", "all")
+def check(notebook: Notebook, arguments: Arguments) -> Any:
+    """Make the session's calls again with today's tools, and show the first result that differs."""
+    from agentnb.api import check as checking
+
+    given = arguments.end()
+    session = notebook.session_called(given.get("session") or notebook.name)
+    return checking.check(session, finder(notebook, given), all_tools=given.get("all", False))

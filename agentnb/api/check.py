@@ -1,0 +1,176 @@
+"""A regression test: a session's recorded calls, made again with today's tools and no model."""
+
+import difflib
+from collections import Counter
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from agentnb import events as ev
+from agentnb.api.commands import AgentFinder, recorded_agent
+from agentnb.context.progress import Progress
+from agentnb.errors import SandboxError, ToolError
+from agentnb.formats.scribe import NO_RESULT
+from agentnb.harness import calls
+from agentnb.harness.agent import RECALL, Agent, AgentTool
+from agentnb.harness.run import Run
+from agentnb.messages import Json, copied
+from agentnb.redaction import redact
+from agentnb.store.sessions import new_id
+from agentnb.store.store import Store
+from agentnb.tools import boxes
+from agentnb.tools.protocol import Outcome, Tool, ToolCall, running_call
+from agentnb.views.words import plural
+
+if TYPE_CHECKING:
+    from agentnb.api.session import Session
+
+NO_OUTCOME = (calls.UNKNOWN, calls.INTERRUPTED, calls.NOT_RUN, NO_RESULT)
+MAX_DIFF_LINES = 40
+
+
+class Difference(NamedTuple):
+    session_id: str
+    position: int  # of the call's start
+    name: str
+    input: Json
+    recorded: str
+    now: str
+
+
+@dataclass(repr=False)
+class Check:
+    """True if no result differs. `skipped` counts, by tool, the calls that were not safe to make again."""
+
+    same: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    difference: Difference | None = None
+
+    def __bool__(self) -> bool:
+        return self.difference is None
+
+    def __repr__(self) -> str:
+        lines = [f"{plural(self.same, 'call')} gave the recorded result."]
+        if self.skipped:
+            counts = ", ".join(f"{name} ({count})" for name, count in self.skipped.items())
+            lines.append(f"Not made, as they may have effects: {counts}. To make them too: --all, or all_tools=True.")
+        if found := self.difference:
+            diff = difflib.unified_diff(
+                found.recorded.split("\n"), found.now.split("\n"), "recorded", "now", lineterm=""
+            )
+            lines += [f"The call at position {found.position} differs: {found.name} {found.input!r:.300}"]
+            lines += [line[:300] for line in list(diff)[:MAX_DIFF_LINES]]
+        return "\n".join(lines)
+
+
+def check(session: "Session", agent: Agent | AgentFinder | None = None, *, all_tools: bool = False) -> Check:
+    """Make the session's calls again, in order, up to the first result that differs. It writes no event.
+
+    Only confined sandbox calls and idempotent tools that need no approval run, unless `all_tools`.
+    """
+    find = (lambda recorded: agent) if isinstance(agent, Agent) else agent or recorded_agent
+    result = Check()
+    Rerun(session._store, result, all_tools).check(session[:], find)
+    return result
+
+
+class NewChild(Exception):
+    pass
+
+
+class Rerun:
+    """Stands in for the harness. Its sandbox starts empty, and goes on from what today's calls leave in it."""
+
+    def __init__(self, store: Store, result: Check, all_tools: bool) -> None:
+        self.store, self.progress = store, Progress()
+        self._result, self._all_tools = result, all_tools
+        self._box_key = new_id("check")
+        self._so_far: Sequence[ev.Event] = ()
+        self._children: list[Run] = []
+
+    def check(self, events: Sequence[ev.Event], find: AgentFinder) -> None:
+        openings: dict[str, ev.Event] = {}
+        toolbox: dict[str, Tool] | None = None
+        try:
+            for index, event in enumerate(events):
+                body = event.body
+                if isinstance(body, ev.RunStarted):
+                    self.progress.apply(event)
+                    toolbox = None
+                elif isinstance(body, ev.ToolStarted):
+                    openings[body.tool_call_id] = event
+                elif isinstance(body, ev.ToolCompleted | ev.ToolFailed) and has_outcome(body, openings):
+                    toolbox = toolbox or find(self.progress.started.agent or {}).toolbox()
+                    self._so_far = events[:index]
+                    self._compare(openings[body.tool_call_id], body, toolbox.get(body.name))
+                    if not self._result:
+                        return
+        finally:
+            boxes.close(self._box_key)
+
+    def _compare(self, opening: ev.Event, closing: ev.ToolCompleted | ev.ToolFailed, tool: Tool | None) -> None:
+        asked, result = opening.body, self._result
+        assert isinstance(asked, ev.ToolStarted) and opening.run_id
+        children = (Run(self.store, events) for events in self.store.children(opening.run_id))
+        self._children = [child for child in children if child.parent_tool_call_id == asked.tool_call_id]
+        if isinstance(tool, AgentTool):
+            for child in self._children:
+                if result:
+                    Rerun(self.store, result, self._all_tools).check(child.events, lambda recorded: tool.agent)
+            return
+        if tool and not (self._all_tools or (tool.idempotent and not tool.needs_approval(copied(asked.input)))):
+            result.skipped[asked.name] += 1
+            return
+        outcome = self._make(tool, asked, opening.run_id) if tool else Outcome(error="There is no such tool now.")
+        recorded = described(closing.output, getattr(closing, "error", None), closing.images)
+        now = redact(described(outcome.output, outcome.error, outcome.images))
+        if now == recorded:
+            result.same += 1
+        else:
+            result.difference = Difference(opening.session_id, opening.position, asked.name, asked.input, recorded, now)
+
+    def _make(self, tool: Tool, asked: ev.ToolStarted, run_id: str) -> Outcome:
+        call = ToolCall(asked.tool_call_id, run_id, self._box_key, self)
+        token = running_call.set(call)
+        try:
+            outcome = tool.invoke(copied(asked.input), call)
+        except ToolError as error:
+            return Outcome(error=str(error) or "The tool failed.")
+        except SandboxError:  # no sandbox here says nothing about the recording
+            raise
+        except Exception as error:
+            return Outcome(error=calls.traceback_of(error))
+        finally:
+            running_call.reset(token)
+        if outcome.sandbox and outcome.sandbox.get("snapshot"):
+            self.progress.snapshot, self.progress.shares = outcome.sandbox["snapshot"], []
+        return outcome
+
+    def events(self) -> Sequence[ev.Event]:
+        return self._so_far
+
+    def run_child(self, agent: Any, prompt: str) -> Run:
+        """The child that was recorded, since no model may be called."""
+        if not (child := next((child for child in self._children if child.prompt == prompt), None)):
+            raise NewChild(f"It now asks {agent.name} something that it did not: {prompt!r:.200}")
+        self._children.remove(child)
+        child.read_as(agent.output)
+        return child
+
+    def await_(self, awaitable: Awaitable[Any]) -> Any:
+        from agentnb.harness.awaiting import wait_on
+
+        return wait_on(awaitable)
+
+
+def has_outcome(closing: ev.ToolCompleted | ev.ToolFailed, openings: dict[str, ev.Event]) -> bool:
+    """A call that was denied, cut short or made again has no result to compare with. `recall` reads the log itself."""
+    ended_early = isinstance(closing, ev.ToolFailed) and (closing.again or closing.error in NO_OUTCOME)
+    return closing.tool_call_id in openings and not ended_early and closing.name != RECALL.name
+
+
+def described(output: str, error: str | None, images: Sequence[Any]) -> str:
+    """Of a traceback, only the last line: the rest names files and line numbers. Of images, only how many."""
+    is_traceback = error and error.startswith("Traceback")
+    failure = error and f"Error: {error.strip().splitlines()[-1] if is_traceback else error}"
+    return "\n".join(filter(None, [output, failure, f"[{plural(len(images), 'image')}]" * bool(images)]))

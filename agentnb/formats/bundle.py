@@ -1,0 +1,101 @@
+"""Sessions apart from their log: what an export holds."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from agentnb import events as ev
+from agentnb.messages import Json
+from agentnb.redaction import redact
+from agentnb.store import sql
+from agentnb.store.sessions import Point
+from agentnb.store.store import Store
+
+CHILD_RUNS = """
+    SELECT parent_tool_call_id, runs.session_id, max(events.position) + 1
+    FROM runs JOIN events USING (run_id) WHERE parent_tool_call_id IS NOT NULL GROUP BY ALL
+"""
+
+
+class Part(NamedTuple):
+    """One session, or as much of it as its forks share."""
+
+    session_id: str
+    name: str | None
+    fork_of: Point | None
+    events: list[ev.Event]  # its own
+
+    @property
+    def first(self) -> int:
+        return self.fork_of.length if self.fork_of else 0
+
+    @property
+    def length(self) -> int:
+        return self.first + len(self.events)
+
+
+class Pull(NamedTuple):
+    """What `pull` gave, in the form in which a sandbox sends it."""
+
+    snapshot: str
+    name: str
+    parts: list[bytes]
+
+
+@dataclass
+class Bundle:
+    parts: dict[str, Part]  # a fork comes after its parent
+    chosen: list[str]  # the rest are their ancestors and sub-agents
+    lines: list[Json] = field(default_factory=list)  # each is a notebook's `home` session and its `entries`
+    pulls: list[Pull] = field(default_factory=list)
+
+    def events(self) -> Iterator[ev.Event]:
+        return (event for part in self.parts.values() for event in part.events)
+
+    def history(self, session_id: str) -> list[ev.Event]:
+        part = self.parts[session_id]
+        spans, length = [part.events], part.first
+        while part.fork_of:
+            part = self.parts[part.fork_of.session_id]
+            spans.append(part.events[: max(length - part.first, 0)])
+            length = min(length, part.first)
+        return [event for span in reversed(spans) for event in span]
+
+    def has(self, point: Point) -> bool:
+        return point.session_id in self.parts and 0 <= point.length <= self.parts[point.session_id].length
+
+
+def part_of(store: Store, end: Point, name: str | None) -> Part:
+    inherited = store.sessions.inherited(end.session_id)
+    fork_of = inherited[-1] if inherited else None
+    return Part(end.session_id, name, fork_of, store.read(end, fork_of.length if fork_of else 0))
+
+
+def gather(store: Store, session_ids: Sequence[str], more: Sequence[Point] = ()) -> Bundle:
+    """These sessions and points, with what they inherit and their sub-agents, and nothing after that."""
+    children: dict[str, list[Point]] = {}
+    parts: dict[str, Part] = {}
+    with store.db.held():
+        for call_id, session_id, length in sql.select(store, CHILD_RUNS, (), {}).itertuples(index=False):
+            children.setdefault(call_id, []).append(Point(session_id, int(length)))
+        names = {session_id: name for name, session_id in store.sessions.names().items()}
+        wanted = [*more, *map(store.sessions.head, session_ids)]
+        while wanted:
+            end = wanted.pop()
+            if end.session_id not in parts or parts[end.session_id].length < end.length:
+                is_whole = end == store.sessions.head(end.session_id)
+                part = parts[end.session_id] = part_of(store, end, names.get(end.session_id) if is_whole else None)
+                calls = (event.body.tool_call_id for event in part.events if isinstance(event.body, ev.ToolStarted))
+                wanted += [*filter(None, [part.fork_of]), *(child for id in calls for child in children.get(id, ()))]
+        ordered = [parts[session_id] for _, session_id in store.sessions.numbered() if session_id in parts]
+    return Bundle({part.session_id: without_keys(part) for part in ordered}, list(session_ids))
+
+
+def without_keys(part: Part) -> Part:
+    """Events are struck as they are written, but this process may know keys that their writer did not."""
+    text = json.dumps([ev.fields_of(event.body) for event in part.events])
+    if (struck := redact(text)) != text:
+        pairs = zip(part.events, json.loads(struck), strict=True)
+        part = part._replace(events=[event._replace(body=ev.body_of(event.kind, fields)) for event, fields in pairs])
+    return part._replace(name=part.name and redact(part.name))

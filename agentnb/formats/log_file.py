@@ -1,0 +1,132 @@
+"""An export as a log of its own, in one DuckDB file. Its records hold the blobs and the notebooks' cells."""
+
+import base64
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+
+from agentnb.blobs import Blobs
+from agentnb.errors import AgentnbError, LogError
+from agentnb.formats.bundle import Bundle, Pull, part_of
+from agentnb.formats.cargo import Cargo, HoldsKey, refuse_keys
+from agentnb.formats.conversation import Malformed
+from agentnb.formats.json_files import Refused, reading
+from agentnb.store.blob_folder import BlobFolder
+from agentnb.store.sessions import NewSession
+from agentnb.store.store import Store, database_at
+
+# A file can define these, and reading it would run them. A log has none.
+CODE_IN_FILE = """
+    SELECT 'a view' FROM duckdb_views() WHERE database_name = 'given'
+    UNION SELECT 'a macro' FROM duckdb_functions() WHERE database_name = 'given'
+    UNION SELECT 'a trigger' FROM duckdb_triggers() WHERE database_name = 'given'
+    UNION SELECT 'an index' FROM duckdb_indexes() WHERE database_name = 'given'
+    UNION SELECT 'a constraint' FROM duckdb_constraints() WHERE database_name = 'given'
+    UNION SELECT 'a computed column' FROM duckdb_columns() WHERE database_name = 'given' AND column_default IS NOT NULL
+"""
+
+
+class RecordBlobs:
+    def __init__(self, store: Store) -> None:
+        self.size = 0  # of what was put
+        self._store = store
+        self._written: set[str] = set()
+
+    def put(self, data: bytes | memoryview) -> str:
+        digest = hashlib.sha256(data).hexdigest()
+        if digest not in self._written:
+            self._store.add_record("blob", digest, {"base64": base64.b64encode(data).decode()})
+            self._written.add(digest)
+            self.size += len(data)
+        return digest
+
+    def get(self, digest: str) -> bytes:
+        for _, _, record in self._store.records("blob", digest):
+            text = record.get("base64") if isinstance(record, dict) else None
+            if isinstance(text, str) and hashlib.sha256(data := base64.b64decode(text)).hexdigest() == digest:
+                return data
+        raise LogError(f"Blob {digest[:12]} is missing or damaged.")
+
+
+@contextmanager
+def scratch_store(path: Path) -> Iterator[Store]:
+    store = Store(database_at(str(path)))
+    try:
+        yield store
+    finally:
+        store.db.release()
+
+
+def write(bundle: Bundle, blobs: Blobs, path: Path) -> tuple[Cargo, int]:
+    """`path` is in a folder of its own. Returns what was carried, and its bytes."""
+    with scratch_store(path) as store, store.db.transaction():
+        cargo = Cargo(blobs, carried := RecordBlobs(store))
+        store.sessions.create_many([NewSession(p.session_id, p.name, p.fork_of) for p in bundle.parts.values()])
+        if events := [cargo.carry(event) for event in bundle.events()]:
+            store.append_many(events)
+        pulls = [
+            {"snapshot": cargo.snapshot(pull.snapshot), "name": pull.name, "parts": [*map(carried.put, pull.parts)]}
+            for pull in bundle.pulls
+            if not holds_key(pull)
+        ]
+        store.add_record("export", "", {"chosen": bundle.chosen, "lines": bundle.lines, "pulls": pulls})
+    return cargo, carried.size
+
+
+def holds_key(pull: Pull) -> bool:
+    try:
+        refuse_keys(b"".join(pull.parts).decode("latin-1"))
+    except HoldsKey:
+        return True
+    return False
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[tuple[Bundle, Blobs]]:
+    """The contents of an export, or of any log, as yet unchecked. It is a copy that is opened, never the file."""
+    with tempfile.TemporaryDirectory(prefix="agentnb-") as folder:
+        copy = Path(folder, "given.duckdb")
+        with reading(path):
+            shutil.copyfile(path, copy)
+            for suffix in ("wal", "tail"):  # what a log that was not closed has yet to take in
+                if Path(f"{path}.{suffix}").is_file():
+                    shutil.copyfile(f"{path}.{suffix}", f"{copy}.{suffix}")
+        refuse_code(copy, path)
+        with scratch_store(copy) as store:
+            try:
+                bundle, is_export = bundle_in(store)
+            except (AgentnbError, Malformed, LookupError, TypeError, ValueError, RecursionError) as error:
+                cause = str(error).replace(str(copy), "it") if isinstance(error, AgentnbError) else f"{error!r:.200}"
+                raise Refused(path, f"it is not a sound agentnb log: {cause.rstrip('.')}") from None
+            yield bundle, RecordBlobs(store) if is_export else BlobFolder(Path(f"{path}.blobs"))
+
+
+def refuse_code(copy: Path, path: Path) -> None:
+    quoted = str(copy).replace("'", "''")
+    with duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}) as probe:
+        try:
+            probe.execute(f"ATTACH '{quoted}' AS given (TYPE duckdb, READ_ONLY); SET enable_external_access = false")
+            found = probe.execute(CODE_IN_FILE).fetchall()
+        except duckdb.Error:
+            raise Refused(path, "it is not a DuckDB database, or is damaged") from None
+    if found:
+        raise Refused(path, f"it holds {found[0][0]}, which no agentnb log does")
+
+
+def bundle_in(store: Store) -> tuple[Bundle, bool]:
+    """And whether the file is an export."""
+    with store.db.held():
+        names = {session_id: name for name, session_id in store.sessions.names().items()}
+        parts = {id: part_of(store, store.sessions.head(id), names.get(id)) for _, id in store.sessions.numbered()}
+        if not all(isinstance(session_id, str) for session_id in parts):
+            raise Malformed("a session has no id")
+        if not (records := store.records("export")):
+            return Bundle(parts, list(parts)), False
+        about, blobs = records[-1][2], RecordBlobs(store)
+        pulls = [Pull(str(p["snapshot"]), str(p["name"]), [*map(blobs.get, p["parts"])]) for p in about["pulls"]]
+        return Bundle(parts, [id for id in about["chosen"] if id in parts], list(about["lines"]), pulls), True

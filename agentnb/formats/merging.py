@@ -1,0 +1,52 @@
+"""Adds an export's sessions to a log, under the ids that they had."""
+
+from agentnb import events as ev
+from agentnb.blobs import Blobs
+from agentnb.formats import validation
+from agentnb.formats.batch import Batch
+from agentnb.formats.bundle import Bundle, Part, part_of, without_keys
+from agentnb.formats.cargo import Cargo
+from agentnb.formats.conversation import Malformed
+from agentnb.store import sql
+from agentnb.store.store import Store
+
+KNOWN_RUNS = "SELECT run_id, session_id, coalesce(parent_run_id, '') FROM runs"
+
+
+def merge(store: Store, bundle: Bundle, blobs: Blobs) -> tuple[int, Cargo]:
+    """Returns how many events are new, and what came with them."""
+    known = sql.select(store, KNOWN_RUNS, (), {}).itertuples(index=False)
+    validation.check(bundle, {run_id: (session_id, parent or None) for run_id, session_id, parent in known})
+    cargo = Cargo(blobs, store.blobs)
+    with store.db.transaction():
+        existing = {session_id for _, session_id in store.sessions.numbered()}
+        parts = [without_keys(part) for part in bundle.parts.values()]
+        rests = [rest_of(store, part) if part.session_id in existing else part.events for part in parts]
+        batch = Batch(store)
+        for part, rest in zip(parts, rests, strict=True):
+            is_new = part.session_id not in existing
+            if is_new:
+                batch.create(part.session_id, part.fork_of)
+            if part.name and (is_new or (rest and not store.sessions.name_of(part.session_id))):
+                batch.name(part.session_id, part.name)
+            batch.events += [cargo.carry(disarmed(event)) for event in rest]
+        batch.write()
+    return len(batch.events), cargo
+
+
+def rest_of(store: Store, part: Part) -> list[ev.Event]:
+    ours = part_of(store, store.sessions.head(part.session_id), None)
+    if ours.fork_of != part.fork_of or any(a.id != b.id for a, b in zip(ours.events, part.events, strict=False)):
+        raise Malformed(
+            f"the session {part.name or part.session_id} has gone one way in the file and another in this log."
+            " Import it into another log, or forget the session here first"
+        )
+    return part.events[len(ours.events) :]
+
+
+def disarmed(event: ev.Event) -> ev.Event:
+    """A run records the notebook's variables that were its agent and tools. A file may not choose those."""
+    if not isinstance(body := event.body, ev.RunStarted) or not body.agent:
+        return event
+    origin = {key: value for key, value in (body.agent["origin"] or {}).items() if key in ("model", "approve")}
+    return event._replace(body=body._replace(agent=body.agent | {"origin": origin}))

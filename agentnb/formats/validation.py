@@ -1,0 +1,203 @@
+"""Checks a bundle from a file, so that every view and fold works on what gets into the log."""
+
+import re
+import string
+from collections.abc import Mapping
+from functools import cache
+from types import GenericAlias
+from typing import Annotated, Any, NotRequired, get_type_hints
+
+from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from typing_extensions import TypedDict
+
+from agentnb import events as ev
+from agentnb.context.outline import Outline
+from agentnb.context.preview import preview
+from agentnb.context.progress import Progress
+from agentnb.context.reading import working_code
+from agentnb.context.rendering import PHRASES
+from agentnb.formats import fields
+from agentnb.formats.bundle import Bundle, Part
+from agentnb.formats.conversation import Malformed
+from agentnb.formats.json_files import check_depth
+from agentnb.messages import Json, Usage
+from agentnb.store.sessions import check_name
+from agentnb.tools.function import explain
+
+ID = re.compile(r"[\w-]{1,100}", re.ASCII)
+MAX_RUN_DEPTH = 50
+
+
+def printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("it is not printable")
+    return text
+
+
+def block(value: Json) -> Json:
+    fields.check_block(value)
+    return value
+
+
+def placeholders(phrase: str) -> set[tuple[str, str | None, str | None]]:
+    return {(name, spec, how) for _, name, spec, how in string.Formatter().parse(phrase) if name is not None}
+
+
+def phrases(given: dict[str, str]) -> dict[str, str]:
+    """They are format strings, which could otherwise reach into objects or ask for a gigabyte of padding."""
+    if not all(name in given and placeholders(given[name]) <= placeholders(ours) for name, ours in PHRASES.items()):
+        raise ValueError("a phrase is missing, or has a placeholder that it may not")
+    return given
+
+
+def record(**members: Any) -> Any:
+    return TypedDict("Record", members)  # type: ignore[operator]
+
+
+def records(**members: Any) -> Any:
+    return GenericAlias(list, record(**members))
+
+
+Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")]
+Label = Annotated[str, AfterValidator(printable)]
+Index = Annotated[int, Field(ge=0, lt=2**31)]
+Amount = Annotated[float, Field(ge=0, le=1e15)]
+Tokens = Annotated[int, Field(ge=0, le=fields.MAX_COUNT)]
+Block = Annotated[Json, AfterValidator(block)]
+
+# What a field of this name must be, in any kind of event, where its annotation says less.
+NARROWER: Json = {
+    **dict.fromkeys(("step", "started", "slot", "estimated_tokens"), Index),
+    **dict.fromkeys(("ms", "first_token_ms", "cost", "retry_in"), Amount | None),
+    **dict.fromkeys(("parent_run_id", "parent_tool_call_id", "continues_run_id"), Id | None),
+    **dict.fromkeys(("content", "preamble"), list[Block]),
+    "tool_call_id": Id,
+    "name": Label,
+    "model": Label | None,
+    "target": Index | None,
+    "usage": dict[Annotated[str, Field(pattern=f"^({'|'.join(Usage.__slots__)})$")], Tokens | None] | None,
+    "ranges": list[Annotated[list[Index], Field(min_length=2, max_length=2)]],
+    "approvals": records(tool_call_id=Id, name=str, input=Json),
+    "shares": records(kind=str, name=str, parcel=str, fingerprint=str | None, caption=NotRequired[str]),
+    "images": records(
+        media_type=Annotated[str, Field(pattern=f"^({'|'.join(fields.IMAGE_TYPES)})$")],
+        data=Annotated[str, Field(pattern=f"^{fields.BASE64.pattern}$")],
+    ),
+    "tables": records(
+        columns=list[str], rows=list[list[str]], shape=Annotated[list[Tokens], Field(min_length=2, max_length=2)]
+    ),
+    "sandbox": record(
+        confinement=NotRequired[str],
+        snapshot=NotRequired[str],
+        lost=NotRequired[dict[str, str]],
+        notice=NotRequired[str],
+    )
+    | None,
+    "sent": record(kept=Index, added=records(role=str, content=list[Block])) | None,
+    "setup": record(
+        system=str,
+        tools=records(name=NotRequired[str]),
+        settings=Json,
+        phrases=Annotated[dict[str, str], AfterValidator(phrases)],
+        max_result_chars=Index,
+    )
+    | None,
+    "agent": record(
+        name=str,
+        models=list[str],
+        system=str | None,
+        tools=list[str],
+        sandbox=bool | str,
+        max_steps=Amount | None,
+        budget=Amount | None,
+        approve=bool,
+        origin=record(model=NotRequired[str], approve=NotRequired[bool]) | None,
+        plain=bool,
+    )
+    | None,
+}
+
+
+@cache
+def checker(kind: str) -> TypeAdapter[Any]:
+    members = {name: NotRequired[NARROWER.get(name, hint)] for name, hint in get_type_hints(ev.BODIES[kind]).items()}
+    return TypeAdapter(records(**members), config=ConfigDict(strict=True))
+
+
+def check(bundle: Bundle, known_runs: Mapping[str, tuple[str, str | None]]) -> None:
+    """`known_runs` gives the session and the parent of each run that the log has."""
+    runs, seen = dict(known_runs), set[str]()
+    for part in bundle.parts.values():
+        if part.fork_of and not (part.fork_of.session_id in seen and bundle.has(part.fork_of)):
+            raise Malformed(f"session {part.session_id!r:.60} forks from events that the file does not have")
+        seen.add(part.session_id)
+        check_part(part, runs)
+        check_history(bundle.history(part.session_id))
+    for run_id in runs.keys() - known_runs.keys():
+        above: str | None = run_id
+        for _ in range(MAX_RUN_DEPTH):
+            above = runs[above][1] if above in runs else None
+        if above:
+            raise Malformed(f"run {run_id} is its own ancestor, or nests deeper than the limit of {MAX_RUN_DEPTH}")
+
+
+def check_part(part: Part, runs: dict[str, tuple[str, str | None]]) -> None:
+    if not ID.fullmatch(part.session_id):
+        raise Malformed(f"{part.session_id!r:.60} is not a session's id")
+    if part.name is not None:
+        check_name(part.name)
+    own_runs: set[str | None] = set()
+    for position, event in enumerate(part.events, part.first):
+        try:
+            if (event.session_id, event.position) != (part.session_id, position):
+                raise Malformed("the event is out of place")
+            check_event(event)
+            if isinstance(event.body, ev.RunStarted):
+                run = (part.session_id, event.body.parent_run_id)
+                if not event.run_id or event.run_id in own_runs or runs.setdefault(event.run_id, run) != run:
+                    raise Malformed("its run's id is missing, or is another run's")
+                own_runs.add(event.run_id)
+            elif event.run_id not in own_runs and (
+                event.run_id or not isinstance(event.body, ev.Emitted | ev.ContextEdited)
+            ):
+                raise Malformed("the event belongs to no run of its session")
+        except (Malformed, ValueError) as error:
+            cause = explain(error).removeprefix("0.") if isinstance(error, ValidationError) else error
+            raise Malformed(f"session {part.session_id}, position {position}: {cause!s:.300}") from None
+
+
+def check_event(event: ev.Event) -> None:
+    if event.run_id is not None and not ID.fullmatch(event.run_id):
+        raise Malformed("its run's id is not valid")
+    if event.timestamp is not None and not 0 <= event.timestamp <= fields.LAST_SECOND:
+        raise Malformed("its time is not valid")
+    if type(event.id) is not int:
+        raise Malformed("it has no id")
+    payload = ev.fields_of(event.body)
+    check_depth(payload)
+    if isinstance(event.body, ev.Emitted):
+        ev.user_body(event.kind, payload)
+    else:
+        checker(event.kind).validate_python([payload])
+
+
+def check_history(events: list[ev.Event]) -> None:
+    """Whether events are in an order that can happen is for the folds themselves to say."""
+    progress = Progress()
+    for event in events:
+        body = event.body
+        try:
+            if isinstance(body, ev.StepCompleted | ev.StepFailed) and (
+                not progress.open_step or progress.open_step.position != body.started
+            ):
+                raise KeyError(body.started)
+            progress.apply(event)
+        except (KeyError, AssertionError):
+            where = f"session {event.session_id}, position {event.position}"
+            raise Malformed(f"{where}: a {event.kind} event cannot come here") from None
+    try:
+        preview(events)
+        working_code(events)
+        Outline.of(events)
+    except (LookupError, AssertionError, AttributeError, TypeError, ValueError) as error:
+        raise Malformed(f"session {events[-1].session_id} is no history that can happen ({error!r:.100})") from None

@@ -1,0 +1,164 @@
+import hashlib
+import json
+
+import duckdb
+import pandas as pd
+import pytest
+
+import agentnb as nb
+from agentnb.formats.cargo import Cargo
+from agentnb.formats.log_file import RecordBlobs, scratch_store
+from agentnb.sandbox.parcel import Parcel
+from agentnb.sandbox.snapshots import Entry, State
+
+call = nb.ScriptedModel.call
+
+
+def agent(*turns, **options):
+    return nb.Agent(nb.ScriptedModel(turns), **{"sandbox": False} | options)
+
+
+@pytest.fixture
+def other(tmp_path):
+    with nb.Log(tmp_path / "other" / "log.duckdb") as log:
+        yield log
+
+
+@pytest.fixture
+def worked(session):
+    critic = agent("<script>fine</script>", name="critic")
+    session.run("Ask the critic.", agent(call("critic", prompt="Well?"), "It says fine.", tools=[critic]))
+    return session
+
+
+def test_an_export_comes_back_event_for_event_with_its_sub_agents(log, worked, other, tmp_path):
+    log.session("unrelated").emit("note")
+    exported = log.export(tmp_path / "out" / "one.duckdb", "main")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["one.duckdb"]
+    before = hashlib.sha256(exported.path.read_bytes()).digest()
+    [copy] = other.import_(exported)
+    assert (copy.name, copy.context()) == ("main", worked.context())
+    assert [event[:6] for event in copy] == [event[:6] for event in worked]
+    assert [child.prompt for child in copy.last_run.children] == ["Well?"]
+    assert "unrelated" not in other
+    assert other.import_(exported).added == log.import_(exported).added == 0
+    assert hashlib.sha256(exported.path.read_bytes()).digest() == before
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["one.duckdb"]
+    assert len(nb.Log(exported.path)["main"]) == len(worked)
+
+
+def test_a_fork_carries_only_what_it_inherits_and_a_later_export_adds_the_rest(log, worked, other, tmp_path):
+    worked.fork(name="public")
+    worked.run("A private question.", agent("A private answer."))
+    other.import_(log.export(tmp_path / "a.duckdb", "public"))
+    assert other.sql("FROM events WHERE payload LIKE '%private%'").empty
+    other.import_(log.export(tmp_path / "b.duckdb"))
+    assert other["main"].context() == worked.context()
+    other["public"].emit("mine")
+    log["public"].emit("theirs")
+    with pytest.raises(nb.UsageError, match="one way in the file and another in this log"):
+        other.import_(log.export(tmp_path / "c.duckdb"))
+
+
+def test_it_lists_and_carries_the_sandboxes_data_but_no_key(log, session, other, tmp_path, monkeypatch):
+    session.run("Double it.", agent(call("python", code="y = x * 2"), "Done.", sandbox=True), variables={"x": 21})
+    log.session("leaky").run("sk-dummy-known-later", agent("Ok."), variables={"env": "sk-dummy-known-later"})
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-dummy-known-later")
+    exported = log.export(tmp_path / "all.duckdb")
+    assert (exported.shared, exported.snapshots, exported.left_out) == (["x"], 1, ["env (it holds a key)"])
+    assert "a copy of x" in repr(exported)
+    assert b"sk-dummy" not in exported.path.read_bytes()
+    assert nb.Log(exported.path)["leaky"].last_run.prompt == "[key removed]"
+    other.import_(exported)
+    assert other["main"].pull("y") == 42
+
+
+def test_a_page_and_a_table(log, worked, tmp_path):
+    page = log.export(tmp_path / "runs.html", "main").path.read_text()
+    assert "It says fine." in page and "Well?" in page and "<script>fine" not in page
+    table = pd.read_parquet(log.export(tmp_path / "runs.parquet").path)
+    assert len(table) == len(log.sql("FROM events"))
+    assert table[table.kind == "step_completed"].model.tolist() == ["scripted"] * 3
+    assert json.loads(table.payload[0])["prompt"] == "Ask the critic."
+
+
+def test_it_overwrites_nothing_unasked(log, worked, tmp_path):
+    (tmp_path / "taken.html").write_text("mine")
+    for name, cause in {"taken.html": "already exists", "log.duckdb": "in use", "runs.csv": "parquet"}.items():
+        with pytest.raises(nb.UsageError, match=cause):
+            log.export(tmp_path / name)
+    assert (tmp_path / "taken.html").read_text() == "mine"
+    assert "fine" in log.export(tmp_path / "taken.html", overwrite=True).path.read_text()
+
+
+def edited(kind, change):
+    return f"UPDATE events SET payload = json_merge_patch(payload, '{json.dumps(change)}') WHERE kind = '{kind}'"
+
+
+def tampered(log, tmp_path, statement):
+    path = log.export(tmp_path / "given.duckdb").path
+    with duckdb.connect(path) as connection:
+        connection.execute(statement)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("statement", "cause"),
+    [
+        ("ALTER TABLE names RENAME TO n; CREATE VIEW names AS FROM n", "a view"),
+        ("CREATE MACRO max(x) AS 1", "a macro"),
+        ("DROP TABLE names; CREATE TABLE names (serial BIGINT, name AS ('x'))", "a computed column"),
+        ("DROP TABLE agentnb", "not an agentnb log"),
+        ("DELETE FROM events WHERE position = 2", "lacks some of its events"),
+        ("UPDATE events SET payload = '{' WHERE position = 0", "not a sound"),
+        ("UPDATE events SET run_id = 'run_other' WHERE position = 2", "belongs to no run"),
+        ("UPDATE events SET created_at = 1e300", "time is not valid"),
+        (edited("run_completed", {"text": 5}), "text: Input should be a valid string"),
+        (edited("step_completed", {"content": [{"type": "text"}]}), "`text` is missing"),
+        (edited("tool_completed", {"slot": 7}), "cannot come here"),
+        (edited("tool_completed", {"images": [{"media_type": "image/svg+xml", "data": ""}]}), "media_type"),
+        (
+            "UPDATE contents SET text = replace(text, '{position}', '{position.__class__}')",
+            "placeholder that it may not",
+        ),
+        (
+            "UPDATE events SET payload = json_merge_patch(payload, json_object('parent_run_id', run_id))"
+            " WHERE kind = 'run_started'",
+            "its own ancestor",
+        ),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_a_file_that_no_log_could_be_is_refused_whole(log, worked, other, tmp_path, statement, cause):
+    with pytest.raises(nb.UsageError, match=f"given.duckdb: .*{cause}"):
+        other.import_(tampered(log, tmp_path, statement))
+    assert not other.sessions().items
+
+
+def test_a_file_cannot_choose_the_notebooks_agent_or_tools(log, worked, other, tmp_path):
+    origin = {"agent": "unconfined_agent", "tools": ["delete_all"], "model": "m"}
+    imported = other.import_(tampered(log, tmp_path, edited("run_started", {"agent": {"origin": origin}})))
+    assert imported[0].last_run.agent["origin"] == {"model": "m"}
+
+
+def test_a_file_cannot_name_a_path_of_the_host(log, session, other, tmp_path):
+    session.run("Look.", agent("Ok."), variables={"x": 1})
+    reaching = Parcel(in_place={"x": str(tmp_path / "private.txt")})
+    ours = reaching.store(other._store.blobs)
+    share = {"kind": "path", "name": "x", "fingerprint": None, "parcel": ours}
+    path = tampered(log, tmp_path, edited("run_started", {"shares": [share]}))
+    [naming_ours] = other.import_(path)
+    assert not other._store.blobs.has(naming_ours[0].payload["shares"][0]["parcel"])
+
+    with scratch_store(path) as store:
+        reaching.store(RecordBlobs(store))
+    third = nb.Log(tmp_path / "third.duckdb")
+    [carrying] = third.import_(path)
+    assert Parcel.load(third._store.blobs, carrying[0].payload["shares"][0]["parcel"]) == Parcel()
+
+
+def test_a_snapshot_arrives_without_paths_of_the_host(log, other):
+    link = Entry(kind="link", names=["big.csv"], target="/data/big.csv")
+    digest = State([link], in_place={"/data/big.csv": "1 1"}).store(log._store.blobs)
+    carried = State.load(other._store.blobs, Cargo(log._store.blobs, other._store.blobs).snapshot(digest))
+    assert (carried.entries, carried.in_place, list(carried.lost)) == ([], {}, ["big.csv"])
