@@ -69,7 +69,7 @@ class WorkerProcess:
         try:
             self.uplink = uplink = resources.enter_context(closing(Uplink(grants, self.folder))) if grants else None
             readable = readable_paths([*shared, *map(str, uplink.files if uplink else ())])
-            policy = Policy(self.folder, readable, uplink and uplink.handover)
+            policy = Policy(self.folder, readable, uplink.handover if uplink else None)
             policy.workspace.mkdir()
             policy.scratch.mkdir()
             self._start(confine(policy), resources)

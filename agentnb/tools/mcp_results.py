@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+from collections.abc import Sequence
 
 from agentnb.messages import Json
 from agentnb.sandbox.worker.displays import fitted_png
@@ -36,7 +37,7 @@ def outcome_of(result: Json) -> Outcome:
 
 def repeats(structured: object, texts: list[str]) -> bool:
     """Servers usually send the value as text too: whole or an item a block, and a bare one without its wrapper."""
-    forms = [[parsed(text) for text in texts], texts]
+    forms: list[Sequence[object]] = [[parsed(text) for text in texts], texts]
     return any(structured in ({"result": form}, *form, *({"result": item} for item in form)) for form in forms)
 
 

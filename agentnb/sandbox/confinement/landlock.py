@@ -25,6 +25,7 @@ DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"]
 CGROUP_LIMITS = ["cpu.max", "memory.max", "cpu.cfs_quota_us", "cpu.cfs_period_us", "memory.limit_in_bytes"]
 
 F_SETOWN, F_SETOWN_EX, FIOSETOWN, SIOCSPGRP = 8, 15, 0x8901, 0x8902
+MSG_FASTOPEN = 0x20000000
 FILE_SYSTEM_IOCTLS = [ord("f") << 8, ord("X") << 8]
 
 # What Landlock leaves open, and namespaces would have closed.
@@ -39,11 +40,16 @@ GAPS = [
     Refuse("prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler", argument=0, unless=0),
     Refuse("setpriority ioprio_set"),
 ]
-# Landlock's own rules name a port but not a host, so a box with grants gets no real socket either.
+# Landlock's own rules name a port but not a host, so a box with grants neither makes nor aims a socket itself.
 THROUGH_THE_PROXY = [
     *seccomp.ONLY_TCP,
     Intercept("socket connect"),
-    Refuse("setsockopt", 0, argument=1, when=socket.IPPROTO_TCP),  # what it gets is not TCP, and needs no tuning
+    Refuse("bind listen"),
+    *(  # this flag connects as it sends
+        Refuse(call, argument=flags, mask=MSG_FASTOPEN, when=MSG_FASTOPEN)
+        for call, flags in [("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)]
+    ),
+    Refuse("setsockopt", 0, argument=1, when=socket.IPPROTO_IP),  # such as a route of its own choosing
     Refuse("seccomp"),  # or it could answer its own calls once the proxy has gone
 ]
 GAPS_BEFORE_VERSION = {

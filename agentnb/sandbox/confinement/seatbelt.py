@@ -31,7 +31,7 @@ def prepare(policy: Policy) -> Launch:
     profile = BASE_PROFILE + "".join(
         f'(allow file-read* file-map-executable (subpath (param "{name}")))\n' for name in readable
     )
-    if doorway := policy.handover and Doorway.shared(policy.handover):
+    if doorway := Doorway.shared(policy.handover) if policy.handover else None:
         profile += f'(allow network-outbound (remote tcp "localhost:{doorway.port}"))\n'
     parameters = {"WORKSPACE": policy.workspace, "SCRATCH": policy.scratch, **readable}
     definitions = [f"-D{name}={path}" for name, path in parameters.items()]

@@ -35,6 +35,7 @@ NUMBERS: dict[str, tuple[int, int | None]] = {
     "socketpair": (53, 199), "syslog": (103, 116), "tgkill": (234, 131), "tkill": (200, 130), "truncate": (76, 45),
     "unshare": (272, 97), "userfaultfd": (323, 282), "utime": (132, None), "utimensat": (280, 88),
     "utimes": (235, None), "connect": (42, 203), "seccomp": (317, 277), "setsockopt": (54, 208),
+    "bind": (49, 200), "listen": (50, 201), "sendto": (44, 206), "sendmsg": (46, 211), "sendmmsg": (307, 269),
 }
 # fmt: on
 

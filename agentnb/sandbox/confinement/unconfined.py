@@ -5,4 +5,5 @@ from agentnb.sandbox.confinement.policy import Launch, Policy
 
 
 def prepare(policy: Policy) -> Launch:
-    return Launch([], policy.workspace, policy.scratch, doorway=policy.handover and Doorway.shared(policy.handover))
+    doorway = Doorway.shared(policy.handover) if policy.handover else None
+    return Launch([], policy.workspace, policy.scratch, doorway=doorway)

@@ -1,7 +1,7 @@
 """Answers the `socket` and `connect` calls of a sandbox that has no network of its own to listen in.
 
-Linux hands those calls over through seccomp, and never makes them. Each socket that the sandbox gets is one end of a
-pair whose other end is the proxy, so there is no address that it could be pointed at.
+Linux hands those calls over through seccomp, and never makes them. Each socket that the sandbox gets is already
+connected to the proxy, and its filter refuses every call that could point one elsewhere.
 """
 
 import asyncio
@@ -51,12 +51,13 @@ class Interceptor:
             asyncio.get_running_loop().remove_reader(self._descriptor)
 
     def _socket(self, call_id: int, flags: int) -> int:
-        ours, theirs = socket.socketpair()
+        ours, theirs = connected_pair()
         self._accept(ours)
         with theirs:
             theirs.setblocking(not flags & NONBLOCKING)
             gift = DESCRIPTOR.pack(call_id, 0, theirs.fileno(), 0, flags & CLOSE_ON_EXEC)
-            return fcntl.ioctl(self._descriptor, ADD_DESCRIPTOR, bytearray(gift))
+            number: int = fcntl.ioctl(self._descriptor, ADD_DESCRIPTOR, bytearray(gift))
+            return number
 
     def _connect(self, thread: int, address_at: int) -> int:
         """The address is read only to give an honest error. Where that is not allowed, the proxy refuses instead."""
@@ -66,3 +67,15 @@ class Interceptor:
         if address != self._address:
             raise OSError(errno.ENETUNREACH, "not the proxy")
         return 0
+
+
+def connected_pair() -> tuple[socket.socket, socket.socket]:
+    """Real TCP, since clients ask a socket for its addresses and options."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        theirs = socket.create_connection(listener.getsockname(), timeout=1)
+        ours, peer = listener.accept()
+    if peer != theirs.getsockname():
+        ours.close()
+        theirs.close()
+        raise OSError(errno.ECONNABORTED, "another process got to the port first")
+    return ours, theirs

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import tempfile
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack
@@ -35,7 +34,7 @@ class Connection(httpx2.Auth):
         self.server, self.key, self.environment = server, key, environment
         self.client: asyncio.Future[mcp.Client] = asyncio.get_running_loop().create_future()
         self.refused_with: int | None = None
-        self._complaints = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self._complaints = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
         self._closing = asyncio.Event()
         self.task = asyncio.create_task(self._hold())
 
@@ -91,7 +90,7 @@ class Connection(httpx2.Auth):
             return f"it refused {'the credential' if self.key else 'a call with no credential'} ({self.refused_with})"
         # Scrubbed before it is cut, since part of a secret would not be recognised.
         self._complaints.seek(0)
-        complaints = self.scrubber().text(os.fsdecode(self._complaints.buffer.read()))[-LAST_WORDS:]
+        complaints = self.scrubber().text(self._complaints.read())[-LAST_WORDS:]
         unreadable = isinstance(error, ValueError) and not isinstance(error, UsageError)  # it quotes parts of the reply
         reason = "its reply is not valid" if unreadable else str(error) or type(error).__name__
         return f"{self.scrubber().text(reason)}\n{complaints}".strip()
