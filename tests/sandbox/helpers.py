@@ -27,7 +27,7 @@ def unavailable(reason):
 
 def run(box, source, language="python"):
     execution = box.execute(language, dedent(source))
-    assert execution.error is None, execution
+    assert execution.error is None, f"{execution.output}{execution.error}"
     return execution.output.strip()
 
 
