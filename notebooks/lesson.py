@@ -38,9 +38,10 @@ def text_of(content: str | list[dict]) -> str:
 
 
 def in_another_process(function: Callable[[], object]) -> subprocess.Popen:
-    """Start a new Python that calls `function`."""
+    """Start a new Python that calls `function`, and ends with this one at the latest."""
     code = "import pickle, sys; pickle.load(sys.stdin.buffer)()"
     process = subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE)
+    atexit.register(process.kill)
     with process.stdin:
         cloudpickle.dump(function, process.stdin)
     return process
