@@ -142,6 +142,7 @@ def export(
             raise UsageError("The log has no session to export.")
         points = [p for e in (notebook.entries if notebook else ()) for p in (e.start, e.end) if p != NOWHERE]
         bundle = gather(store, chosen, [*map(store.sessions.canonical, points)])
+        bundle.chosen = chosen if session_ids else [id for id in chosen if not bundle.is_sub_agent(id)]
         recorded = [line for line in all_lines(store) if "home" in line.about]
         notebooks = [notebook] if notebook else [Cells(line.home, [*line.entries.values()]) for line in recorded]
         bundle.lines = [line for cells in notebooks if (line := carried_line(store, bundle, cells))["entries"]]

@@ -62,6 +62,10 @@ class Bundle:
             length = min(length, part.first)
         return [event for span in reversed(spans) for event in span]
 
+    def is_sub_agent(self, session_id: str) -> bool:
+        own = self.parts[session_id].events
+        return bool(own and isinstance(own[0].body, ev.RunStarted) and own[0].body.parent_run_id)
+
     def has(self, point: Point) -> bool:
         return point.session_id in self.parts and 0 <= point.length <= self.parts[point.session_id].length
 

@@ -240,12 +240,15 @@ def is_during_call(root: Node, caller: Node, slot: int) -> bool:
 
 
 def is_being_written(node: Node) -> bool:
-    """Until a reply's last line, its count of output tokens is a small placeholder."""
+    """Nothing marks a reply's last line, but before it the count of output tokens does not fit the text."""
     reply = node.item
     if not isinstance(reply, Reply) or reply.stop_reason or node.results or node.children:
         return False
     text, counted = text_of(reply.content), (reply.usage or {}).get("output_tokens")
-    return bool(reply.call_times) or not text or (counted is not None and counted * 7 < len(text))
+    if reply.call_times or not text or counted is None:
+        return bool(reply.call_times) or not text
+    is_a_sentence_alone = len(reply.content) == 1 and len(text) > 80
+    return counted < len(text) / 7 or (is_a_sentence_alone and counted > len(text.encode(errors="replace")) / 1.5)
 
 
 def conversation_to(leaf: Node, owner: str, made: dict[Node, list[Conversation]]) -> Conversation:

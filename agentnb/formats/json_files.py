@@ -46,7 +46,7 @@ def records_of(path: Path, notes: Notes) -> list[Record]:
     with reading(path):
         if (length := path.stat().st_size) > MAX_FILE_BYTES:
             raise Refused(path, f"it has {size(length)}, and the limit for one file is {size(MAX_FILE_BYTES)}")
-        data = path.read_bytes()
+        data = redact(path.read_bytes().decode("latin-1")).encode("latin-1")  # byte for byte, but for keys
     records: list[Record] = []
     lines = data.split(b"\n")
     for number, line in enumerate(lines, 1):
@@ -85,7 +85,7 @@ def explained(error: ValueError) -> str:
 
 
 def parsed(data: bytes) -> Any:
-    return loads(redact(data.decode()))
+    return loads(data.decode())
 
 
 def loads(text: str) -> Any:
@@ -93,7 +93,7 @@ def loads(text: str) -> Any:
         value = decode(text)
     except RecursionError:
         raise Malformed(TOO_DEEP) from None
-    if len(text) > 2 * MAX_DEPTH:
+    if text.count("[") + text.count("{") > MAX_DEPTH:
         check_depth(value)
     return value
 

@@ -2,6 +2,7 @@
 
 from agentnb import events as ev
 from agentnb.blobs import Blobs
+from agentnb.context.progress import Progress
 from agentnb.formats import validation
 from agentnb.formats.batch import Batch
 from agentnb.formats.bundle import Bundle, Part, part_of, without_keys
@@ -29,7 +30,8 @@ def merge(store: Store, bundle: Bundle, blobs: Blobs) -> tuple[int, Cargo]:
                 batch.create(part.session_id, part.fork_of)
             if part.name and (is_new or (rest and not store.sessions.name_of(part.session_id))):
                 batch.name(part.session_id, part.name)
-            batch.events += [cargo.carry(disarmed(event)) for event in rest]
+            unused = unused_approvals(bundle, part)
+            batch.events += [cargo.carry(disarmed(event, unused)) for event in rest]
         batch.write()
     return len(batch.events), cargo
 
@@ -44,9 +46,18 @@ def rest_of(store: Store, part: Part) -> list[ev.Event]:
     return part.events[len(ours.events) :]
 
 
-def disarmed(event: ev.Event) -> ev.Event:
-    """A run records the notebook's variables that were its agent and tools. A file may not choose those."""
-    if not isinstance(body := event.body, ev.RunStarted) or not body.agent:
+def unused_approvals(bundle: Bundle, part: Part) -> set[int]:
+    """The positions of approvals that would let a call run if the session were woken."""
+    decided = [event for event in part.events if isinstance(event.body, ev.ApprovalDecided) and event.body.approved]
+    calls = Progress.of(bundle.history(part.session_id)).calls.values() if decided else ()
+    return {event.position for event in decided if any(call.decision is event.body for call in calls)}
+
+
+def disarmed(event: ev.Event, unused_approvals: set[int]) -> ev.Event:
+    """A file may not approve a call for the user, nor name the notebook's variables as a run's agent and tools."""
+    if isinstance(body := event.body, ev.ApprovalDecided) and event.position in unused_approvals:
+        return event._replace(body=body._replace(approved=False, reason="Its approval was given in another log."))
+    if not isinstance(body, ev.RunStarted) or not body.agent:
         return event
     origin = {key: value for key, value in (body.agent["origin"] or {}).items() if key in ("model", "approve")}
     return event._replace(body=body._replace(agent=body.agent | {"origin": origin}))

@@ -141,6 +141,9 @@ class Reader:
         given = optional(message, "model", str) or self.metadata.get("model")
         model = fields.label(given) if isinstance(given, str) else None
         stop = optional(message, "stop_reason", str) or STOP_REASONS.get(optional(message, "finish_reason", str) or "")
+        if self._open and isinstance(self.items[-1], Reply):  # with no result between them, two messages are one turn
+            content = self.items[-1].content + content
+            del self.items[-1]
         reply = Reply(repr(content), time, content, model, stop, *fields.usage_and_cost(message, model))
         self._open = dict(enumerate(reply.calls))
         return reply

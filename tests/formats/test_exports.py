@@ -1,15 +1,22 @@
 import hashlib
 import json
+import random
+import shutil
 
 import duckdb
 import pandas as pd
 import pytest
 
 import agentnb as nb
+from agentnb import events as ev
+from agentnb.formats import html_page, parquet, validation
+from agentnb.formats.bundle import Bundle, gather
 from agentnb.formats.cargo import Cargo
+from agentnb.formats.conversation import Malformed
 from agentnb.formats.log_file import RecordBlobs, scratch_store
 from agentnb.sandbox.parcel import Parcel
 from agentnb.sandbox.snapshots import Entry, State
+from tests.formats.transcripts import ODD_VALUES, places_in
 
 call = nb.ScriptedModel.call
 
@@ -24,11 +31,23 @@ def other(tmp_path):
         yield log
 
 
-@pytest.fixture
-def worked(session):
+def work_in(session):
     critic = agent("<script>fine</script>", name="critic")
     session.run("Ask the critic.", agent(call("critic", prompt="Well?"), "It says fine.", tools=[critic]))
     return session
+
+
+@pytest.fixture
+def worked(session):
+    return work_in(session)
+
+
+@pytest.fixture(scope="module")
+def sound(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sound")
+    with nb.Log(folder / "log.duckdb") as log:
+        work_in(log.session("main"))
+        return log.export(folder / "sound.duckdb")
 
 
 def test_an_export_comes_back_event_for_event_with_its_sub_agents(log, worked, other, tmp_path):
@@ -95,8 +114,8 @@ def edited(kind, change):
     return f"UPDATE events SET payload = json_merge_patch(payload, '{json.dumps(change)}') WHERE kind = '{kind}'"
 
 
-def tampered(log, tmp_path, statement):
-    path = log.export(tmp_path / "given.duckdb").path
+def tampered(exported, tmp_path, statement):
+    path = shutil.copy(exported, tmp_path / "given.duckdb")
     with duckdb.connect(path) as connection:
         connection.execute(statement)
     return path
@@ -129,24 +148,23 @@ def tampered(log, tmp_path, statement):
     ],
     ids=lambda value: value[:24],
 )
-def test_a_file_that_no_log_could_be_is_refused_whole(log, worked, other, tmp_path, statement, cause):
+def test_a_file_that_no_log_could_be_is_refused_whole(sound, other, tmp_path, statement, cause):
     with pytest.raises(nb.UsageError, match=f"given.duckdb: .*{cause}"):
-        other.import_(tampered(log, tmp_path, statement))
+        other.import_(tampered(sound, tmp_path, statement))
     assert not other.sessions().items
 
 
-def test_a_file_cannot_choose_the_notebooks_agent_or_tools(log, worked, other, tmp_path):
+def test_a_file_cannot_choose_the_notebooks_agent_or_tools(sound, other, tmp_path):
     origin = {"agent": "unconfined_agent", "tools": ["delete_all"], "model": "m"}
-    imported = other.import_(tampered(log, tmp_path, edited("run_started", {"agent": {"origin": origin}})))
+    imported = other.import_(tampered(sound, tmp_path, edited("run_started", {"agent": {"origin": origin}})))
     assert imported[0].last_run.agent["origin"] == {"model": "m"}
 
 
-def test_a_file_cannot_name_a_path_of_the_host(log, session, other, tmp_path):
-    session.run("Look.", agent("Ok."), variables={"x": 1})
+def test_a_file_cannot_name_a_path_of_the_host(sound, other, tmp_path):
     reaching = Parcel(in_place={"x": str(tmp_path / "private.txt")})
     ours = reaching.store(other._store.blobs)
     share = {"kind": "path", "name": "x", "fingerprint": None, "parcel": ours}
-    path = tampered(log, tmp_path, edited("run_started", {"shares": [share]}))
+    path = tampered(sound, tmp_path, edited("run_started", {"shares": [share]}))
     [naming_ours] = other.import_(path)
     assert not other._store.blobs.has(naming_ours[0].payload["shares"][0]["parcel"])
 
@@ -162,3 +180,33 @@ def test_a_snapshot_arrives_without_paths_of_the_host(log, other):
     digest = State([link], in_place={"/data/big.csv": "1 1"}).store(log._store.blobs)
     carried = State.load(other._store.blobs, Cargo(log._store.blobs, other._store.blobs).snapshot(digest))
     assert (carried.entries, carried.in_place, list(carried.lost)) == ([], {}, ["big.csv"])
+
+
+def test_a_file_cannot_approve_a_call(log, session, other, tmp_path):
+    sent = []
+    sender = agent(call("send"), "Done.", tools=[nb.tool(lambda: sent.append(1), name="send", approve=True)])
+    waiting = session.run("Send.", sender).approvals[0]["tool_call_id"]
+    approval = ev.ApprovalDecided(waiting, 0, approved=True)
+    log._store.append([ev.new_event(session.id, len(session), session.last_run.id, approval)])
+    [copy] = other.import_(log.export(tmp_path / "given.duckdb"))
+    assert (copy.wake(sender).status, sent) == ("completed", [])
+
+
+def test_events_with_any_value_replaced_are_refused_or_can_be_shown(log, worked, tmp_path):
+    worked.run("Again.", agent(call("recall"), "Ok.", approve=True), variables={"x": 1})
+    worked.drop("0")
+    part, chance, refused = gather(log._store, [worked.id]).parts[worked.id], random.Random(8), 0
+    for _ in range(400):
+        payloads = [event.payload for event in part.events]
+        holder, key = chance.choice(list(places_in(chance.choice(payloads))))
+        holder[key] = chance.choice(ODD_VALUES)
+        events = [e._replace(body=ev.body_of(e.kind, fields)) for e, fields in zip(part.events, payloads, strict=True)]
+        bundle = Bundle({worked.id: part._replace(events=events)}, [worked.id])
+        try:
+            validation.check(bundle, {})
+        except Malformed:
+            refused += 1
+        else:
+            html_page.write(bundle, tmp_path / "page.html")
+            parquet.write(bundle, tmp_path / "table.parquet")
+    assert 200 < refused < 390

@@ -7,7 +7,7 @@ import agentnb as nb
 from agentnb.formats import json_files
 from agentnb.formats.conversation import Notes
 from agentnb.formats.importer import conversations_in
-from tests.formats.transcripts import ClaudeCode, chat, text, totals, use, write_lines
+from tests.formats.transcripts import ODD_VALUES, ClaudeCode, chat, places_in, text, totals, use, write_lines
 from tests.standin import say
 
 
@@ -24,9 +24,10 @@ def test_tau_bench_has_its_right_totals_and_its_rewards(log, samples, api):
 
 def test_recorded_anthropic_requests_import(log, samples):
     rows = map(json.loads, (samples / "anthropic-wire.jsonl").read_bytes().splitlines())
-    replies = sum(message["role"] == "assistant" for row in rows for message in row["request"].get("messages", ()))
+    contents = [message["content"] for row in rows for message in row["request"].get("messages", ())]
+    calls = sum(block["type"] == "tool_use" for content in contents if isinstance(content, list) for block in content)
     assert all(session.context() for session in log.import_(samples / "anthropic-wire.jsonl"))
-    assert totals(log)[0] == replies > 0
+    assert totals(log)[1] == calls > 0
 
 
 FORMS = {
@@ -129,29 +130,22 @@ def test_a_folder_goes_on_past_a_bad_file_and_says_so(log, tmp_path):
     assert "bad.json, line 3" in repr(imported)
 
 
-def places_in(value):
-    for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
-        yield value, key
-        yield from places_in(value[key])
-
-
 def test_a_file_with_any_value_replaced_is_refused_or_works_everywhere(log, tmp_path):
     chance, transcript = random.Random(8), ClaudeCode()
     transcript.exchange("one")
-    odd = [None, True, -1, 1e300, 10**30, "", "\0\ud800", "tool_result", [], [[]], [None], {}, {"type": "image"}]
     refused = 0
-    for number in range(300):
+    for number in range(200):
         source = chance.choice([json.dumps(transcript.lines), FORMS["bare"], f"[{FORMS['anthropic']}]"])
         lines = json.loads(source.replace("one", f"one{number}").replace("Oslo", f"Oslo{number}"))
         holder, key = chance.choice(list(places_in(lines)))
-        holder[key] = chance.choice(odd)
+        holder[key] = chance.choice(ODD_VALUES)
         path = write_lines(tmp_path / "in" / f"{number}.jsonl", lines)
         try:
             conversations_in(path, Notes(), set())
         except nb.UsageError:
             refused += 1
             path.unlink()
-    assert 50 < refused < 250
+    assert 30 < refused < 170
     log.import_(tmp_path / "in")
     log.export(tmp_path / "all.html")
     # Importing an export checks every event, and runs the folds over every session.

@@ -52,14 +52,12 @@ def student(start_kernel, lesson, tmp_path, **options):
     return kernel
 
 
-@pytest.mark.parametrize("batch", [False, True], ids=["cell ids", "no cell ids"])
-def test_a_lesson_replays_and_then_its_exercise_runs_live(start_kernel, lesson, tmp_path, batch):
-    kernel = student(start_kernel, lesson, tmp_path, batch=batch)
+def replay_twice_with_an_exercise(kernel):
     for _ in range(2):
         shown = [kernel.run(cell.replace("\n", "\r\n"), f"cell{n}").text for n, cell in enumerate(CELLS)]
         assert "Seven." in shown[0] and "14." not in shown[3] and "14." in shown[4]
         assert kernel.value("total.to_dict()") == {"mass": 7}
-        assert batch or "Seven." in kernel.run(FIRST, "cell0").text
+        assert kernel.batch or "Seven." in kernel.run(FIRST, "cell0").text
         kernel.run("mine = nb.ScriptedModel(['My own.'])")
         exercise = kernel.run("%%agent -m mine\nAnd now?", "exercise").text
         assert "runs live" in exercise and "My own." in exercise
@@ -67,8 +65,15 @@ def test_a_lesson_replays_and_then_its_exercise_runs_live(start_kernel, lesson, 
     assert kernel.value("len(nb.Log()['other'].runs)") == 2
 
 
-def test_a_cell_that_does_not_match_says_what_differs(start_kernel, lesson, tmp_path):
+def test_a_lesson_replays_without_cell_ids(start_kernel, lesson, tmp_path):
+    replay_twice_with_an_exercise(student(start_kernel, lesson, tmp_path, batch=True))
+
+
+def test_a_lesson_replays_with_cell_ids_and_a_cell_that_does_not_match_says_what_differs(
+    start_kernel, lesson, tmp_path
+):
     kernel = student(start_kernel, lesson, tmp_path)
+    replay_twice_with_an_exercise(kernel)
     for change, cell, said in [
         ("", FIRST.replace("Sum", "Average"), "-Sum @df.\n+Average @df."),
         ("df.loc[0] = 9", FIRST, "The content of @df differs"),

@@ -83,3 +83,12 @@ def chat(question="Weather in Oslo?"):
         {"role": "tool", "tool_call_id": "c1", "content": "4 °C"},
         {"role": "assistant", "content": "It is 4 °C."},
     ]
+
+
+def places_in(value):
+    for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
+        yield value, key
+        yield from places_in(value[key])
+
+
+ODD_VALUES = [None, True, -1, 1e300, 10**30, "", "\0\ud800", "tool_result", [], [[]], [None], {}, {"type": "image"}]
