@@ -4,7 +4,6 @@ Words choose the cases that contain them.
 """
 
 import asyncio
-import itertools
 import json
 import os
 import random
@@ -27,6 +26,7 @@ from agentnb.notebook.commands import COMMANDS
 from tests.benchmarks.peers.tables import figure, publish, table
 
 STEPS, REPEATS = (20, 200, 2000), 3
+SLOWEST = 15  # the manual has only these, and those that are flagged
 WORDS = ["revenue", "fell", "in", "Zürich", "東京", '"quoted"', "3.14", "<b>", "line\n", "`code`", "the", "🐧"]
 # How many times longer a case may take on ten times the events, with room for noise.
 FLAT, LINEAR = 3, 15
@@ -56,6 +56,7 @@ CASES = [
     *(Case(f"log.export(new + '.{kind}', 'base')") for kind in ("duckdb", "html", "parquet")),
     Case("%agent export {new}.duckdb"),
     Case("%agent sql select * from steps"),
+    Case("%agent summary"),
     Case("%agent sessions"),
     Case("%agent tree"),
     Case("%agent gc"),
@@ -97,6 +98,7 @@ CASES = [
     Case("display(run)", FLAT, LAST),
     *(Case(f"run.{field}", FLAT, LAST) for field in RUN_FIELDS.split()),
     Case("run.read_as(None)", FLAT, LAST),
+    Case("run.among(log._store, run.events, run.events[0])", FLAT, LAST),
     *(Case(f"%agent {command}", FLAT) for command in ("help", "status", "new", "use base", "pull total")),
     Case("%agent fork {new}-fork --at {middle}", FLAT),
     Case("%agent rewind {middle}", FLAT),
@@ -262,9 +264,10 @@ def main():
         rows.append((times[-1], [f"`{case.code}`", *map(figure, times), job, f"{growth:.1f} {flag}".strip()]))
     head = ["Case", *(f"ms, {size:,} events" for size in sizes), "Job", "Growth"]
     missing = [f"`{name}` has no case." for name in untimed()]
-    publish(
-        "commands", table(head, [row for _, row in sorted(rows, reverse=True)]), *itertools.chain(failures, missing)
-    )
+    ranked = [row for _, row in sorted(rows, reverse=True)]
+    worst = [row for rank, row in enumerate(ranked) if rank < SLOWEST or "**" in row[-1]]
+    print(table(head, [row for row in reversed(ranked) if row not in worst]), *failures, *missing, "", sep="\n\n")
+    publish("commands", table(head, worst))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,18 @@ from queue import Empty
 from tests.benchmarks.peers.job import new_prompt
 from tests.helpers import ROOT
 
-SETTLE_SECONDS = 0.3  # LangGraph writes its checkpoints in the background
+SETTLE_SECONDS = 0.3
+
+
+def bytes_in(folder):
+    return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
+
+
+def settle(folder):
+    """LangGraph writes its checkpoints in the background, and may have fallen behind."""
+    before = None
+    while before != (before := bytes_in(folder)):
+        time.sleep(SETTLE_SECONDS)
 
 
 def start(name, action, folder, *prompts):
@@ -36,7 +47,7 @@ def killed(api, name, action, folder, prompt):
                 assert worker.poll() is None, f"{name} stopped before its last step."
                 with suppress(Empty):
                     arrived = api.withheld.get(timeout=1)
-            time.sleep(SETTLE_SECONDS)
+            settle(folder)
         finally:
             worker.kill()
             api.withhold = None
@@ -60,7 +71,7 @@ def long_life(api, name, steps, repeats):
             request = next(arrival for arrival in api.arrivals[prompt] if arrival.at > began)
             assert request.results == steps - 1, f"{name} woke at step {request.results + 1}."
             yield "wake", (request.at - began) * 1000
-        yield "stored", sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file()) / 1e6
+        yield "stored", bytes_in(folder) / 1e6
         for _ in range(repeats):
             [(began, ended)] = finished(name, "fork", folder, prompt)
             yield "fork", (ended - began) * 1000
