@@ -106,3 +106,10 @@ def test_bash_shares_the_workspace(box):
 def test_bash_reports_its_status(box):
     execution = box.execute("bash", "echo oops >&2; exit 3")
     assert (execution.output, execution.error) == ("oops\n", "The command ended with exit status 3.")
+
+
+@pytest.mark.parametrize(
+    ("source", "shown"), [("len?", "number of items"), ("said = !echo hi\nsaid", "['hi']"), ("x = 1\n/abs -7", "7")]
+)
+def test_ipythons_escapes_work(box, source, shown):
+    assert shown in run(box, source)

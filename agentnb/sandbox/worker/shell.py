@@ -6,13 +6,17 @@ import sys
 import traceback
 import warnings
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cached_property
 from typing import Any
 
 from IPython.core.compilerop import CachingCompiler
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.formatters import DisplayFormatter
+from IPython.core.inputtransformer2 import TransformerManager
 from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.profiledir import ProfileDir
+from traitlets import Instance
 from traitlets.config import Config
 
 from .displays import TABLE, Displays, figure_png, is_a, table_corner
@@ -27,6 +31,13 @@ class Compiler(CachingCompiler):
 
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
         return f"<cell {next(self.numbers)}>"
+
+
+class Transformer(TransformerManager):
+    def do_token_transforms(self, lines: list[str]) -> Any:
+        """Starting the tokenizer takes 5 ms, and it has nothing to find in a cell with none of IPython's escapes."""
+        escaped = any(set(line) & set("%!?") or line.lstrip().startswith((",", ";", "/")) for line in lines)
+        return super().do_token_transforms(lines) if escaped else lines  # type: ignore[no-untyped-call]
 
 
 class Formatter(DisplayFormatter):
@@ -62,6 +73,8 @@ class Shell(InteractiveShell):
     error: str | None = None
     source = ""
     system = InteractiveShell.system_raw  # `!command` needs no terminal this way
+    input_transformer_manager = Instance(Transformer, ())
+    profile_dir = Instance(ProfileDir, allow_none=True)  # IPython's own declaration imports its whole application
 
     @classmethod
     def start(cls) -> "Shell":
@@ -106,6 +119,14 @@ class Shell(InteractiveShell):
 
     def init_display_formatter(self) -> None:
         self.formatter = self.display_formatter = Formatter(parent=self)
+
+    def init_syntax_highlighting(self, changes: Any = None) -> None:
+        self.pycolorize = lambda source: source
+
+    @cached_property
+    def inspector(self) -> Any:  # type: ignore[override]
+        """Only `name?` needs it, and it is slow to make."""
+        return self.inspector_class(theme_name=self.colors, str_detail_level=0, parent=self)
 
     def init_completer(self) -> None:
         """Nobody presses Tab here."""
