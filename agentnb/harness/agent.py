@@ -207,14 +207,13 @@ class Agent:
         confined = (
             sandbox.confinement != "unconfined" if isinstance(sandbox, LocalSandbox) else sandbox and sandbox.isolated
         )
-        reach = [*(f"MCP server {server.name}" for server, _ in self._servers()), *map(str, self._grants())]
+        reach = [*(repr(server) for server, _ in self._servers()), *map(repr, self._grants())]
         return {
             "name": self.name,
             "models": [model.name for model in self.models],
             "system": self.system,
-            "tools": [tool.name for tool, _ in self._own_tools()],
+            "tools": [*(tool.name for tool, _ in self._own_tools()), *reach],
             "sandbox": bool(sandbox) and (True if confined else "unconfined"),
-            **({"reaches": reach} if reach else {}),
             "max_steps": self.max_steps,
             "budget": self.budget,
             "approve": self.approve,

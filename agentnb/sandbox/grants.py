@@ -35,7 +35,11 @@ class Network:
     def route(self) -> Route:
         return Route(str(Host.parse(self.host)), self.credential)
 
+    def __repr__(self) -> str:
+        return f"<Network {self.route.host}{signed_with(self.credential)}>"
+
     def __str__(self) -> str:
+        """As the model is told of it."""
         signed = ", where your requests are authenticated for you" if self.credential else ""
         return f"HTTP and HTTPS to {self.route.host}{signed}"
 
@@ -94,12 +98,20 @@ class Git:
         clone = shlex.join(["git", "clone", "--quiet", *options, "--", self.remote, self.place])
         return f"[ -e {shlex.quote(self.place)}/.git ] || {clone}"
 
+    def __repr__(self) -> str:
+        return f"<Git {self.remote}{signed_with(self.credential)}{', may push' * self.push}>"
+
     def __str__(self) -> str:
+        """As the model is told of it."""
         rights = "pull and push" if self.push else "pull, but not push"
         return f"{self.remote}, cloned in {self.place}/, where git can {rights}"
 
 
 Grant = Git | Network
+
+
+def signed_with(credential: str | None) -> str:
+    return f" with {credential}" if credential else ""
 
 
 def check(grant: Grant) -> None:

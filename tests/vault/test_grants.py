@@ -1,6 +1,7 @@
 """Repositories and hosts, from inside a real sandbox."""
 
 import pickle
+import re
 
 import pytest
 
@@ -69,12 +70,14 @@ def test_granted_hosts_and_no_others(start, backend, authority, service, other):
             assert run(box, f"(await httpx2.AsyncClient().get('{secure.url}')).text") == "'ok 0'"
             assert "not granted" in box.execute("python", f"urllib.request.urlopen('{other.url}')").error
             for direct in (
-                f"socket.create_connection(('127.0.0.1', {other.server_port}))",
                 f"socket.socket().sendto(b'x', socket.MSG_FASTOPEN, ('127.0.0.1', {other.server_port}))",
                 "socket.socket(type=socket.SOCK_DGRAM)",
                 "socket.socket(socket.AF_UNIX)",
             ):
                 assert "Error" in box.execute("python", direct).error
+            # Where the proxy may not read the address that was asked for, the request arrives at the proxy instead.
+            direct = f"httpx2.get('{other.url}', trust_env=False, verify=False).raise_for_status()"
+            assert re.search("ConnectError|403", box.execute("python", direct).error)
     assert (service.authorizations, secure.authorizations) == ([None], [f"Bearer {API_SECRET}"] * 2)
     assert other.seen == []
 
@@ -106,7 +109,7 @@ def test_describing_an_agent_contacts_nothing(monkeypatch):
 
     prints = [agent(), pickle.loads(pickle.dumps(agent())), agent(push=True), agent(server="https://tools.test/2")]
     assert len({each.fingerprint() for each in prints}) == 3 and agent().code_fingerprint()
-    assert agent().outline()["sandbox"] is True and len(agent().outline()["reaches"]) == 4
+    assert agent().outline()["sandbox"] is True and len(agent().outline()["tools"]) == 4
     assert "tools.test" in repr(agent()) and not agent().sandbox_recipe.isolated
 
 

@@ -1,4 +1,6 @@
+import signal
 import sys
+import threading
 
 import psutil
 import pytest
@@ -84,6 +86,18 @@ def test_a_slow_call_fails_and_the_next_works(api, session, mcp_server):
     api.script(call("allow", seconds=0.2), call("dawdle"), call("allow", seconds=60), call("add", a=1, b=1), "Done.")
     session.run("Go.", agent=agent_with(server, allow))
     assert "did not answer within 0.2 s" in results(session)[1] and results(session)[3] == "2"
+
+
+def test_an_interrupt_pauses_the_run_and_the_server_is_still_of_use(api, session, mcp_server):
+    def interrupt_the_call(event):
+        if event.payload.get("action", "").startswith("call dawdle"):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    agent = agent_with(nb.MCP(mcp_server.url, credential="mcp"))
+    api.script(call("dawdle"), call("add", a=1, b=1), "Done.")
+    with pytest.raises(KeyboardInterrupt):
+        session.run("Go.", agent=agent, on_event=interrupt_the_call)
+    assert session.wake(agent=agent).text == "Done." and results(session)[-1] == "2"
 
 
 def test_a_stdio_server_is_the_proxys_child_and_is_started_again_after_a_crash(api, session):
