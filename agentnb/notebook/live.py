@@ -1,15 +1,17 @@
 """A cell's output while its run is going, and what is left in the notebook afterwards."""
 
 import contextvars
-import re
+import string
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Self
 
 from agentnb import events as ev
 from agentnb.api.line import Played
 from agentnb.context.outline import Outline
+from agentnb.errors import AgentnbError
 from agentnb.harness.run import Run
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import Output, is_interactive
@@ -17,11 +19,13 @@ from agentnb.redaction import redact
 from agentnb.views.run import Draft, run_view
 
 FRAME_SECONDS = 0.1
+LONGEST_FRAME_SECONDS = 1.0
 SHARE_OF_TIME = 0.1  # the most that drawing may take from the run
 BYTES_A_SECOND = 1_000_000
 LONGEST_DRAFT = 20_000
 # A key that has only half arrived would not be recognised, so a word is shown once it is whole.
-UNFINISHED_WORD = re.compile(r"(?<![\w-])[\w-]{1,300}\Z", re.ASCII)
+KEY_CHARACTERS = string.ascii_letters + string.digits + "-_"
+LONGEST_KEY = 300
 
 
 class LiveView:
@@ -80,7 +84,8 @@ class LiveView:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._stop_painting()
         if kind and self._outline.run_id:
-            self.settle(self._notebook.log.run(self._outline.run_id))
+            with suppress(AgentnbError):  # the error on its way out says more
+                self.settle(self._notebook.log.run(self._outline.run_id), first=self._outline.events[0].position)
 
     def _is_latest(self, run: Run) -> bool:
         """A replayed cell may show a pause that a later cell has dealt with."""
@@ -97,19 +102,27 @@ class LiveView:
             self._painter.join()
 
     def _paint(self) -> None:
+        run_view(Outline())  # loads the templates now, while that holds up nobody
         pause = FRAME_SECONDS
         while self._changed.wait() and not self._over.wait(pause):
             self._changed.clear()
             if self._over.is_set():
                 return
+            self._recall_start()
             began = time.thread_time()
             with self._lock:
                 draft = Draft(self._so_far("thinking")[-600:], self._so_far("text"))
                 view = run_view(self._outline, self._all_remarks(), draft=draft)
             self._output.show(view)
-            pause = max(
-                FRAME_SECONDS, (time.thread_time() - began) / SHARE_OF_TIME, len(view["text/html"]) / BYTES_A_SECOND
-            )
+            owed = max((time.thread_time() - began) / SHARE_OF_TIME, len(view["text/html"]) / BYTES_A_SECOND)
+            pause = min(max(owed, FRAME_SECONDS), LONGEST_FRAME_SECONDS)
+
+    def _recall_start(self) -> None:
+        """A resumed run announces no start, and that is where its labels come from."""
+        if self._outline.run_id and not self._outline.started:
+            with suppress(AgentnbError):
+                self._outline.started = Outline.of(self._notebook.log.run(self._outline.run_id).events[:1]).started
 
     def _so_far(self, kind: str) -> str:
-        return UNFINISHED_WORD.sub("", redact("".join(self._deltas.get(kind, ())))[-LONGEST_DRAFT:])
+        text = redact("".join(self._deltas.get(kind, ())))[-LONGEST_DRAFT:]
+        return text[: max(len(text.rstrip(KEY_CHARACTERS)), len(text) - LONGEST_KEY)]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from agentnb import events as ev
 from agentnb.context.outline import CallSpan, Outline, StepSpan
 from agentnb.messages import Json, text_of
-from agentnb.views.text import gist
+from agentnb.views.text import gist, prose_gist
 from agentnb.views.words import dollars, duration, tokens
 
 SOURCES = {"python": "code", "bash": "command"}
@@ -74,13 +74,15 @@ def step_line(span: StepSpan, unfinished: str) -> Line:
         written = usage.get("output_tokens", 0)
         line.facts = [f"{tokens(sum(usage.values()) - written)} → {tokens(written)} tokens", dollars(closing.cost)]
     if isinstance(closing, ev.StepFailed):
-        line.status, line.gist = "failed", gist(f"{model}: {closing.error}")
+        line.status, line.gist = "failed", gist(closing.error)
         line.parts = [Part("Error", closing.error, "error")]
         line.facts += [f"retry in {duration(closing.retry_in * 1000)}"] if closing.retry_in is not None else []
     else:
         thought = " ".join(block.get("thinking") or "" for block in closing.content)
         called = ", ".join(block["name"] for block in closing.content if block["type"] == "tool_use")
-        line.gist = gist(text_of(closing.content)) or gist(thought) or gist(f"calls {called}" if called else model)
+        line.gist = prose_gist(text_of(closing.content).strip() or thought) or gist(
+            f"calls {called}" if called else model
+        )
         line.first_token_ms = closing.first_token_ms
         line.parts = list(reply_parts(closing.content))
         line.alerts = list(filter(None, map(server_work, closing.content)))
@@ -122,7 +124,7 @@ def arguments_gist(arguments: Any) -> str:
     if not isinstance(arguments, dict):
         return gist(str(arguments))
     if len(arguments) == 1 and isinstance(only := next(iter(arguments.values())), str):
-        return gist(only)
+        return gist(" ↵ ".join(filter(str.strip, only[:600].splitlines())))
     return gist(", ".join(f"{name}={value!r:.120}" for name, value in arguments.items()))
 
 
@@ -157,7 +159,15 @@ def call_line(span: CallSpan, unfinished: str) -> Line:
 def event_line(event: ev.Event) -> Line:
     def line(kind: str, label: str, text: str, form: str = "", status: str = "completed") -> Line:
         parts = [Part(label, text, form)] if text else []
-        return Line(event.position, event.position, kind, label, gist(text), status, parts=parts)
+        return Line(
+            event.position,
+            event.position,
+            kind,
+            label,
+            (prose_gist if form == "markdown" else gist)(text),
+            status,
+            parts=parts,
+        )
 
     match body := event.body:
         case ev.RunStarted():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from agentnb.redaction import redact
 
 COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+MARKS = re.compile(r"\*\*|`+|^#+ ", re.MULTILINE)
 # Terminal controls, marks that reorder or hide text, and halves of surrogate pairs, which UTF-8 cannot carry.
 UNPRINTABLE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e0060]"
@@ -24,6 +25,10 @@ def readable(text: str) -> str:
 def gist(text: str, length: int = 110) -> str:
     words = " ".join(COLOURS.sub("", text[: 4 * length]).split())
     return words[:length] + "…" * (len(words) > length)
+
+
+def prose_gist(markdown: str) -> str:
+    return gist(MARKS.sub("", markdown[:600]))
 
 
 def clipped(text: str, limit: int) -> str:

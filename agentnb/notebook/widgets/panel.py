@@ -59,6 +59,7 @@ class Panel:
         self.frame: Frame | None = None
         self._saved = Output()
         self._ticket = secrets.token_hex(8)
+        self._used: set[str] = set()
         self._refused = False
         self._lock = threading.Lock()
 
@@ -113,6 +114,8 @@ class Panel:
                     self._perform(message)
                 elif self.is_current():
                     return
+                else:  # a click that is already on its way was meant for what was there before
+                    self._ticket = secrets.token_hex(8)
                 self._redraw()
         except AgentnbError as error:  # the log cannot be read, or the session was forgotten
             self.frame.html = render("message", message=str(error), commands=[], refused=True)
@@ -122,18 +125,24 @@ class Panel:
     def _perform(self, message: Any) -> None:
         method: Any = getattr(self, str(message["operation"]), None)
         writes = getattr(method, "writes", None)
-        if writes is None or (writes and message.get("ticket") != self._ticket):
+        if writes is None or (writes and str(message.get("ticket")) in self._used):
             return
         self.message, self.commands, self._refused = "", [], False
-        if writes:
-            self._ticket = secrets.token_hex(8)
         try:
+            if writes:
+                self._use_up(str(message.get("ticket")))
             method(Click(str(message.get("value", "")), {k: str(v) for k, v in message.get("fields", {}).items()}))
         except Exception as error:  # no cell is running, so nothing else would show it
             self.message = str(error) if isinstance(error, AgentnbError) else f"{type(error).__name__}: {error}"
             self._refused = True
         if writes:
             self.save()
+
+    def _use_up(self, ticket: str) -> None:
+        if ticket != self._ticket:
+            raise UsageError("The session changed just before that click, so nothing was done. Look again.")
+        self._used.add(ticket)
+        self._ticket = secrets.token_hex(8)
 
     def _redraw(self) -> None:
         assert self.frame

@@ -28,6 +28,7 @@ class Tree(Panel):
             branches=shown,
             other_branches=len(self._branches) - len(shown),
             current=self._current,
+            name=self._name,
             nodes=self._nodes,
             other_runs=self._other_runs,
             room=Room(characters=20_000, characters_each=1000),
@@ -39,14 +40,15 @@ class Tree(Panel):
 
     @operation(writes=True)
     def switch(self, click: Click) -> None:
-        self._look_at(click.value)
+        self.notebook.session_called(click.value)  # refuses a name that is gone
         self.switch_to(click.value)
+        self._look_at(click.value)
         self.message = f"Now in the session {click.value}. The same in a cell:"
         self.commands = [f"%agent use {quoted(click.value)}"]
 
     def _look_at(self, name: str) -> None:
         head = self.notebook.session_called(name)._head
         sessions = [tree.Branch(*row) for row in self.notebook.log.sql(SESSIONS).itertuples(index=False)]
-        self._current = head.session_id
+        self._name, self._current = name, self.notebook.session.id
         self._branches = tree.arranged(sessions, head.session_id, only_family=not self._everything)
         self._nodes, self._other_runs = ([], 0) if self._everything else tree.nodes_of(self.notebook.store, head)

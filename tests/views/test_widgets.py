@@ -1,0 +1,151 @@
+import re
+
+import pytest
+
+from agentnb import events as ev
+from agentnb.notebook.showing import Output
+from agentnb.notebook.widgets.context import ContextEditor
+from agentnb.notebook.widgets.decisions import Decisions
+from agentnb.notebook.widgets.timeline import Timeline
+from agentnb.notebook.widgets.tree import Tree
+from agentnb.views.diff import diff_view
+from agentnb.views.waterfall import Waterfall, lines_of
+from tests.views.helpers import call, click, echo, scripted, words, write_steps
+
+
+def test_parallel_calls_overlap_and_a_pause_takes_no_room():
+    timed = [
+        (0, ev.RunStarted("Go")),
+        (0, ev.ToolStarted("a", 1, 0, "f", {})),
+        (0, ev.ToolStarted("b", 1, 1, "f", {})),
+        (1, ev.ToolCompleted("a", 1, 0, "f", "", 1000)),
+        (2, ev.ToolCompleted("b", 1, 1, "f", "", 2000)),
+        (2, ev.RunPaused("stepped", 2000)),
+        (9000, ev.StepStarted(2, "m", 1, 1)),
+        (9002, ev.StepCompleted(2, 6, [], "end_turn", None, None, 500, 2000)),
+    ]
+    events = [ev.new_event("s", n, "r", body)._replace(timestamp=at) for n, (at, body) in enumerate(timed)]
+    lines = lines_of(events)
+    assert list(filter(None, map(Waterfall(events, lines).bar, lines))) == [(0, 25, 0), (0, 50, 0), (50, 50, 25)]
+
+
+def test_the_timeline_reaches_and_finds_everything_in_a_long_session(session, notebook):
+    write_steps(session, 500)
+    timeline = Timeline(notebook, "main")
+    assert "count(7)" not in click(timeline, "poll") and len(timeline.frame.html) < 100_000
+    assert "7 birds." in click(timeline, "seek", 28)
+    click(timeline, "seek", 0)
+    visited = set()
+    for _ in range(70):  # past the end of what was read at first
+        timeline.next(None)
+        visited.add(timeline.selected.position)
+    assert visited >= set(range(1, 130, 2))
+    assert "1 found" in click(timeline, "search", search="COUNT(321)", only="Tool calls")
+    assert timeline.selected.position == 4 * 321 - 1
+    assert "Nothing matches." in click(timeline, "search", search="", only="Errors")
+
+
+def test_the_scrubber_shows_the_request_the_context_and_the_variables_as_they_were(session, notebook):
+    session.run("Go", scripted(call("python", code="early = 1"), call("python", code="late = 2"), "Ok", sandbox=True))
+    timeline = Timeline(notebook, "main")
+
+    def detail(tab, position):
+        click(timeline, "turn_to", tab)
+        return click(timeline, "select", position).partition("Fork here")[2]
+
+    assert "early" in detail("Variables", 3) and "late" not in detail("Variables", 3)
+    assert "late" in detail("Variables", 7)
+    assert "early" in detail("Context", 3) and "late" not in detail("Context", 3)
+    assert "session.request(5)" in detail("Request", 5) and '"code": "early = 1"' in detail("Request", 5)
+
+
+def test_the_timeline_follows_the_session_and_shows_nested_runs(session, notebook):
+    timeline = Timeline(notebook, "main")
+    assert "no events yet" in click(timeline, "poll")
+    session.run("Go", scripted(call("critic", prompt="Check"), "Done", tools=[scripted("All fine", name="critic")]))
+    assert "8 events" in click(timeline, "poll")
+    assert "scripted model 1 step" in click(timeline, "select", 3)
+    assert re.search(r"0  Go .*\n +3  critic: Check .*completed", Tree(notebook, "main").plain())
+
+
+def test_a_click_counts_once_and_only_for_what_was_drawn(session, notebook, log):
+    write_steps(session, 3)
+    timeline = Timeline(notebook, "main")
+    timeline.open()
+    ticket = timeline.frame.ticket
+    assert "%agent rewind 9" in click(timeline, "rewind", 9, ticket)
+    click(timeline, "rewind", 5, ticket)
+    assert (len(session), len(log["main~1"])) == (9, 14)
+    session.emit("note")
+    assert "nothing was done" in click(timeline, "rewind", 5)
+    ticket = timeline.frame.ticket
+    click(timeline, "poll")
+    assert "nothing was done" in click(timeline, "rewind", 5, ticket)
+    assert len(session) == 10
+
+
+@pytest.mark.parametrize("operation", ["switch_to", "_look_at", "__init__", "save", "notebook"])
+def test_the_browser_can_call_only_operations(session, notebook, operation):
+    write_steps(session, 1)
+    timeline = Timeline(notebook, "main")
+    assert click(timeline, "poll") == click(timeline, operation, "other")
+    assert notebook.name == "main"
+
+
+def test_forking_switches_and_the_tree_switches_back(session, notebook):
+    write_steps(session, 3)
+    timeline = Timeline(notebook, "main")
+    assert "already a session" in click(timeline, "fork", 5, fork="main")
+    assert '%agent fork "my idea" --at 5' in click(timeline, "fork", 5, fork="my idea")
+    tree = Tree(notebook, notebook.name)
+    assert tree.plain().startswith("  main: 14 events\n*   my idea: 5 events, forked at 5")
+    assert "no session called" in click(tree, "switch", "gone")
+    assert "main current" in click(tree, "switch", "main") and notebook.name == "main"
+
+
+def test_the_editor_previews_and_then_writes_what_its_commands_would(session, notebook):
+    write_steps(session, 4)
+    twin, editor = session.fork(name="twin"), ContextEditor(notebook, "main")
+    assert "holds 5 of 9 items" in click(editor, "leave", "2:8") and len(session) == 18
+    click(editor, "pin", 12)
+    click(editor, "open_editor", 0)
+    assert "Give the text" in click(editor, "close_editor", "keep", **{"text-0": " "})
+    click(editor, "close_editor", "keep", **{"text-0": "Count\nagain."})
+    click(editor, "apply")
+    assert editor.commands == ["%agent drop 2:9", "%agent pin 12", "%%agent edit 0 Count\nagain."]
+    assert [e.body for e in session[18:]] == [
+        e.body for e in (twin.drop("2:9"), twin.pin(12), twin.edit(0, "Count\nagain."))
+    ]
+    assert "holds 7 of 9 items" in click(editor, "keep", 4)
+    assert "holds 7 of 9 items" in click(editor, "apply") and session[-1].body.operation == "slice"
+    assert "holds 5 of 9 items" in click(editor, "undo")
+
+
+def test_unticking_some_parallel_results_spares_the_others(session, notebook):
+    session.run("Go", scripted([call("echo", text=text) for text in "abcd"], "Done", tools=[echo]))
+    results = [event.position for event in session if event.kind == "tool_completed"]
+    editor = ContextEditor(notebook, "main")
+    click(editor, "leave", f"{results[0]}:{results[2]}")
+    click(editor, "apply")
+    assert [row.position for row in session.preview().rows if row.state != "sent"] == results[:3]
+
+
+def test_a_decision_is_refused_once_the_session_has_moved_on(session, notebook):
+    agent = notebook.shell.user_ns["agent"] = scripted(call("echo", text="x"), "Done", tools=[echo], approve=True)
+    run = session.run("Go", agent)
+    call_id = run.approvals[0]["tool_call_id"]
+    first, second = (Decisions(notebook, run, Output(), 0) for _ in range(2))
+    click(first, "deny", call_id, **{call_id: "Too risky"})
+    assert "moved on" in click(second, "approve", call_id)
+    assert [e.body[2:] for e in session if e.kind == "approval_decided"] == [(False, "Too risky")]
+    assert session.last_run.status == "completed"
+
+
+def test_a_diff_starts_where_the_branches_part(session, notebook):
+    session.run("Shared", scripted("Common"))
+    fork = session.fork(name="b")
+    session.run("Left", scripted("One"))
+    fork.run("Right", scripted("Two"))
+    view = diff_view(notebook.store, ("main", session._head), ("b", fork._head))
+    for shown in (view["text/plain"], words(view["text/html"])):
+        assert re.search("part at position 4.*Left.*One.*Right.*Two", shown, re.DOTALL) and "Common" not in shown
