@@ -7,6 +7,9 @@ from agentnb.errors import LogError, SessionBusy
 from agentnb.interrupts import uninterrupted
 from agentnb.store.database import Database
 
+NEXT_EPOCH = """INSERT INTO log.claims SELECT ?, coalesce(max(epoch), 0) + 1 FROM log.claims WHERE session_id = ?
+    RETURNING epoch"""
+
 
 class Claims:
     def __init__(self, database: Database) -> None:
@@ -20,8 +23,7 @@ class Claims:
                 if not self._db.locks.acquire(session_id):
                     raise busy()
                 ending.callback(self._release, session_id)
-                epoch = self.epoch(session_id) + 1
-                self._db.rows("INSERT INTO log.claims VALUES (?, ?)", session_id, epoch)
+                [(epoch,)] = self._db.rows(NEXT_EPOCH, session_id, session_id)
                 self._db.known["epoch", session_id] = epoch
             yield epoch
 

@@ -75,7 +75,10 @@ class Database(Protocol):
     def insert(self, table: str, rows: Sequence[Row]) -> None: ...
 
     def write_events(self, rows: Sequence[Row], contents: Mapping[str, str]) -> None:
-        """Durably, and all or none, with whichever of their large parts are new."""
+        """All or none, with whichever of their large parts are new."""
+
+    def sync(self) -> None:
+        """Make the events that were written durable. It needs no turn, so threads wait for the disk together."""
 
     def erase(self, doomed: Doomed) -> None:
         """Delete rows, all or none, and leave nothing of them in the tables' files."""

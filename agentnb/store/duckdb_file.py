@@ -17,7 +17,7 @@ import duckdb
 from agentnb.errors import LogError
 from agentnb.interrupts import uninterrupted
 from agentnb.store import duckdb_tables as tables
-from agentnb.store.blob_folder import BlobFolder
+from agentnb.store.blob_folder import BlobFolder, sync_path
 from agentnb.store.database import Doomed, Row, T
 from agentnb.store.file_locks import SessionFileLocks, TurnLock, beside
 from agentnb.store.tail import Tail
@@ -35,6 +35,7 @@ class DuckDBFile:
         self._connection = tables.connect()
         self._mutex = threading.RLock()
         self._lock = TurnLock(path)
+        self._tail_path = beside(path, "tail")
         self._tail: Tail | None = None  # there is one while the file is attached
         self._inode = self._depth = 0
         self._may_create, self._in_transaction = True, False
@@ -91,8 +92,10 @@ class DuckDBFile:
         return work()
 
     def rows(self, query: str, *parameters: Any) -> list[Any]:
-        with self.as_duckdb() as connection, uninterrupted():
-            return connection.execute(query, parameters).fetchall()
+        with self.turn(), uninterrupted():
+            if "log.events" in query or "log.contents" in query:
+                self._store_tail()
+            return self._connection.execute(query, parameters).fetchall()
 
     def insert(self, table: str, rows: Sequence[Row]) -> None:
         with self.as_duckdb() as connection, uninterrupted():
@@ -106,6 +109,12 @@ class DuckDBFile:
             if self._tail.size > LONGEST_TAIL_BYTES:
                 self._store_tail()
             return self._tail.add(rows, contents)
+
+    def sync(self) -> None:
+        try:
+            sync_path(self._tail_path, os.O_RDWR)
+        except OSError as error:
+            raise tables.explained(error, self.path) from error
 
     def erase(self, doomed: Doomed) -> None:
         with self.as_duckdb() as connection, uninterrupted():
@@ -149,7 +158,7 @@ class DuckDBFile:
 
     def _is_in_place(self) -> bool:
         try:
-            return self.path.stat().st_ino == self._inode
+            return os.stat(self.location).st_ino == self._inode
         except OSError:
             return False
 
@@ -158,7 +167,7 @@ class DuckDBFile:
             tables.create(self._connection, self.path)
         self._inode = self.path.stat().st_ino
         tables.attach_log(self._connection, self.path)
-        self._tail = Tail(beside(self.path, "tail"))
+        self._tail = Tail(self._tail_path)
         self._tail.rows = tables.not_yet_stored(self._connection, self._tail.rows)
         if not self._tail.rows:
             self._tail.contents.clear()

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import duckdb
 from duckdb import DuckDBPyConnection
@@ -32,7 +33,9 @@ def explained(error: Exception, path: Path) -> LogError:
 
 
 def connect() -> DuckDBPyConnection:
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    # For JSON, zstd is smaller than the default for short text, and takes a sixth of the time to write.
+    compression: dict[str, Any] = {"zstd_min_string_length": 1, "disabled_compression_methods": "fsst,dict_fsst"}
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False, **compression})
     connection.execute("SET enable_progress_bar = false")
     return connection
 

@@ -3,7 +3,7 @@
 import gc
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from agentnb.events import Emitted, Event, body_of, fields_of
@@ -15,7 +15,6 @@ LARGE = 4096
 MARK = "\x01"
 CONTENTS = "SELECT hash, text FROM log.contents WHERE hash = ANY(?)"
 PAYLOAD = 6  # its place in a row
-NO_FIGURES = (None,) * 13
 
 dumps = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -25,20 +24,13 @@ def row_of(event: Event, contents: dict[str, str]) -> Row:
     fields = fields_of(event.body)
     payload = without_large_parts(fields, contents)
     head = (event.session_id, event.position, event.kind, event.run_id, event.timestamp, event.id)
-    return (*head, payload, MARK in payload, *(NO_FIGURES if isinstance(event.body, Emitted) else figures_in(fields)))
+    return (*head, payload, MARK in payload, *figures_in({} if isinstance(event.body, Emitted) else fields))
 
 
 def figures_in(fields: Json) -> Row:
     """Copies, for queries. Their sources are models and imported files, so what no column can hold is left out."""
-    field, used = fields.get, (fields.get("usage") or {}).get
-    return (
-        as_text(field("parent_run_id")),
-        as_count(field("step")),
-        as_count(field("started")),
-        *map(as_text, map(field, ("model", "tool_call_id", "name"))),
-        *map(as_count, map(used, ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"))),
-        *map(as_number, map(field, ("first_token_ms", "ms", "cost"))),
-    )
+    given = fields | usage if (usage := fields.get("usage")) else fields
+    return [fitted(given[name]) if name in given else None for name, fitted in FIGURES.items()]
 
 
 def as_text(value: object) -> str | None:
@@ -51,6 +43,15 @@ def as_count(value: object) -> int | None:
 
 def as_number(value: object) -> float | None:
     return float(value) if isinstance(value, int | float) and abs(value) < 1e300 else None
+
+
+FIGURES: dict[str, Callable[[object], object]] = {  # in the order of their columns
+    "parent_run_id": as_text,
+    **dict.fromkeys(("step", "started"), as_count),
+    **dict.fromkeys(("model", "tool_call_id", "name"), as_text),
+    **dict.fromkeys(("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"), as_count),
+    **dict.fromkeys(("first_token_ms", "ms", "cost"), as_number),
+}
 
 
 def events_of(rows: Sequence[Row], payloads: str) -> list[Event]:

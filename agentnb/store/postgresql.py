@@ -127,6 +127,9 @@ class PostgreSQL:
             self.rows(query, new, [contents[digest] for digest in new])
         self.insert("events", rows)
 
+    def sync(self) -> None:
+        """The server has done it, in committing."""
+
     def erase(self, doomed: Doomed) -> None:
         with self.held():
             with self.transaction():

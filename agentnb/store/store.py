@@ -63,6 +63,7 @@ class Store:
 
         self.blobs.sync()
         self.db.persistently(write)
+        self.db.sync()
 
     def append_many(self, events: Sequence[Event]) -> None:
         """Write a large batch, all or none. It may span idle sessions, and must come at the end of each."""
@@ -104,13 +105,11 @@ class Store:
 
     def children(self, run_id: str) -> list[list[Event]]:
         """The events of each run that this one started."""
-        runs: dict[str | None, list[Event]] = {}
-        for event in self.select(
-            """WHERE run_id IN (SELECT run_id FROM log.events WHERE parent_run_id = ?)
-            ORDER BY min(created_at) OVER (PARTITION BY run_id), run_id, position""",
-            run_id,
-        ):
-            runs.setdefault(event.run_id, []).append(event)
+        query = "SELECT run_id, created_at FROM log.events WHERE parent_run_id = ?"
+        started = sorted(self.db.rows(query, run_id), key=lambda row: row[1] or 0)
+        runs: dict[str | None, list[Event]] = {child: [] for child, _ in started}
+        for event in self.select("WHERE run_id = ANY(?) ORDER BY position", list(runs)) if runs else ():
+            runs[event.run_id].append(event)
         return list(runs.values())
 
     def with_children(self, run_ids: Sequence[str]) -> set[str]:

@@ -41,7 +41,6 @@ class Tail:
             written = 0
             while written < len(line):
                 written += self._file.write(line[written:])
-            os.fsync(self._file.fileno())
         except OSError:
             with suppress(OSError):
                 self._file.truncate(self.size)

@@ -8,6 +8,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from tests.helpers import wait_until
+
 USER, PASSWORD = "teacher", "dummy-database-password"
 
 
@@ -48,22 +50,26 @@ class Cluster:
         """With no checkpoint, so that the next start must recover."""
         self._run("pg_ctl", "-D", self.data, "-m", "immediate", "stop")
 
-    def url(self, database):
-        return f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+    def url(self):
+        return f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{self.port}/postgres"
 
-    def execute(self, statement, url=None):
+    def execute(self, statement):
         import psycopg
 
-        with psycopg.connect(url or self.url("postgres"), autocommit=True) as connection:
+        with psycopg.connect(self.url(), autocommit=True) as connection:
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else None
 
-    def new_database(self):
-        self.execute(f"CREATE DATABASE {(name := f'log_{next(self._numbers)}')}")
-        return self.url(name)
+    def empty_database(self):
+        """One database serves all, as making one is slow. A new address gets a new store, as in a new process."""
+        self.drop_connections()
+        self.execute("DROP SCHEMA IF EXISTS log CASCADE")
+        return f"{self.url()}?application_name=agentnb_{next(self._numbers)}"
 
     def drop_connections(self):
-        self.execute("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'agentnb'")
+        ours = "FROM pg_stat_activity WHERE application_name LIKE 'agentnb%'"
+        self.execute(f"SELECT pg_terminate_backend(pid) {ours}")
+        wait_until(lambda: not self.execute(f"SELECT pid {ours}"))
 
     def _run(self, program, *arguments):
         command = [programs() / program, *arguments]

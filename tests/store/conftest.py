@@ -32,8 +32,7 @@ def cluster():
 
 @pytest.fixture
 def url(cluster):
-    yield cluster.new_database()
-    cluster.drop_connections()
+    return cluster.empty_database()
 
 
 @pytest.fixture

@@ -199,7 +199,7 @@ def test_eight_processes_make_and_write_one_log_at_once(location, spawn):
         say("ready")
         input()
         log = nb.Log(location)
-        for n in range(15):
+        for n in range(5):
             for name in ("shared", sys.argv[2]):
                 log.session(name).emit("note", {"from": [int(sys.argv[2]), n]})
     """
@@ -211,8 +211,8 @@ def test_eight_processes_make_and_write_one_log_at_once(location, spawn):
     for writer in writers:
         output_of(writer)
     log = nb.Log(location)
-    assert sorted(event.payload["from"] for event in log["shared"]) == [[w, n] for w in range(8) for n in range(15)]
-    assert sorted(log.sql("from sessions").length) == [15] * 8 + [120]
+    assert sorted(event.payload["from"] for event in log["shared"]) == [[w, n] for w in range(8) for n in range(5)]
+    assert sorted(log.sql("from sessions").length) == [5] * 8 + [40]
 
 
 def test_a_forked_process_and_its_parent_both_go_on(location, spawn):

@@ -18,7 +18,7 @@ def bytes_on_disk(request, log, location):
             return b"".join(file.read_bytes() for file in log.path.parent.rglob("*") if file.is_file())
         cluster = request.getfixturevalue("cluster")
         cluster.execute("CHECKPOINT")
-        [(oid,)] = cluster.execute("SELECT oid FROM pg_database WHERE datname = current_database()", location)
+        [(oid,)] = cluster.execute("SELECT oid FROM pg_database WHERE datname = current_database()")
         return b"".join(file.read_bytes() for file in (cluster.data / "base" / str(oid)).iterdir())
 
     return read

@@ -11,8 +11,8 @@ import pytest
 import agentnb as nb
 from agentnb.store import postgresql
 from agentnb.store.addresses import address_of, secrets_for
-from tests.store.cluster import PASSWORD
-from tests.store.helpers import call, note, output_of, scripted
+from tests.store.cluster import PASSWORD, USER
+from tests.store.helpers import call, note, output_of, scripted, with_a_child
 
 
 @pytest.fixture
@@ -23,10 +23,10 @@ def location(url):
 def test_the_password_is_never_stored_or_shown(log, url, cluster):
     session = log.session("main")
     session.run(f"Connect to {url}", scripted("No."))
-    wrong = url.replace(PASSWORD, "dummy-wrong-password").replace("log_", "no_such_")
+    wrong = url.replace(PASSWORD, "dummy-wrong-password").replace("agentnb_", "another_")
     with pytest.raises(nb.LogError, match="password authentication failed") as refusal:
         nb.Log(wrong)
-    shown = [log, log.path, pickle.dumps((log, session)), cluster.execute("SELECT payload FROM log.events", url)]
+    shown = [log, log.path, pickle.dumps((log, session)), cluster.execute("SELECT payload FROM log.events")]
     assert "dummy-" not in repr(shown) + str(refusal.value) + "".join(
         traceback.format_exception(refusal.value, limit=0)
     )
@@ -121,8 +121,28 @@ def test_whoever_holds_the_log_stops_no_reader_and_no_running_session(url, monke
             log.session("new")
 
 
-def test_a_damaged_blob(store, url, cluster):
+def test_a_damaged_blob(store, cluster):
     digest = store.blobs.put(b"a snapshot")
-    cluster.execute("UPDATE log.blobs SET data = 'a snapshoT'", url)
+    cluster.execute("UPDATE log.blobs SET data = 'a snapshoT'")
     with pytest.raises(nb.LogError, match="is damaged"):
         store.blobs.get(digest)
+
+
+def test_a_session_copies_from_a_file_and_back(log, tmp_path):
+    source, back = nb.Log(tmp_path / "source.duckdb"), nb.Log(tmp_path / "back.duckdb")
+    source.session("main").run("Ask the helper.", with_a_child())
+    for origin, target, name in ((source, log, "there.duckdb"), (log, back, "again.duckdb")):
+        origin.export(tmp_path / name, "main")
+        [copy] = target.import_(tmp_path / name)
+        assert copy[:] == source["main"][:]
+        assert [child.text for child in copy.last_run.children] == ["Four."]
+
+
+def test_a_role_that_may_only_select_can_read(log, url, cluster):
+    event = log.session("main").emit("note")
+    cluster.execute(f"""CREATE ROLE student LOGIN PASSWORD '{PASSWORD}';
+        GRANT USAGE ON SCHEMA log TO student; GRANT SELECT ON ALL TABLES IN SCHEMA log TO student""")
+    theirs = nb.Log(url.replace(USER, "student"))
+    assert (theirs["main"][:], len(theirs.sql("from events"))) == ([event], 1)
+    with pytest.raises(nb.LogError, match="permission denied"):
+        theirs["main"].emit("note")
