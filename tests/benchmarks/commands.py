@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 from pathlib import Path
 from statistics import median
@@ -42,6 +43,7 @@ class Case(NamedTuple):
 PAUSED = "model.plan(lookup_call(), lookup_call()); session.run('More.', agent, steps=1)"
 WAITING = "model.plan(call('send')); waiting = session.run('Send.', agent).approvals[0]['tool_call_id']"
 DROPPED = "session.drop(f'{middle}:{middle + 9}')"
+EXPORTED = "for line in ['replay off', f'use {new}', 'ask -a agent More.', f'export {new}.duckdb']: magic(line)"
 LAST = "run = session.last_run"
 RUN_FIELDS = "status text output reason error approvals ms usage cost children total_usage total_cost outline()"
 
@@ -68,6 +70,7 @@ CASES = [
     Case("log.path", FLAT),
     Case("log.close()", FLAT, "session.emit('note')"),
     Case("log.map(['One.', 'Two.', 'Three.'], agent=agent, name=new + '-job')", FLAT),
+    Case("log.submit(pool, 'One.', agent).result()", FLAT),
     *(Case(code, FLAT) for code in ("len(session)", "session.id", "session.name", "session[middle]")),
     Case("session[:]"),
     Case("session.emit('note', {'text': 'Seen.'})", FLAT),
@@ -115,7 +118,7 @@ CASES = [
     Case("%agent diff base {new}", setup=PAUSED),
     Case("log.import_(new + '.json')", setup="write_messages(new)"),
     Case("%agent import {new}.json", setup="write_messages(new)"),
-    Case("%agent replay {new}.duckdb", setup="log.export(new + '.duckdb', new)"),
+    Case("%agent replay {new}.duckdb", setup=EXPORTED),
 ]
 
 
@@ -189,7 +192,7 @@ def filled(steps):
         next(e.position for e in events[middle:] if e.kind == k) for k in ("step_started", "tool_completed")
     )
     ranges = ",".join(f"{start}:{start + 8}" for start in range(4, len(events) - 8, 40))
-    return locals() | {"asyncio": asyncio}
+    return locals() | {"asyncio": asyncio, "pool": ThreadPoolExecutor(1)}
 
 
 def run_cell(shell, code):
@@ -230,7 +233,7 @@ def measure(steps, cases):
         InteractiveShell.clear_instance()
         shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
         run_cell(shell, "%load_ext agentnb")
-        shell.user_ns.update(filled(steps))
+        shell.user_ns.update(filled(steps), magic=lambda line: run_cell(shell, f"%agent {line}"))
         results = []
         for case in cases:
             try:
