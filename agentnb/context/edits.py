@@ -7,7 +7,7 @@ from typing import Literal
 
 from agentnb import events as ev
 from agentnb.context.transcript import Transcript
-from agentnb.context.turns import Item, within
+from agentnb.context.turns import Item, covered
 from agentnb.errors import OutOfRange, UsageError
 
 RANGE = re.compile(r"(-?\d{1,18})?\s*(:)?\s*(-?\d{1,18})?", re.ASCII)
@@ -71,7 +71,7 @@ def select(
     ranges = ranges_in(len(events), chosen)
     if operation != "slice":
         items = items_of(events)
-        if not any(within(ranges, item.position, item.opened_at) for item in items):
+        if covered(ranges, len(events)).isdisjoint(at for item in items for at in (item.position, item.opened_at)):
             positions = listed([item.position for item in items])
             raise UsageError(f"The model sees nothing at {chosen}. Prompts, replies and results are at: {positions}.")
     return ev.ContextEdited(operation, ranges)

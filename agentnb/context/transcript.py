@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from agentnb import events as ev
 from agentnb.context.layout import Layout
 from agentnb.context.rendering import DEFAULT_SETUP
-from agentnb.context.turns import Item, Turn, note_server_work
+from agentnb.context.turns import Item, Turn, covered, note_server_work
 from agentnb.messages import Json, Message, copied
 
 VALID_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -121,6 +121,7 @@ class Transcript:
             self.edits.append(event)
         for other in to_apply:
             assert isinstance(other.body, ev.ContextEdited)
+            positions = covered(other.body.ranges, other.position)
             for turn in self.turns:
                 if turn.head.shown or other.body.operation != "trim":
-                    turn.edit(other, other.body)
+                    turn.edit(other, other.body, positions)

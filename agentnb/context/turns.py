@@ -10,8 +10,8 @@ from agentnb.messages import Json
 Ranges = Sequence[Sequence[int]]
 
 
-def within(ranges: Ranges, *positions: int) -> bool:
-    return any(start <= position < stop for start, stop in ranges for position in positions)
+def covered(ranges: Ranges, length: int) -> set[int]:
+    return {position for start, stop in ranges for position in range(max(start, 0), min(stop, length))}
 
 
 @dataclass(slots=True, eq=False)
@@ -87,16 +87,16 @@ class Turn:
         for item in self.items:
             item.shown, item.pinned, item.edit = True, False, None
 
-    def edit(self, event: ev.Event, edit: ev.ContextEdited) -> None:
+    def edit(self, event: ev.Event, edit: ev.ContextEdited, positions: set[int]) -> None:
         if self.head.position > event.position:
             return
         items = [item for item in self.items if item.position < event.position]
-        meant = [item for item in items if within(edit.ranges, item.position, item.opened_at)]
+        meant = [item for item in items if item.position in positions or item.opened_at in positions]
         match edit.operation:
             case "slice":
                 self.summary = None
                 for item in items:
-                    item.shown = item.pinned or within(edit.ranges, item.position)
+                    item.shown = item.pinned or item.position in positions
                 awaits_results = len(items) <= len(self.results)
                 self.head.shown = awaits_results or any(item.shown for item in items)
             case "drop":

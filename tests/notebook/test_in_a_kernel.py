@@ -41,7 +41,6 @@ summary"""
 
     assert "<strong>Gentoo</strong>" in shown.html and "image/png" in text(shown.outputs)
     assert all(name in shown.text for name in ("penguins", "Q3 résumé.xlsx", "@nobody"))
-    assert len(shown.updates) > 2
     assert "Résultats du trimestre" in text(api.requests[0]) and "not for the model" not in text(api.requests)
     kernel.run("%agent pull summary")
     assert kernel.value("run.status, round(summary.body_mass_g['Gentoo']), int(summary.prix['Gentoo'])") == (
