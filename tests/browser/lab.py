@@ -22,8 +22,8 @@ SETTINGS = {
 
 
 class Lab:
-    def __init__(self, folder, page, url, token):
-        self.folder, self.page, self._url, self._token = folder, page, url, token
+    def __init__(self, folder, server, page, url, token):
+        self.folder, self.server, self.page, self._url, self._token = folder, server, page, url, token
         self.foreign_requests = []
         page.route(lambda address: urlsplit(address).hostname != "127.0.0.1", self._refuse)
 
@@ -49,7 +49,8 @@ class Lab:
         self.command(
             "docmanager:open", path=f"{name}.ipynb", kernelPreference={"shouldStart": False, "canStart": False}
         )
-        return self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
+        self.page.wait_for_function("path => jupyterapp.shell.currentWidget.context.path == path", arg=f"{name}.ipynb")
+        return self._notebook()
 
     def command(self, name, **arguments):
         self.page.evaluate(
@@ -69,7 +70,7 @@ class Lab:
             }""",
             source,
         )
-        return self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden) .jp-Cell").nth(index).locator(".jp-OutputArea")
+        return self._notebook().locator(".jp-Cell").nth(index).locator(".jp-OutputArea")
 
     def run(self, source):
         output = self.send(source)
@@ -86,6 +87,9 @@ class Lab:
     def saved(self, name="analysis"):
         self.command("docmanager:save")
         return nbformat.read(self.folder / f"{name}.ipynb", 4)
+
+    def _notebook(self):
+        return self.page.locator(f"[id='{self.page.evaluate('jupyterapp.shell.currentWidget.id')}']")
 
     def _wait_for_kernel(self):
         self.page.wait_for_function("jupyterapp.shell.currentWidget.sessionContext.kernelDisplayStatus == 'idle'")
@@ -134,7 +138,9 @@ def jupyterlab(folder, env=(), **page_options):
             page = browser.new_page(**{"viewport": {"width": 1100, "height": 1000}} | page_options)
             page.set_default_timeout(PATIENCE_MS)
             expect.set_options(timeout=PATIENCE_MS)
-            yield Lab(folder, page, address_of(server, home / "jupyter_runtime_dir", folder / ".server.log"), token)
+            yield Lab(
+                folder, server, page, address_of(server, home / "jupyter_runtime_dir", folder / ".server.log"), token
+            )
     finally:
         server.terminate()
         server.wait(30)
