@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from agentnb import events as ev
 from agentnb.api import commands
@@ -25,6 +25,9 @@ from agentnb.sharing import Offer, offer_path, offer_variable
 from agentnb.store.sessions import Point, check_name
 from agentnb.store.store import Listener, Store, store_at
 from agentnb.tools import boxes, code
+
+if TYPE_CHECKING:
+    from agentnb.api.check import Check
 
 PathLike = str | os.PathLike[str]
 _lines: dict[tuple[Store, str], Line] = {}
@@ -258,11 +261,11 @@ class Session:
         """The model's code that ran without an error."""
         return working_code(self[:])
 
-    def check(self, agent: Agent | None = None, **options: Any) -> Any:
+    def check(self, agent: Agent | None = None, *, all_tools: bool = False) -> "Check":
         """Make the recorded calls again with today's tools, and report the first result that differs."""
         from agentnb.api.check import check
 
-        return check(self, agent, **options)
+        return check(self, agent, all_tools=all_tools)
 
     def _select(self, operation: Literal["slice", "drop", "pin"], ranges: edits.Selection) -> ev.Event:
         return self._edit(commands.edit(self._store, operation, lambda events: edits.select(operation, events, ranges)))
