@@ -28,12 +28,6 @@ ID = re.compile(r"[\w-]{1,100}", re.ASCII)
 MAX_RUN_DEPTH = 50
 
 
-def printable(text: str) -> str:
-    if not text.isprintable():
-        raise ValueError("it is not printable")
-    return text
-
-
 def block(value: Json) -> Json:
     fields.check_block(value)
     return value
@@ -59,7 +53,6 @@ def records(**members: Any) -> Any:
 
 
 Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")]
-Label = Annotated[str, AfterValidator(printable)]
 Index = Annotated[int, Field(ge=0, lt=2**31)]
 Amount = Annotated[float, Field(ge=0, le=1e15)]
 Tokens = Annotated[int, Field(ge=0, le=fields.MAX_COUNT)]
@@ -72,8 +65,6 @@ NARROWER: Json = {
     **dict.fromkeys(("parent_run_id", "parent_tool_call_id", "continues_run_id"), Id | None),
     **dict.fromkeys(("content", "preamble"), list[Block]),
     "tool_call_id": Id,
-    "name": Label,
-    "model": Label | None,
     "target": Index | None,
     "usage": dict[Annotated[str, Field(pattern=f"^({'|'.join(Usage.__slots__)})$")], Tokens | None] | None,
     "ranges": list[Annotated[list[Index], Field(min_length=2, max_length=2)]],
@@ -108,8 +99,8 @@ NARROWER: Json = {
         system=str | None,
         tools=list[str],
         sandbox=bool | str,
-        max_steps=Amount | None,
-        budget=Amount | None,
+        max_steps=float | None,
+        budget=float | None,
         approve=bool,
         origin=record(model=NotRequired[str], approve=NotRequired[bool]) | None,
         plain=bool,

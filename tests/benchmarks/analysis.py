@@ -61,7 +61,7 @@ def imports():
     for make, files, repeats in [
         (claude_code, 400, 1),
         (claude_code, 20, 20),
-        (claude_code, 160, 20),
+        (claude_code, 100, 20),
         (tau_bench, 25, 1),
     ]:
         with tempfile.TemporaryDirectory() as scratch:
