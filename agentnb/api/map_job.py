@@ -14,6 +14,7 @@ from agentnb.api.pace import Pace
 from agentnb.api.tasks import Result, Task
 from agentnb.harness import output
 from agentnb.harness.nesting import CallHost
+from agentnb.harness.run import Run
 from agentnb.interrupts import POLL_SECONDS
 from agentnb.store.store import Store
 
@@ -55,6 +56,7 @@ class MapJob:
     def table(self, keeps_labels: bool) -> "DataFrame":
         import pandas as pd
 
+        self._count_children()
         names = {session_id: name for name, session_id in self._store.sessions.names().items()}
         columns: dict[str, list[Any]] = {
             "prompt": [row.prompt for row in self._rows],
@@ -102,6 +104,13 @@ class MapJob:
         self._is_priced &= result.cost is not None
         self._failed += result.status == "failed"
         row.result = result
+
+    def _count_children(self) -> None:
+        """A task has not heard from those that worked elsewhere, or before it resumed."""
+        worked = {row.result.run_id: row for row in self._rows if row.result.run_id and not row.replayed}
+        for run_id in self._store.with_children(list(worked)):
+            cost = Run(self._store, self._store.run_events(run_id)).total_cost
+            worked[run_id].result = worked[run_id].result._replace(cost=cost)
 
     def _tally(self) -> str:
         cost = f"${self._cost:,.2f}" if self._is_priced else "cost unknown"

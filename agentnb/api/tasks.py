@@ -48,6 +48,7 @@ class Task:
     started: ev.RunStarted | None  # None goes on with the run that the session has, or has inherited
     pace: Pace
     host: CallHost | None = None  # the tool call whose limits it works within, in this process only
+    _has_children: bool = False  # that it has heard from: asking the log would cost each run a query
 
     def run_id(self) -> str:
         return self._run().id
@@ -57,7 +58,7 @@ class Task:
             run = self._run()
         except (Exception, Pause) as error:
             return self.result_after(error)
-        return Result.of(run, run.total_cost)
+        return Result.of(run, run.total_cost if self._has_children else run.cost)
 
     def result_after(self, error: BaseException) -> Result:
         """The log has the last word, unless it heard nothing of the error."""
@@ -68,9 +69,13 @@ class Task:
             return result
         return result._replace(status="failed", error=redact(describe(error)))
 
+    def _follow(self, event: ev.Event) -> None:
+        self._has_children |= event.session_id != self.session_id
+        self.pace.follow(event)
+
     def _run(self) -> Run:
         """It waits for any other harness, such as that of a worker whose death the database has yet to notice."""
-        store, options = store_at(self.location), Options(on_event=self.pace.follow)
+        store, options = store_at(self.location), Options(on_event=self._follow)
         while True:
             wake: Wake | None = None
             try:

@@ -23,6 +23,7 @@ from agentnb.store.file_locks import SessionFileLocks, TurnLock, beside
 from agentnb.store.tail import Tail
 
 LINGER_SECONDS = 0.025  # also the shortest turn, when others are waiting
+MOST_KNOWN = 100_000
 LONGEST_TAIL_BYTES = 4 << 20
 
 
@@ -37,6 +38,7 @@ class DuckDBFile:
         self._lock = TurnLock(path)
         self._tail_path = beside(path, "tail")
         self._tail: Tail | None = None  # there is one while the file is attached
+        self._left_as: tuple[int, int, int] | None = None
         self._inode = self._depth = 0
         self._may_create, self._in_transaction = True, False
         self._last_used = self._turn_began = 0.0
@@ -66,6 +68,7 @@ class DuckDBFile:
                     self._depth -= 1
                     self._last_used = time.monotonic()
             except (duckdb.Error, OSError) as error:
+                self.known.clear()
                 self.release()
                 raise tables.explained(error, self.path) from error
 
@@ -149,12 +152,22 @@ class DuckDBFile:
         if not self._may_create and not self.path.exists():
             raise LogError(f"{self.path} was deleted or moved while in use. Put it back, or open a log anew.")
         try:
-            self._lock.acquire()
+            is_untouched = self._lock.acquire() and self._left_as and self._left_as == self._stamp()
+            if not is_untouched or len(self.known) > MOST_KNOWN:
+                self.known.clear()
             with uninterrupted():
                 self._attach()
         except BaseException:
+            self.known.clear()
             self._detach()
             raise
+
+    def _stamp(self) -> tuple[int, int, int] | None:
+        """Tells if a program that takes no lock has changed the file, as by restoring a copy."""
+        with suppress(OSError):
+            stat = os.stat(self.location)
+            return stat.st_ino, stat.st_size, stat.st_mtime_ns
+        return None
 
     def _is_in_place(self) -> bool:
         try:
@@ -185,14 +198,16 @@ class DuckDBFile:
     def _detach(self) -> None:
         if self._tail:
             self._tail.close()
+            if self._tail.size:
+                self.known.clear()
         self._tail = None
-        self.known.clear()
         try:
             self._connection.execute("DETACH DATABASE IF EXISTS log")
         except duckdb.Error:  # a checkpoint that fails loses nothing, but may leave the connection unusable
             self._connection.close()
             self._connection = tables.connect()
         finally:
+            self._left_as = self._stamp() if self._is_in_place() else None
             self._lock.release()
 
     def _release_when_idle(self, tail: Tail) -> None:

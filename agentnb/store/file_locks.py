@@ -1,6 +1,7 @@
 """Operating-system locks on files beside a DuckDB log. They outlast a sleep, and end with a crash."""
 
 import os
+import secrets
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,6 +25,10 @@ def is_locked(lock: BaseFileLock) -> bool:
         return True
 
 
+def private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
 def beside(path: Path, suffix: str) -> Path:
     return path.with_name(f"{path.name}.{suffix}")
 
@@ -32,26 +37,31 @@ class TurnLock:
     """The right to attach the file. DuckDB's own lock is dropped when a process closes any other handle on it."""
 
     def __init__(self, log: Path) -> None:
-        self._log, self._path = log, beside(log, "lock")
-        self._lock = file_lock(self._path)
+        self._log, self._holder_path = log, beside(log, "holder")
+        self._signature = f"{os.getpid()} {secrets.token_hex(8)}"  # process ids repeat, in containers above all
+        self._lock = file_lock(beside(log, "lock"))
         # Held while waiting for the lock, so that its holder sees the wait and cannot come straight back in.
         self._queue = file_lock(beside(log, "queue"))
 
-    def acquire(self) -> None:
+    def acquire(self) -> bool:
+        """Whether nobody else has had it since we did."""
         try:
             with suppress(Timeout):  # a process that is suspended in the queue must not stop the rest
                 self._queue.acquire(QUEUE_SECONDS, poll_interval=0.002)
             self._lock.acquire(PATIENCE_SECONDS, poll_interval=0.001)
         except Timeout:
-            holder = self._holder()
+            holder = self._holder().partition(" ")[0]
             who = f"Process {holder}" if holder.isdigit() else "Another process"
             raise LogError(
                 f"{who} has held {self._log} for {PATIENCE_SECONDS:g} s. If it is suspended, resume it or end it."
             ) from None
         finally:
             self._queue.release(force=True)
-        with suppress(OSError), self._path.open("r+b", buffering=0) as file:
-            file.write(b"%-10d" % os.getpid())
+        if self._holder() == self._signature:
+            return True
+        with open(self._holder_path, "wb", opener=private) as file:
+            file.write(self._signature.encode())
+        return False
 
     def release(self) -> None:
         self._lock.release(force=True)
@@ -62,7 +72,7 @@ class TurnLock:
 
     def _holder(self) -> str:
         with suppress(OSError, ValueError):
-            return self._path.read_text(encoding="ascii").strip()
+            return self._holder_path.read_text(encoding="ascii")
         return ""
 
 

@@ -5,7 +5,6 @@ that. So an append is a line here, and the lines go into the table together, bef
 """
 
 import json
-import os
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from pathlib import Path
 from agentnb.errors import LogError
 from agentnb.store.blob_folder import sync_folder
 from agentnb.store.database import Row
+from agentnb.store.file_locks import private
 from agentnb.store.payloads import dumps
 
 
@@ -25,7 +25,7 @@ class Tail:
         self.rows: list[Row] = []
         self.contents: dict[str, str] = {}
         self.size = 0
-        self._file = open(path, "a+b", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+        self._file = open(path, "a+b", buffering=0, opener=private)  # noqa: SIM115
         try:
             if is_new:
                 sync_folder(path.parent)

@@ -1,5 +1,6 @@
 """The store's and `log.map`'s figures: python -m tests.benchmarks.scale [file] [map] [postgresql] [crashes]"""
 
+import json
 import multiprocessing
 import os
 import statistics
@@ -20,13 +21,15 @@ SPAWN = multiprocessing.get_context("spawn")
 USAGE = {"input_tokens": 10, "output_tokens": 20, "cache_read_tokens": 3000, "cache_write_tokens": 300}
 
 
-def median_ms(work, times):
-    seconds = []
+def timed(work, times=1, per=1):
+    """Medians. On a busy machine, processor time says more than the clock."""
+    took = []
     for _ in range(times):
-        began = time.perf_counter()
+        began, computed = time.perf_counter(), time.process_time()
         work()
-        seconds.append(time.perf_counter() - began)
-    return statistics.median(seconds) * 1000
+        took.append((time.perf_counter() - began, time.process_time() - computed))
+    clock, processor = (statistics.median(seconds) * 1000 / per for seconds in zip(*took, strict=True))
+    return f"{clock:.2f} ms ({processor:.2f} ms of processor time)"
 
 
 def steps(session_id, start, count):
@@ -55,11 +58,11 @@ def file(folder):
     log = nb.Log(folder / "file.duckdb")
     store = log._store
     with open(folder / "plain", "wb", buffering=0) as plain:
-        print(f"a bare write and fsync: {median_ms(lambda: (plain.write(b'x' * 1000), os.fsync(plain)), 500):.2f} ms")
+        print(f"a bare write and fsync: {timed(lambda: (plain.write(b'x' * 1000), os.fsync(plain)), 500)}")
     long = log.session("long")
     events = steps(long.id, 0, 2500)
-    whole = median_ms(lambda: (append_in_pairs(store, long.id, events), log.close()), 1)
-    print(f"an append of two events, with its share of the move into the table: {whole / 5000:.2f} ms")
+    each = timed(lambda: (append_in_pairs(store, long.id, events), log.close()), per=5000)
+    print(f"an append of two events, with its share of the move into the table: {each}")
 
     deep = store.sessions.create()
     for depth in range(50):
@@ -68,26 +71,22 @@ def file(folder):
 
     def report(size):
         def cold(work):
-            return median_ms(lambda: (log.close(), work()), 9)
+            return timed(lambda: (log.close(), work()), 9)
 
         print(f"in a log of {size:,} events:")
-        print(f"  fork of 10,000 events: {median_ms(lambda: long.fork(5000), 20):.1f} ms")
-        print(f"  attach and read 10,000 events: {cold(lambda: store.history(long.id)):.0f} ms")
-        print(f"  the same, 50 forks deep: {cold(lambda: store.history(deep)):.0f} ms")
-        print(f"  let go and attach: {cold(store.db.open):.1f} ms")
-        print(f"  let go, attach and append: {cold(lambda: log.session('short').emit('note')):.1f} ms")
+        print(f"  fork of 10,000 events: {timed(lambda: long.fork(5000), 20)}")
+        print(f"  attach and read 10,000 events: {cold(lambda: store.history(long.id))}")
+        print(f"  the same, 50 forks deep: {cold(lambda: store.history(deep))}")
+        print(f"  let go and attach: {cold(store.db.open)}")
+        print(f"  let go, attach and append: {cold(lambda: log.session('short').emit('note'))}")
 
     report(20_000)
-    seconds = size = 0
-    for _ in range(10):
-        sessions = [NewSession(new_id("ses")) for _ in range(200)]
-        events = [event for session in sessions for event in steps(session.session_id, 0, 25)]
-        size += sum(len(str(event.payload)) for event in events)
-        began = time.perf_counter()
-        store.sessions.create_many(sessions)
-        store.append_many(events)
-        seconds += time.perf_counter() - began
-    print(f"append_many: {200_000 / seconds:,.0f} events a second, {size / seconds / 1e6:.0f} MB of payload a second")
+    sessions = [NewSession(new_id("ses")) for _ in range(2000)]
+    events = [event for session in sessions for event in steps(session.session_id, 0, 25)]
+    megabytes = sum(len(json.dumps(ev.fields_of(event.body))) for event in events) / 1e6
+    each = timed(lambda: (store.sessions.create_many(sessions), store.append_many(events)), per=megabytes)
+    print(f"append_many, for each MB of payload: {each}")
+    del events
     report(220_000)
 
 
@@ -119,7 +118,7 @@ def map_(folder, runs=1000, concurrency=64):
     print(f"{runs} runs: {seconds:.1f} s, {seconds / ideal:.2f} times the ideal {ideal:.1f} s")
     print(f"  processor time: {(time.process_time() - computed) / runs * 1000:.1f} ms a run")
     print(f"  resident MB after each fifth: {memory[runs // 5 - 1 :: runs // 5]}")
-    print(f"  again, all replayed: {median_ms(lambda: log.map(prompts, agent, progress=False), 1):.0f} ms")
+    print(f"  again, all replayed: {timed(lambda: log.map(prompts, agent, progress=False))}")
     ours.send("stop")
 
 
@@ -131,7 +130,7 @@ def write(url, count, together):
     together.wait()
 
 
-def postgresql(folder, appends=9600):
+def postgresql(folder, appends=3200):
     with Cluster() as server:
         for writers in (1, 8, 32):
             url, together = server.empty_database(), SPAWN.Barrier(writers + 1)
@@ -139,8 +138,9 @@ def postgresql(folder, appends=9600):
             for process in processes:
                 process.start()
             together.wait()
-            computed = server_seconds(server)
-            seconds = median_ms(together.wait, 1) / 1000
+            began, computed = time.perf_counter(), server_seconds(server)
+            together.wait()
+            seconds = time.perf_counter() - began
             cost = (server_seconds(server) - computed) / appends * 1000
             for process in processes:
                 process.join()

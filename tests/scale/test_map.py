@@ -199,6 +199,16 @@ def test_inside_a_tool_the_rows_are_its_children(log):
     assert (sorted(child.text for child in run.children), run.total_cost) == (["a", "b"], 2)
 
 
+def test_a_rows_cost_includes_children_that_worked_elsewhere(log):
+    def delegate() -> str:
+        """Hand work over."""
+        with ThreadPoolExecutor(1) as pool:
+            return nb.Log(location).submit(pool, "Part.", agent(Echo())).result().text
+
+    location = str(log.path)
+    assert log.map(["Go."], scripted(call("delegate"), "Done.", tools=[delegate])).cost[0] == 1
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

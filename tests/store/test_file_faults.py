@@ -57,6 +57,19 @@ def test_a_log_at_rest_is_all_in_its_file(log, path, tmp_path):
     assert {file.stat().st_mode & 0o077 for file in tmp_path.glob("log.duckdb*")} == {0}
 
 
+def test_what_a_process_remembers_ends_when_the_file_is_restored(log, path):
+    session = log.session("main")
+    session.emit("note", {"n": 0})
+    log.close()
+    backup = path.read_bytes()
+    session.emit("note", {"n": "lost"})
+    log.close()
+    path.write_bytes(backup)
+    os.utime(path, (0, 0))
+    session.emit("note", {"n": 1})
+    assert numbers(path) == [0, 1]
+
+
 def test_reading_the_file_drops_duckdbs_lock_but_not_ours(log, store, path, spawn):
     session = log.session("main")
     code = """

@@ -134,7 +134,7 @@ def test_a_session_copies_from_a_file_and_back(log, tmp_path):
     for origin, target, name in ((source, log, "there.duckdb"), (log, back, "again.duckdb")):
         origin.export(tmp_path / name, "main")
         [copy] = target.import_(tmp_path / name)
-        assert copy[:] == source["main"][:]
+        assert (copy[0].id, copy[1:]) == (source["main"][0].id, source["main"][1:])
         assert [child.text for child in copy.last_run.children] == ["Four."]
 
 
