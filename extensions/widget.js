@@ -13,6 +13,7 @@ function morph(old, fresh) {
   wanted.forEach((next, index) => {
     const node = old.childNodes[index];
     if (!node) old.appendChild(next);
+    else if (node.isEqualNode(next)) return;
     else if (node.nodeName !== next.nodeName || node.name !== next.name) node.replaceWith(next);
     else if (!(node instanceof Element)) node.nodeValue = next.nodeValue;
     else {
@@ -110,9 +111,10 @@ function render({ model, el }) {
     else if (idle()) send("next");
   }
 
-  root.addEventListener("click", ({ target }) => {
-    const control = target.closest("[data-operation]");
+  root.addEventListener("click", (event) => {
+    const control = event.target.closest("[data-operation]");
     if (!control) return;
+    event.preventDefault(); // a tick changes only when the kernel says so
     const { operation, value } = control.dataset;
     if (operation !== "play") return send(operation, value);
     if (!player && !root.querySelector("[data-operation=next]:enabled")) send("seek", "0");

@@ -28,7 +28,7 @@ def gist(text: str, length: int = 110) -> str:
 
 
 def prose_gist(markdown: str) -> str:
-    return gist(MARKS.sub("", markdown[:600]))
+    return gist(MARKS.sub("", markdown[:600].strip().partition("\n\n")[0]))
 
 
 def clipped(text: str, limit: int) -> str:
@@ -47,10 +47,11 @@ class Room:
     characters: int = 60_000
     characters_each: int = 4000
     image_bytes: int = 2_000_000
+    table_rows: int = 12
 
     @classmethod
     def unlimited(cls) -> "Room":
-        return cls(*[2**62] * 4)
+        return cls(*[2**62] * 5)
 
     def text(self, text: str) -> str:
         shown = clipped(text, max(min(self.characters_each, self.characters), 120))
