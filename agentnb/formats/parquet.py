@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from agentnb import events as ev
 from agentnb.formats.bundle import Bundle, Part
+from agentnb.formats.fields import label
 from agentnb.messages import Json, Usage
 
 TEXTS = ("model", "tool_call_id", "name", "parent_run_id", "parent_tool_call_id")
@@ -43,4 +44,5 @@ def rows_of(part: Part) -> Iterator[Json]:
         figures = {} if isinstance(body, ev.Emitted) else payload | (payload.get("usage") or {})
         if isinstance(body, ev.StepCompleted | ev.StepFailed):
             figures["model"] = model
+        figures |= {name: label(figures[name]) for name in TEXTS if figures.get(name)}
         yield figures | session | event._asdict() | {"created_at": event.created_at, "payload": json.dumps(payload)}
