@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import duckdb
 from duckdb import DuckDBPyConnection
@@ -33,10 +32,10 @@ def explained(error: Exception, path: Path) -> LogError:
 
 
 def connect() -> DuckDBPyConnection:
-    # For JSON, zstd is smaller than the default for short text, and takes a sixth of the time to write.
-    compression: dict[str, Any] = {"zstd_min_string_length": 1, "disabled_compression_methods": "fsst,dict_fsst"}
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False, **compression})
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     connection.execute("SET enable_progress_bar = false")
+    # For JSON, zstd is smaller than the default for short text, and takes a sixth of the time to write.
+    connection.execute("SET zstd_min_string_length = 1; SET disabled_compression_methods = 'fsst,dict_fsst'")
     return connection
 
 

@@ -23,8 +23,9 @@ from agentnb.store.sessions import Point, Sessions, add_numbered
 
 Listener = Callable[[Event], object]
 COLUMNS = "session_id, position, kind, run_id, created_at, event_id, payload"
+# The last condition says nothing new, but DuckDB applies it before it decompresses any payload.
 WITHIN_SPANS = """JOIN (SELECT unnest(?::text[]) AS session_id, unnest(?::integer[]) AS length) AS spans
-    USING (session_id) WHERE position < length"""
+    USING (session_id) WHERE position < length AND array_position(?::text[], events.session_id) > 0"""
 
 
 class Store:
@@ -135,7 +136,8 @@ class Store:
         spans = self.sessions.spans(end)
         if len(spans) == 1:
             return self.select(f"WHERE session_id = ? AND position < ? {clauses}", *spans[0], *parameters)
-        return self.select(f"{WITHIN_SPANS} {clauses}", *map(list, zip(*spans, strict=True)), *parameters)
+        session_ids, lengths = map(list, zip(*spans, strict=True))
+        return self.select(f"{WITHIN_SPANS} {clauses}", session_ids, lengths, session_ids, *parameters)
 
     def announce(self, events: Sequence[Event], *listeners: Listener) -> None:
         """Tell the listeners of committed events. What goes wrong in one is no business of the writer's."""

@@ -86,7 +86,6 @@ def file(folder):
     megabytes = sum(len(json.dumps(ev.fields_of(event.body))) for event in events) / 1e6
     each = timed(lambda: (store.sessions.create_many(sessions), store.append_many(events)), per=megabytes)
     print(f"append_many, for each MB of payload: {each}")
-    del events
     report(220_000)
 
 
