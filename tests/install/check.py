@@ -49,7 +49,8 @@ def check(way: str, folder: Path) -> None:
         [wheel] = (folder / "dist").glob("*.whl")
         run("pip", "install", "--quiet", f"{wheel}[demo]")
     else:
-        run("pip", "install", "--quiet", f"agentnb[demo] @ git+{CHECKOUT.as_uri()}")
+        url = CHECKOUT.as_uri().replace("file://", "file://localhost")  # the pip of Python 3.11 wants a host
+        run("pip", "install", "--quiet", f"agentnb[demo] @ git+{url}")
 
     sources = run("git", "-C", "source", "ls-files", "agentnb", "extensions").splitlines()
     shutil.copytree(folder / "source" / "notebooks", folder / "notebooks")
