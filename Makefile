@@ -10,7 +10,7 @@ lab: .venv/ready
 	$(BIN)/jupyter lab notebooks/01-quickstart.ipynb
 
 test: .venv/ready
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 3 --dist loadgroup
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import linecache
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -114,7 +115,7 @@ def _described(value: Any) -> object:
             _constants(value.keywords.values()),
         ]
     if isinstance(value, CodeType):
-        return [value.co_code.hex(), value.co_names, _constants(value.co_consts)]
+        return _body_text(value) or [value.co_code.hex(), value.co_names, _constants(value.co_consts)]
     if not (inspect.isfunction(value) or inspect.ismethod(value)):
         return type(value).__qualname__
     function: Any = value
@@ -123,6 +124,17 @@ def _described(value: Any) -> object:
         with suppress(ValueError):  # a variable that is not yet set
             captured.append(cell.cell_contents)
     return [_described(function.__code__), _constants([*(function.__defaults__ or ()), *captured])]
+
+
+def _body_text(code: CodeType) -> str:
+    """Unlike bytecode, this is the same in every version of Python. It is empty if the source is gone."""
+    lines = [line.rstrip().encode() for line in linecache.getlines(code.co_filename)]
+    spans = [((a, b or 0), (c, d)) for a, c, b, d in code.co_positions() if a and c and d and c <= len(lines)]
+    if not spans:
+        return ""
+    (first, start), (last, end) = min(span[0] for span in spans), max(span[1] for span in spans)
+    body = [*lines[first - 1 : last - 1], lines[last - 1][:end]]
+    return b"\n".join(body)[start:].decode(errors="replace")
 
 
 def _constants(values: Iterable[Any]) -> list[object]:
