@@ -50,7 +50,9 @@ def digest(*parts: Any) -> str:
 
 
 def record_use(call: ToolCall, use: Json) -> None:
-    journal.emit(call._harness.store, call.session_id, Emitted(use | {"tool_call_id": call.id}), "credential_used")
+    store, session_id = call._harness.store, call.session_id
+    if session_id in journal.open_journals or store.sessions.exists(session_id):  # a check's calls belong to none
+        journal.emit(store, session_id, Emitted(use | {"tool_call_id": call.id}), "credential_used")
 
 
 @dataclass(eq=False)

@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 import agentnb as nb
+from agentnb.api.check import check
 from agentnb.tools import mcp
 from agentnb.tools.mcp_results import outcome_of
 from agentnb.vault import client
@@ -36,6 +37,14 @@ def test_pages_images_structured_results_and_errors(api, session, mcp_server):
     assert payloads(session, "tool_completed")[2]["images"][0]["media_type"] == "image/png"
     actions = [action.split(" on ")[0] for _, action in uses(session)]
     assert actions == ["list tools", "call add", "call weather.now", "call picture", "call fail", "call add"]
+
+
+def test_checking_a_session_calls_the_server_again_and_writes_nothing(api, log, session, mcp_server):
+    agent = agent_with(nb.MCP(mcp_server.url, credential="mcp"))
+    api.script(call("add", a=1, b=2), "Done.")
+    session.run("Go.", agent=agent)
+    before = len(log.sql("select 1 from events"))
+    assert check(session, agent, all_tools=True).same == 1 and len(log.sql("select 1 from events")) == before
 
 
 def test_inside_a_tool_search_and_with_approval(api, session, mcp_server):
