@@ -14,6 +14,7 @@ import psutil
 import agentnb as nb
 from agentnb import events as ev
 from agentnb.store.sessions import NewSession, Point, new_id
+from tests.scale.crashes import dask_client, job_with_crashes
 from tests.standin import StandIn, call, turn
 from tests.store.cluster import PASSWORD, Cluster
 
@@ -154,12 +155,8 @@ def server_seconds(server):
 
 
 def crashes(folder, runs=500, rounds=4):
-    from distributed import Client
-
-    from tests.scale.crashes import job_with_crashes, local_cluster
-
     os.environ["PGPASSWORD"] = PASSWORD
-    with Cluster() as server, local_cluster(threads=8) as workers, Client(workers) as client:
+    with Cluster() as server, dask_client(threads=8) as client:
         began = time.perf_counter()
         cut_short = job_with_crashes(server, server.empty_database(), client, folder, runs, rounds)
     print(f"{runs} runs, {rounds} workers killed, {rounds} server crashes: {time.perf_counter() - began:.0f} s")

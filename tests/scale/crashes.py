@@ -3,18 +3,26 @@
 import os
 import threading
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import psutil
-from distributed import Client, LocalCluster
 
 import agentnb as nb
 from tests.helpers import wait_until
 
 
-def local_cluster(threads):
+@contextmanager
+def dask_client(threads):
+    import dask
+    from distributed import Client, LocalCluster
+
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"allowed_failures": 100}}
-    return LocalCluster(n_workers=2, threads_per_worker=threads, silence_logs=50, memory_limit=0, **options)
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "5s"}),  # how long it asks a dead worker for a result
+        LocalCluster(n_workers=2, threads_per_worker=threads, silence_logs=50, memory_limit=0, **options) as workers,
+        Client(workers) as client,
+    ):
+        yield client
 
 
 def marking_agent(marks):
@@ -53,7 +61,7 @@ def check_each_run_completed_once(log, table, prompts, marks):
     return int((calls.status != "completed").sum())
 
 
-def job_with_crashes(server, url, client: Client, folder, runs, rounds):
+def job_with_crashes(server, url, client, folder, runs, rounds):
     """Each round kills a worker and crashes the server. Returns how many calls that cut short."""
     marks, prompts, struck = folder / "marks", [f"task {n}" for n in range(runs)], []
     marks.touch()

@@ -5,10 +5,9 @@ import threading
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 
 import pytest
-from distributed import Client
 
 import agentnb as nb
-from tests.scale.crashes import job_with_crashes, local_cluster
+from tests.scale.crashes import dask_client, job_with_crashes
 from tests.store.cluster import PASSWORD
 from tests.store.helpers import call, scripted
 
@@ -72,5 +71,5 @@ def test_a_run_handed_to_a_process_from_a_tool_keeps_its_parent(log):
 
 def test_every_run_completes_once_though_workers_and_the_database_crash(cluster, url, tmp_path, monkeypatch):
     monkeypatch.setenv("PGPASSWORD", PASSWORD)
-    with local_cluster(threads=4) as workers, Client(workers) as client:
+    with dask_client(threads=4) as client:
         assert job_with_crashes(cluster, url, client, tmp_path, runs=40, rounds=1) <= 4
