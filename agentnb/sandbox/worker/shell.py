@@ -35,7 +35,7 @@ class Compiler(CachingCompiler):
 
 class Transformer(TransformerManager):
     def do_token_transforms(self, lines: list[str]) -> Any:
-        """Starting the tokenizer takes 5 ms, and it has nothing to find in a cell with none of IPython's escapes."""
+        """The tokenizer is slow to start, and has nothing to find in a cell with none of IPython's escapes."""
         escaped = any(set(line) & set("%!?") or line.lstrip().startswith((",", ";", "/")) for line in lines)
         return super().do_token_transforms(lines) if escaped else lines  # type: ignore[no-untyped-call]
 
@@ -73,6 +73,7 @@ class Shell(InteractiveShell):
     error: str | None = None
     source = ""
     system = InteractiveShell.system_raw  # `!command` needs no terminal this way
+    inspector_class: Any = None  # declaring one imports it
     input_transformer_manager = Instance(Transformer, ())
     profile_dir = Instance(ProfileDir, allow_none=True)  # IPython's own declaration imports its whole application
 
@@ -126,7 +127,9 @@ class Shell(InteractiveShell):
     @cached_property
     def inspector(self) -> Any:  # type: ignore[override]
         """Only `name?` needs it, and it is slow to make."""
-        return self.inspector_class(theme_name=self.colors, str_detail_level=0, parent=self)
+        from IPython.core.oinspect import Inspector
+
+        return Inspector(theme_name=self.colors, str_detail_level=0, parent=self)
 
     def init_completer(self) -> None:
         """Nobody presses Tab here."""
