@@ -3,16 +3,16 @@ BIN := .venv/bin
 
 .PHONY: demo lab test lint bench kills
 
-demo: .venv/ready
+demo: .venv/demo
 	$(BIN)/python notebooks/execute.py notebooks/01-quickstart.ipynb
 
-lab: .venv/ready
+lab: .venv/demo
 	$(BIN)/jupyter lab notebooks/01-quickstart.ipynb
 
-test: .venv/ready
+test: .venv/dev
 	$(BIN)/pytest -q -n 3 --dist loadgroup
 
-lint: .venv/ready
+lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -27,10 +27,12 @@ bench: .venv-bench/ready
 	.venv-bench/bin/pip install --quiet --editable . --requirement tests/benchmarks/peers/requirements.txt
 	touch $@
 
-kills: .venv/ready
+kills: .venv/dev
 	$(BIN)/python -m tests.kill_campaign 1000
 
-.venv/ready: pyproject.toml
+# The file's name is that of the extra to install.
+.venv/demo .venv/dev: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	@echo "Installing into .venv. The first time, this takes a minute."
+	$(BIN)/pip install --quiet --editable '.[$(@F)]'
 	touch $@

@@ -3,19 +3,11 @@
 from dataclasses import replace
 
 from agentnb.api.commands import Command, label_of
-from agentnb.api.line import NOWHERE, Entry, Line, Played
+from agentnb.api.line import NOWHERE, Entry, Line, Played, all_lines
 from agentnb.api.session import Session
 from agentnb.errors import SessionBusy
 from agentnb.store.sessions import Point, new_id
 from agentnb.store.store import Store
-
-
-def all_lines(store: Store) -> list[Line]:
-    """The most recently changed first."""
-    lines = [Line(store, line_id) for line_id in store.record_keys("line")]
-    for line in lines:
-        line.refresh()
-    return lines
 
 
 class SessionAsOf(Session):
@@ -29,7 +21,10 @@ class SessionAsOf(Session):
 
 
 class BatchLine(Line):
-    """Replays recorded lines by order and fingerprint. From the first miss it is its own, and moves no name."""
+    """Replays recorded lines by order and fingerprint. From the first miss it is a line of its own.
+
+    It moves no name that another line has used. One that it is the first to use, it treats as any notebook would.
+    """
 
     def __init__(self, store: Store, home: str, only_home: bool) -> None:
         super().__init__(store, new_id("batch"))
@@ -56,7 +51,7 @@ class BatchLine(Line):
         return [name for _, rest in self._candidates for entry in rest if entry.label == label for name in entry.shared]
 
     def start_of(self, cell: str, name: str) -> Point | None:
-        return self.heads.get(name)
+        return super().start_of(cell, name) if self._owns(name) else self.heads.get(name)
 
     def name_given_by(self, cell: str, command: Command) -> str | None:
         return next(
@@ -64,7 +59,7 @@ class BatchLine(Line):
         )
 
     def may_make(self, name: str, cell: str) -> bool:
-        return name not in self.heads
+        return super().may_make(name, cell) if self._owns(name) else name not in self.heads
 
     def view_of(self, name: str) -> Session:
         """The session as far as this batch has got, which may be less than was recorded."""
@@ -75,6 +70,9 @@ class BatchLine(Line):
     ) -> Played:
         if played := self._replay(cell, name, command, source):
             return played
+        self._take_if_unused(name)
+        if self._owns(name):
+            return super().play(cell, name, command, source)
         try:
             played = super().play(cell, name, command, source)
         except SessionBusy:  # another batch took the session in the meantime
@@ -82,6 +80,15 @@ class BatchLine(Line):
             played = super().play(cell, name, command, source)
         self.heads[name] = played.entry.end
         return played
+
+    def _owns(self, name: str) -> bool:
+        return name in self.about.get("names", ())
+
+    def _take_if_unused(self, name: str) -> None:
+        if name not in self.heads and not self._owns(name):
+            with self.store.db.held():
+                if not any(name in line.names for line in all_lines(self.store)):
+                    self.record(about={"names": [*self.about.get("names", ()), name]})
 
     def _replay(self, cell: str, name: str, command: Command, source: str | None) -> Played | None:
         """Follows every recorded line that agrees with the batch so far."""
@@ -116,12 +123,16 @@ class BatchLine(Line):
         return None
 
     def head(self, name: str) -> Point:
+        if self._owns(name):
+            return super().head(name)
         if name not in self.heads:
             recorded = (e for line in self._recorded for e in line.entries.values() if e.name == name == e.source)
             self.heads[name] = next((entry.start for entry in recorded), None) or super().head(name)
         return self.store.sessions.canonical(self.heads[name])
 
     def stand_at(self, name: str, point: Point) -> str:
+        if self._owns(name):
+            return super().stand_at(name, point)
         sessions = self.store.sessions
         named = sessions.named(name)
         people_use_it = any(

@@ -50,7 +50,7 @@ class Check:
         return self.difference is None
 
     def __repr__(self) -> str:
-        lines = [f"{plural(self.same, 'call')} gave the recorded result."]
+        lines = [f"{plural(self.same, 'call')} gave the recorded result."] if self.same or self else []
         if self.skipped:
             counts = ", ".join(f"{name} ({count})" for name, count in self.skipped.items())
             lines.append(f"Not made, as they may have effects: {counts}. To make them too: --all, or all_tools=True.")
@@ -86,7 +86,9 @@ class Rerun:
         self._result, self._all_tools = result, all_tools
         self._box_key = new_id("check")
         self._so_far: Sequence[ev.Event] = ()
+        self._position = 0
         self._children: list[Run] = []
+        self._children_by_call: dict[str | None, list[Run]] = {}
 
     def check(self, events: Sequence[ev.Event], find: AgentFinder) -> None:
         openings: dict[str, ev.Event] = {}
@@ -97,11 +99,13 @@ class Rerun:
                 if isinstance(body, ev.RunStarted):
                     self.progress.apply(event)
                     toolbox = None
+                    for child in (Run(self.store, own) for own in self.store.children(self.progress.run_id)):
+                        self._children_by_call.setdefault(child.parent_tool_call_id, []).append(child)
                 elif isinstance(body, ev.ToolStarted):
                     openings[body.tool_call_id] = event
                 elif isinstance(body, ev.ToolCompleted | ev.ToolFailed) and has_outcome(body, openings):
                     toolbox = toolbox or find(self.progress.started.agent or {}).toolbox()
-                    self._so_far = events[:index]
+                    self._so_far, self._position = events, index
                     self._compare(openings[body.tool_call_id], body, toolbox.get(body.name))
                     if not self._result:
                         return
@@ -111,8 +115,7 @@ class Rerun:
     def _compare(self, opening: ev.Event, closing: ev.ToolCompleted | ev.ToolFailed, tool: Tool | None) -> None:
         asked, result = opening.body, self._result
         assert isinstance(asked, ev.ToolStarted) and opening.run_id
-        children = (Run(self.store, events) for events in self.store.children(opening.run_id))
-        self._children = [child for child in children if child.parent_tool_call_id == asked.tool_call_id]
+        self._children = self._children_by_call.pop(asked.tool_call_id, [])
         if isinstance(tool, AgentTool):
             for child in self._children:
                 if result:
@@ -147,7 +150,7 @@ class Rerun:
         return outcome
 
     def events(self) -> Sequence[ev.Event]:
-        return self._so_far
+        return self._so_far[: self._position]
 
     def run_child(self, agent: Any, prompt: str) -> Run:
         """The child that was recorded, since no model may be called."""

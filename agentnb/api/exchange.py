@@ -1,6 +1,7 @@
 """Importing and exporting sessions."""
 
 import os
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterable, Sequence
@@ -8,8 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agentnb.api.batch import all_lines
-from agentnb.api.line import NOWHERE, Entry
+from agentnb.api.line import NOWHERE, Entry, all_lines
 from agentnb.api.session import Session
 from agentnb.errors import UsageError
 from agentnb.formats.bundle import Bundle, Pull, gather
@@ -61,7 +61,7 @@ def listed(words: Sequence[str], total: int) -> str:
 def progress_bar(files: Sequence[Path]) -> Iterable[Path]:
     from tqdm import tqdm
 
-    return tqdm(files, "Importing", unit=" files", delay=0.5, leave=False)
+    return tqdm(files, "Importing", file=sys.stdout, unit=" files", delay=0.5, leave=False)
 
 
 def import_(store: Store, path: str | os.PathLike[str]) -> Imported:

@@ -107,6 +107,11 @@ class Line:
         """The notebook's own session."""
         return str(self.about["home"])
 
+    @property
+    def names(self) -> set[str]:
+        """The sessions that it has written to, or is about to."""
+        return {name for _, name in self.entries} | set(self.about.get("names", ()))
+
     def switch(self, cell: str, name: str) -> None:
         if (self.current, self.switches.get(cell)) != (cell, name):
             self.record(switches={cell: name}, current=cell)
@@ -130,9 +135,15 @@ class Line:
         )
 
     def may_make(self, name: str, cell: str) -> bool:
-        """A cell may set a name that is free, or one that it made itself."""
-        made_it = any((e.cell, e.name) == (cell, name) != (cell, e.source) for es in self.known.values() for e in es)
-        return made_it or not self.store.sessions.named(name)
+        """A cell may set a name that is free, or that it made itself, perhaps in a batch, which knew no cell's id."""
+        if not self.store.sessions.named(name):
+            return True
+        batches = (line for line in all_lines(self.store) if line.about.get("batch") and line.id != self.id)
+        own = [entry for entries in self.known.values() for entry in entries if entry.name == name]
+        makers = (
+            [entry for entry in own if entry.cell == cell] if own else [e for b in batches for e in b.entries.values()]
+        )
+        return any(entry.name == name != entry.source for entry in makers)
 
     def play(
         self, cell: str, name: str, command: Command, source: str | None, via: str | None = None, advance: bool = False
@@ -273,3 +284,11 @@ class Line:
         others = [position for position in starts if position > entry.first] if not entry.is_prompt else starts[1:]
         length = others[0] if others else limit.length
         return Point(limit.session_id, length) if length > end.length else entry.end
+
+
+def all_lines(store: Store) -> list[Line]:
+    """The most recently changed first."""
+    lines = [Line(store, line_id) for line_id in store.record_keys("line")]
+    for line in lines:
+        line.refresh()
+    return lines

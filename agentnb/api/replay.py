@@ -51,6 +51,9 @@ class ReplayLine(BatchLine):
             self.vias[cell] = via
         return super().play(cell, name, command, source, via, advance)
 
+    def _take_if_unused(self, name: str) -> None:
+        """Its sessions are the recording's."""
+
     def _replay(self, cell: str, name: str, command: Command, source: str | None) -> Played | None:
         if (cell, name) in self.entries:  # it has run live before
             return None

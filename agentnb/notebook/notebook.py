@@ -15,6 +15,7 @@ from agentnb.errors import UsageError
 from agentnb.harness.agent import Agent
 from agentnb.harness.run import Run
 from agentnb.messages import Json
+from agentnb.models.human import HumanModel
 from agentnb.notebook import identity
 from agentnb.store.sessions import Point, check_name
 from agentnb.store.store import Store
@@ -153,7 +154,8 @@ class Notebook:
             base = Agent(settings.model, system=settings.system, sandbox=settings.sandbox, **limits)
         changes: Json = {name: origin[name] for name in ("budget", "approve") if origin.get(name) is not None}
         if names := origin.get("model"):
-            chain = [self.shell.user_ns.get(name, name) for name in names.split(",")]
+            known = {"human": HumanModel()} | self.shell.user_ns
+            chain = [known.get(name, name) for name in names.split(",")]
             changes["model"] = [model for link in chain for model in (link if isinstance(link, list) else [link])]
         tools = [self.variable(name, "tool") for name in origin.get("tools") or ()]
         tools = [tool for given in tools for tool in (given if isinstance(given, list | tuple) else [given])]

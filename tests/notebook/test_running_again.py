@@ -186,6 +186,16 @@ def test_batches_of_different_notebooks_do_not_mix_and_a_failed_one_resumes(api,
     assert (results(api.requests[-1]), len(api.requests)) == (["fixed"], 4)
 
 
+def test_the_first_batch_moves_its_own_names_and_its_notebook_still_runs_in_the_lab(api, shell, numbered, notebook_log):
+    cells = ["%agent ask A", "nb.Log()['default'].run('B')", "%agent ask C", "%agent rewind 8", "%agent fork b --at 4"]
+    shell.start(batch=True)
+    for cell in cells:
+        shell.run(cell)
+    assert [prompts(notebook_log[name]) for name in ("default", "default~1", "b")] == [["A", "B"], list("ABC"), ["A"]]
+    shell.start()
+    assert "Now in b" in [shell.run(cell, cell).text for cell in cells][-1]
+
+
 def test_forget_asks_first_and_a_saved_cell_erases_nothing_else(api, shell, numbered, notebook_log):
     shell.run("%agent ask A", "a")
     confirm = re.search(r"%agent forget default --confirm \w+", shell.run("%agent forget default").text)[0]

@@ -92,4 +92,4 @@ def report(notebook: Notebook, played: Played, done: str) -> None:
     sent = sum(row.state == "sent" for row in next_request.rows)
     items = plural(len(next_request.rows), "item")
     holds = f"The next request holds {sent} of {items}, about {next_request.tokens:,} tokens."
-    say(notebook, " ".join(filter(None, [done, holds, cost_of_edits(next_request)])), replayed=played.replayed)
+    say(notebook, "\n".join(filter(None, [done, holds, cost_of_edits(next_request)])), replayed=played.replayed)
