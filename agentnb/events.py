@@ -94,6 +94,7 @@ class ApprovalRequested(NamedTuple):
     slot: int  # which of its step's calls it is
     name: str
     input: Json
+    every_call: bool = False  # all of the run's later calls need approval too
 
 
 class ApprovalDecided(NamedTuple):

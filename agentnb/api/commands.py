@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from agentnb import events as ev
 from agentnb.context import edits
+from agentnb.context.again import Again
 from agentnb.context.progress import Progress
 from agentnb.errors import UsageError
 from agentnb.harness import compaction, runs
@@ -38,6 +39,7 @@ class Command:
     resume: Callable[[Point], Move] | None = None  # for a run that it left unfinished
     is_prompt: bool = False
     shared: Sequence[str] = ()
+    is_decision: bool = False  # it allowed one call, once, so a change of code never makes it happen again
 
 
 def prompt(
@@ -101,38 +103,36 @@ def wake(store: Store, find: AgentFinder, options: Options, label: str = "resume
 
     again = dataclasses.replace(options, decisions={})
     resume = wake(store, find, again).prepare if options.decisions else prepare
-    return Command(label, digest(label, *identity), prepare, code, resume)
+    return Command(label, digest(label, *identity), prepare, code, resume, is_decision=bool(options.decisions))
 
 
 def retry(store: Store, find: AgentFinder, options: Options, position: int | None, *identity: Any) -> Command:
     """Fork just before a run, a step or a tool call, and do it again. With no position, the last run."""
 
-    def locate(start: Point) -> tuple[ev.Event, ev.RunStarted]:
-        events = store.read(start)
-        opening = edits.opening_at(events, position)
-        return opening, Progress.of(events[: opening.position + 1]).started
-
     def prepare(start: Point) -> Move:
-        opening, started = locate(start)
-        agent = find(started.agent or {})
+        again = Again.of(store.read(start), position)
+        agent = find(again.started.agent or {})
         agent.check()
-        if opening.body is started and not started.continues_run_id:
-            again = runs.opening(
-                agent, started.prompt, preamble=started.preamble, shares=started.shares, fresh=started.fresh
-            )
-            return Move(lambda session_id: runs.start(store, session_id, agent, again, options), opening.position)
-        redo = dataclasses.replace(options, redo_open_calls=True)
-        return Move(lambda session_id: runs.resume(store, session_id, agent, redo), opening.position)
+
+        def do(session_id: str) -> Run:
+            for offset, body in enumerate(again.edits):
+                append_edit(store, Point(session_id, again.position + offset), body)
+            if again.is_whole_run:
+                return runs.start(store, session_id, agent, again.started._replace(agent=agent.outline()), options)
+            return runs.resume(store, session_id, agent, dataclasses.replace(options, settled=again.settled))
+
+        return Move(do, again.position)
 
     def code(start: Point) -> str | None:
-        return code_of(find(locate(start)[1].agent or {}))
+        return code_of(find(Again.of(store.read(start), position).started.agent or {}))
 
     return Command("retry", digest("retry", position, *identity), prepare, code, wake(store, find, options).prepare)
 
 
 def code_of(agent: Agent) -> str | None:
+    """It starts as a prompt's does, so that a prompt can tell whether its run was finished with today's code."""
     code = agent.code_fingerprint()
-    return code and digest(agent.fingerprint(), code)
+    return code and f"{code} {agent.fingerprint()}"
 
 
 def branch(label: str, position: int | None, *identity: Any) -> Command:

@@ -5,6 +5,7 @@ A line is a notebook's agent cells in the order in which they count. The log kee
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from agentnb import events as ev
@@ -127,6 +128,19 @@ class Line:
             return entry.start
         return self.head(name) if self.store.sessions.named(name) else None
 
+    def drop_unreached(self, cell_id: str, magics: int) -> list[Entry]:
+        """Cut the line at the magics that a cell used to run and now has not, as when its loop has got shorter."""
+        cut: list[Entry] = []
+        for entry in list(self.entries.values()):
+            nth = entry.cell.removeprefix(f"{cell_id}#").partition("/")[0]
+            if nth.isdigit() and int(nth) > magics and entry.source == entry.name and entry not in cut:
+                gone = [entry, *self._after(entry)]
+                with self.store.db.transaction():
+                    self.stand_at(entry.name, entry.start)
+                    self.record(cut=[(other.cell, other.name) for other in gone])
+                cut += gone
+        return cut
+
     def name_given_by(self, cell: str, command: Command) -> str | None:
         """The name that a bare `new` made up when it last ran."""
         self.refresh()
@@ -194,9 +208,23 @@ class Line:
         if not run or not entry.happened:
             return None
         if run.status == "completed":
-            same_code = entry.code is not None and entry.code == command.code(entry.start)
-            return Match(entry, run, resumes=False) if same_code else None
+            is_current = command.is_decision or (entry.code is not None and entry.code == command.code(entry.start))
+            return Match(entry, run, resumes=False) if is_current else None
+        if entry.is_prompt and self._is_outdated(entry, run, command, on_line):
+            return None
         return Match(entry, run, resumes=not (left_to_a_command or was_asked_to_stop or run.reason == "approval"))
+
+    def _is_outdated(self, entry: Entry, run: Run, command: Command, on_line: bool) -> bool:
+        """Whether the code has changed under a run that later commands finished, or that was left behind."""
+        code = command.code(entry.start)
+        if code and code == entry.code:
+            return False
+        if not on_line:
+            return run.status != "failed"
+        followers = (other for other in self._after(entry) if other.name == entry.name)
+        workers = [other for other in takewhile(lambda other: not other.is_prompt, followers) if other.has_run]
+        finished = workers and (last := self._run_of(workers[-1])) and last.status == "completed"
+        return bool(finished) and not (code and (workers[-1].code or "").startswith(code))
 
     def _again(self, match: Match, command: Command) -> Played:
         entry = match.entry

@@ -66,7 +66,7 @@ class Session:
 
     @property
     def _head(self) -> Point:
-        with self._store.db.held():
+        with self._store.db.turn():
             return self._store.sessions.head(self.id)
 
     def __len__(self) -> int:

@@ -47,6 +47,7 @@ class Progress:
     reply_position: int = 0
     text: str = ""
     reminders: int = 0
+    gated: bool = False  # every call needs approval, whoever resumes the run
     calls: dict[int, Call] = field(default_factory=dict)
     snapshot: str | None = None
     lost: dict[str, str] = field(default_factory=dict)
@@ -108,6 +109,7 @@ class Progress:
             self.calls[body.slot].suspended, self.stop = False, None
         elif isinstance(body, ev.ApprovalRequested):
             self.calls[body.slot].requested = body
+            self.gated |= body.every_call
         elif isinstance(body, ev.ApprovalDecided):
             self.calls[body.slot].decision, self.stop = body, None
 
@@ -119,6 +121,7 @@ class Progress:
                     call.decision = None
         else:
             self.earlier_run_ids, self.calls, self.reply, self.text, self.step = [], {}, None, "", 0
+            self.gated = bool(body.agent and body.agent.get("approve"))
             renewed = {(share["kind"], share["name"]) for share in body.shares}
             self.shares = [*(old for old in self.shares if (old["kind"], old["name"]) not in renewed), *body.shares]
         self.run, self.stop, self.open_step = event, None, None

@@ -69,6 +69,8 @@ class Transcript:
                 if body.fresh or self.first_turn:
                     self.first_turn, self._layout = len(self.turns) if body.fresh else 0, None
                 self.turns.append(Turn(Item(event, event.position)))
+        elif isinstance(body, ev.RunCompleted) and self.first_turn:
+            self.first_turn, self._layout = 0, None
         elif isinstance(body, ev.ModelReminded):
             self.turns.append(Turn(Item(event, event.position)))
         elif isinstance(body, ev.ContextEdited):

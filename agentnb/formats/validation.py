@@ -103,6 +103,7 @@ NARROWER: Json = {
         budget=float | None,
         approve=bool,
         origin=record(model=NotRequired[str], approve=NotRequired[bool]) | None,
+        custom=NotRequired[bool],
         plain=bool,
     )
     | None,

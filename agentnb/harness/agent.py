@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
@@ -96,7 +96,13 @@ class Agent:
         for resource in self.resources:
             if not isinstance(resource, Grant):
                 raise UsageError(f"resources= takes nb.Git(url) and nb.Network(host), not {resource!r:.60}.")
-        self.middleware = [self.middleware] if callable(self.middleware) else list(self.middleware)
+        self.middleware = [self.middleware] if callable(self.middleware) else list(self.middleware or ())
+        if not all(map(callable, [self.context, *self.middleware])):
+            raise UsageError("context= takes a function, and middleware= a list of functions.")
+        if not isinstance(self.system, str | None):
+            raise UsageError(f"system= takes text, not {self.system!r:.60}.")
+        if not isinstance(self.output, Hashable):
+            raise UsageError(f"output= takes a type, such as a pydantic model or list[int], not {self.output!r:.60}.")
         for limit in ("max_steps", "budget", "retries", "max_result_chars"):
             value = getattr(self, limit)
             if not (isinstance(value, int | float) and value >= 0) and (value is not None or limit[0] == "r"):
@@ -210,6 +216,7 @@ class Agent:
             sandbox.confinement != "unconfined" if isinstance(sandbox, LocalSandbox) else sandbox and sandbox.isolated
         )
         reach = [*(repr(server) for server, _ in self._servers()), *map(repr, self._grants())]
+        custom = bool(self.output or self.middleware or self.context is not default_context)
         return {
             "name": self.name,
             "models": [model.name for model in self.models],
@@ -220,10 +227,11 @@ class Agent:
             "budget": self.budget,
             "approve": self.approve,
             "origin": self.origin,
+            "custom": custom,
             # Whether these names and values are the whole agent.
             "plain": all(isinstance(m, str) for m in (self.model if isinstance(self.model, list) else [self.model]))
             and isinstance(self.sandbox, bool)
-            and not (self.tools or reach or self.output or self.middleware or self.context is not default_context),
+            and not (self.tools or reach or custom),
         }
 
     def fingerprint(self) -> str:

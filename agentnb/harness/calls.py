@@ -64,7 +64,7 @@ def reason_not_to_run(wake: Wake, call: Call, tool: Tool | None) -> str | None:
         wake.journal.add(ev.ApprovalDecided(call.requested.tool_call_id, call.slot, *decided))
     if call.decision and not call.decision.approved:
         return f"The user denied this call{': ' + call.decision.reason if call.decision.reason else '.'}"
-    if call.started and not (call.suspended or wake.options.redo_open_calls or (tool and tool.idempotent)):
+    if call.started and not (call.suspended or (tool and tool.idempotent)):
         return UNKNOWN
     if not tool:
         return f"There is no tool called {call.name}. The tools are: {', '.join(list(wake.toolbox)[:50])}."
@@ -80,10 +80,22 @@ def approvals_awaited(wake: Wake, call: Call) -> list[Json]:
             return inside
     if call.decision:
         return []
-    all_need_it = (wake.agent.approve or wake.options.approve) and call.name != "recall"
+    all_need_it = wake.gated and call.name != "recall"
     if not call.requested and (all_need_it or wake.toolbox[call.name].needs_approval(copied(call.input))):
-        wake.journal.add(ev.ApprovalRequested(call_id, wake.progress.step, call.slot, call.name, call.input))
+        wake.journal.add(
+            ev.ApprovalRequested(call_id, wake.progress.step, call.slot, call.name, call.input, wake.gated)
+        )
     return [call.requested._asdict()] if call.requested else []
+
+
+def carry_over(wake: Wake, closing: ev.Body) -> None:
+    """Give a call the result that it had on another branch, instead of making it again."""
+    assert isinstance(closing, ev.CALL_ENDS)
+    if call := wake.progress.calls.get(closing.slot):
+        call_id = wake.progress.call_id(call)
+        if getattr(closing, "input", None) is None:
+            wake.journal.add(ev.ToolStarted(call_id, closing.step, call.slot, call.name, call.input))
+        wake.journal.add(closing._replace(tool_call_id=call_id))
 
 
 def close_unrun(wake: Wake, call: Call, error: str) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from agentnb import events as ev
+from agentnb.context.custom import without_thinking
 from agentnb.context.progress import Progress
 from agentnb.context.reading import text_of_block
 from agentnb.context.transcript import Transcript
@@ -42,15 +43,15 @@ def plan(events: Sequence[ev.Event], find: Callable[[Json], Agent], focus: str) 
     if progress.unfinished:
         prompt = next(turn for turn in reversed(transcript.turns) if turn.kind == "prompt").head.position
         last = transcript.turns[-1].head.opened_at if progress.calls else len(events)
-        ranges = [[0, prompt], [prompt + 1, last]]
+        ranges = [[prompt if transcript.first_turn else 0, prompt], [prompt + 1, last]]
     if not any(turn.kind == "reply" and turn.head.shown for turn in transcript.turns):
         raise UsageError("There is nothing to compact yet.")
-    recorded = progress.started.agent or {}
-    agent = Agent(find(recorded).model, name="summariser", system=SYSTEM, sandbox=False, max_steps=5)
+    own = find(progress.started.agent or {})
+    agent = Agent(own.model, name="summariser", system=SYSTEM, sandbox=False, max_steps=5, middleware=own.middleware)
     agent.check()
     conversation = "\n\n".join(
         f"{message['role']}: " + "\n".join(filter(None, map(text_of_block, message["content"])))
-        for message in transcript.layout().messages()
+        for message in map(without_thinking, own.context(events))
     )
     preamble = [text_block(f"<conversation>\n{conversation}\n</conversation>")]
     started = runs.opening(agent, f"{PROMPT} {focus}".strip(), preamble=preamble, parent_run_id=progress.run_id)

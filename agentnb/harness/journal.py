@@ -22,7 +22,7 @@ if hasattr(os, "register_at_fork"):
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Reading a long history makes many objects and no garbage. Collecting meanwhile would take longer than the work."""
+    """Reading a long history makes many objects and no garbage. Collecting would take longer than the work."""
     was_on = gc.isenabled()
     gc.disable()
     try:

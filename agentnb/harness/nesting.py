@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from agentnb import events as ev
-from agentnb.context.progress import Call, derived_id
+from agentnb.context.progress import Call, Progress, derived_id
 from agentnb.errors import ToolError
 from agentnb.harness.agent import Agent
 from agentnb.harness.limits import Pause
@@ -51,7 +51,10 @@ class CallHost:
         self.check_depth()
         started = runs.opening(agent, prompt)
         agent.check()
-        session_id = self._child_session(self.place_of(agent, prompt))
+        place = self.place_of(agent, prompt)
+        session_id = self._child_session(place)
+        if self.asked.attempts and self._answered_as_another(session_id, agent):  # the fix was to the child
+            session_id = self._child_session((*place, agent.fingerprint()))
         if self.store.sessions.length(session_id):
             return runs.resume(self.store, session_id, agent, Options(), self)
         return runs.start(self.store, session_id, agent, started, Options(), self)
@@ -72,7 +75,7 @@ class CallHost:
         return dataclasses.replace(
             options,
             decisions={**mine.decisions, **options.decisions},
-            approve=mine.approve or self.wake.agent.approve,
+            approve=self.wake.gated,
             on_event=options.on_event or mine.on_event,
             on_delta=options.on_delta or mine.on_delta,
         )
@@ -108,6 +111,11 @@ class CallHost:
             if not sessions.exists(session_id):
                 sessions.create(self._inherited_child(place), session_id)
         return session_id
+
+    def _answered_as_another(self, session_id: str, agent: Agent) -> bool:
+        child, now = Progress.of(self.store.history(session_id)), agent.outline()
+        then = child.started.agent if child.run and not child.unfinished else None
+        return then is not None and any(then.get(part) != now[part] for part in ("models", "system", "tools"))
 
     def _inherited_child(self, place: tuple[object, ...]) -> Point | None:
         """In a fork, the child that this call had when the fork was made."""

@@ -93,6 +93,8 @@ def carry_on(wake: Wake, host: CallHost | None) -> None:
         outline = wake.agent.outline()
         continuation = ev.RunStarted(progress.started.prompt, agent=outline, continues_run_id=progress.run_id)
         journal.add(continuation._replace(**parentage(host)), new_id("run"))
+        for event in wake.options.settled:
+            calls.carry_over(wake, event.body)
     work(wake)
 
 

@@ -1,11 +1,12 @@
 """One spell of work on a session, from its claim to its pause, failure or completion."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from agentnb.errors import UsageError
+from agentnb.events import Event
 from agentnb.harness.agent import Agent
 from agentnb.harness.journal import Journal
 from agentnb.harness.limits import Meter
@@ -21,7 +22,7 @@ class Decision(NamedTuple):
 class Options:
     steps: int | None = None  # pause after this many
     decisions: Mapping[str, Decision] = field(default_factory=dict)  # by the id of the call that waits
-    redo_open_calls: bool = False  # the user has asked for them again, safe or not
+    settled: Sequence[Event] = ()  # when one call is retried, how the others of its step ended
     approve: bool = False  # an ancestor's every call needs approval, so this run's do too
     on_event: Listener | None = None
     on_delta: Callable[[str, str, str], None] | None = None  # run id, kind, text
@@ -50,6 +51,10 @@ class Wake:
         self.suspended: list[str] = []
         self.steps_taken = 0
         self._began = time.perf_counter()
+
+    @property
+    def gated(self) -> bool:
+        return self.agent.approve or self.options.approve or self.progress.gated
 
     @property
     def ms(self) -> float:

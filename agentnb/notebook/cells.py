@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Iterator
 from typing import Any
 
-from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
+from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 
 from agentnb.messages import Json, text_block
 
@@ -23,7 +23,7 @@ class Cells:
         self.id: str | None = self._request().get("metadata", {}).get("cellId")
         self.seen: set[str] = {self.id} if self.id else set()
         self._execution = secrets.token_hex(8)
-        self._magics = 0
+        self.magics = 0
 
     def watch(self) -> None:
         self.shell.events.register("pre_run_cell", self._begin)
@@ -36,9 +36,13 @@ class Cells:
         request = self._request()
         execution = request.get("header", {}).get("msg_id") or secrets.token_hex(8)
         if execution != self._execution:
-            self._execution, self._magics = execution, 0
+            self._execution, self.magics = execution, 0
             self.id = info.cell_id or request.get("metadata", {}).get("cellId")
             self.seen.update([self.id] if self.id else [])
+
+    def is_over(self, result: ExecutionResult) -> bool:
+        """Whether it is of the whole cell that the front end sent, and not of a part that `%%capture` ran."""
+        return result.info is not None and result.info.cell_id == self.id
 
     def _request(self) -> Json:
         request: Json = getattr(self.shell, "parent_header", None) or {}
@@ -51,8 +55,8 @@ class Cells:
 
     def next_magic(self) -> str:
         """Names this magic of this cell. Without cell ids, no two executions are the same cell."""
-        self._magics += 1
-        return f"{self.id or self._execution}#{self._magics}"
+        self.magics += 1
+        return f"{self.id or self._execution}#{self.magics}"
 
     def last(self, count: int) -> list[Json]:
         """The last cells that were not the agent's, with their outputs and tracebacks, for the model."""

@@ -40,6 +40,7 @@ class LiveView:
         self._deltas: dict[str, list[str]] = {}
         self._lock = threading.Lock()
         self._changed, self._over = threading.Event(), threading.Event()
+        self.last_seen: Run | None = None
         self._painter: threading.Thread | None = None
 
     def __enter__(self) -> Self:
@@ -72,6 +73,7 @@ class LiveView:
     def settle(self, run: Run, replayed: bool = False, first: int = 0) -> None:
         """Leave the run in the notebook as it stands."""
         self._stop_painting()
+        self.last_seen = run
         buttons = self._in_a_cell and is_interactive(self._notebook) and run.status == "paused"
         buttons = buttons and run.reason != "superseded" and self._is_latest(run)
         classes = "anb-paused" if buttons or not self._in_a_cell else ""

@@ -7,7 +7,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 import traitlets
-from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
 from agentnb.notebook.cells import Cells
@@ -67,6 +67,13 @@ class AgentMagics(Magics):
             error.__traceback__ = without_our_frames(error.__traceback__)
             raise
 
+    def after_cell(self, result: ExecutionResult) -> None:
+        if self._notebook and self.cells.id and self.cells.magics and result.success and self.cells.is_over(result):
+            from agentnb.notebook.showing import say
+
+            if remark := self._notebook.end_cell(self.cells.id, self.cells.magics):
+                say(self._notebook, remark)
+
     def complete(self, shell: InteractiveShell, event: Any) -> list[str]:
         from agentnb.notebook.completion import completions
 
@@ -95,6 +102,7 @@ def install(shell: InteractiveShell) -> None:
     shell.input_transformers_cleanup.insert(0, keep_as_typed)
     shell.set_hook("complete_command", magics.complete, re_key=COMPLETER_KEY)
     magics.cells.watch()
+    shell.events.register("post_run_cell", magics.after_cell)
     threading.Thread(target=preload, daemon=True, name="agentnb-preload").start()
 
 
@@ -102,6 +110,7 @@ def uninstall(shell: InteractiveShell) -> None:
     assert shell.magics_manager
     magics = shell.magics_manager.registry.pop("AgentMagics")
     magics.cells.unwatch()
+    shell.events.unregister("post_run_cell", magics.after_cell)
     shell.configurables.remove(magics)
     shell.input_transformers_cleanup[:] = [
         t for t in shell.input_transformers_cleanup if t.__module__ != keep_as_typed.__module__

@@ -33,6 +33,7 @@ class Notebook:
         self.cells = magics.cells
         self.folder = magics.place.folder
         self.last_played: Entry | None = None
+        self._last_played_in: dict[str, Entry] = {}
         self._remarks: list[str] = []
         self._greeted = False
         self._switch: str | None = None
@@ -81,11 +82,12 @@ class Notebook:
             return self.line.view_of(name)
         return self.log.session(name) if name == self.name else self.log[name]
 
-    @property
-    def read_point(self) -> Point:
+    def read_point(self, name: str | None = None) -> Point:
         """The end of the agent cell that this kernel last ran or replayed, so that Run All never reads the future."""
-        played = self.last_played
-        return played.end if played and self.store.sessions.exists(played.end.session_id) else self.session._head
+        played = self._last_played_in.get(name) if name else self.last_played
+        if played and self.store.sessions.exists(played.end.session_id):
+            return played.end
+        return self.session_called(name or self.name)._head
 
     def switch_to(self, name: str, cell: str) -> None:
         """Later cells join `name`, after a restart too."""
@@ -104,6 +106,8 @@ class Notebook:
 
     def play(self, command: Command, cell: str, session: str | None = None, advance: bool = False) -> Played:
         name, via = self.place_of(cell, session)
+        if session and not command.is_prompt:
+            self.session_called(session)  # only a prompt makes a session
         if not self._greeted and not isinstance(self.line, BatchLine) and (length := self.line.head(name).length):
             self._remarks.append(f"Continuing the session {name}, which has {plural(length, 'event')}.")
         self._greeted = True
@@ -116,12 +120,17 @@ class Notebook:
         try:
             played = self.line.play(cell, name, command, source, via, advance)
         except BaseException:
-            self.last_played = self.line.entries.get((cell, name), self.last_played)
+            if entry := self.line.entries.get((cell, name)):
+                self.last_played = self._last_played_in[name] = entry
             raise
-        self.last_played = played.entry
+        self.last_played = self._last_played_in[name] = played.entry
         if played.cut:
             self._remarks.append(self._about_cut(played.cut))
         return played
+
+    def end_cell(self, cell_id: str, magics: int) -> str | None:
+        cut = self.line.drop_unreached(cell_id, magics)
+        return f"This cell ran fewer magics than before. {self._about_cut(cut)}" if cut else None
 
     def take_remarks(self) -> list[str]:
         """What the next view should say first."""
@@ -165,7 +174,7 @@ class Notebook:
         """The agent of an earlier run, with the options that are `given` now."""
         origin = recorded.get("origin")
         if origin is None:  # the run was started from Python, or imported
-            outline = {key: recorded.get(key) for key in ("name", "models", "system", "tools")}
+            outline = {key: recorded.get(key) for key in ("name", "models", "system", "tools", "sandbox", "custom")}
             agents = [name for name, value in self.shell.user_ns.items() if isinstance(value, Agent) and name[0] != "_"]
             same = [name for name in agents if outline.items() <= self.shell.user_ns[name].outline().items()]
             origin = (
@@ -173,7 +182,12 @@ class Notebook:
             )
             if not same and not given.get("agent") and recorded.get("models"):
                 model = {"model": ",".join(recorded["models"])}
-                return self.agent(origin | model | given).replace(system=recorded.get("system"))
+                if recorded.get("custom"):
+                    raise UsageError("This run's agent has middleware, a context or an output type. Name it: -a AGENT.")
+                agent = self.agent(origin | model | given)
+                return agent.replace(
+                    system=recorded.get("system"), sandbox=bool(recorded.get("sandbox")) and agent.sandbox
+                )
         if given.get("agent"):
             origin = {"approve": origin.get("approve")}
         tools = list(dict.fromkeys([*(origin.get("tools") or ()), *given.get("tools", ())]))

@@ -1,10 +1,11 @@
 """Gets a prompt past IPython as it was typed. IPython would strip a leading `>>>`, and read a closing `?` as help."""
 
+import ast
 import re
 import tokenize
 
 CELL_MAGIC = re.compile(r"\s*%%agent(?:[ \t]+(.*?))?\s*")
-LINE_MAGIC = re.compile(r"([ \t]*)(\w+[ \t]*=[ \t]*)?%agent[ \t]+(.*?)\s*")
+LINE_MAGIC = re.compile(r"([ \t]*)([^%#]*?[=:][ \t]*)?%agent[ \t]+(.*?)\s*")
 
 
 def keep_as_typed(lines: list[str]) -> list[str]:
@@ -20,12 +21,21 @@ def keep_as_typed(lines: list[str]) -> list[str]:
         return lines
     result: list[str] = []
     for line in lines:
-        if (found := LINE_MAGIC.fullmatch(line)) and not ends_inside_string(result):
+        if (found := LINE_MAGIC.fullmatch(line)) and leads_to_a_value(found[2]) and not ends_inside_string(result):
             indent, target, rest = found.groups("")
-            assigned = ", assigned=True" if target else ""
+            assigned = ", assigned=True" if target.rstrip().endswith("=") else ""
             line = f"{indent}{target}get_ipython().find_line_magic('agent')({rest!r}{assigned})\n"
         result.append(line)
     return result
+
+
+def leads_to_a_value(start: str | None) -> bool:
+    """As `runs["a"] =` and `if ready:` do, and the middle of a string does not."""
+    try:
+        ast.parse(f"{start or ''}None")
+    except (SyntaxError, ValueError):
+        return False
+    return True
 
 
 def ends_inside_string(lines: list[str]) -> bool:

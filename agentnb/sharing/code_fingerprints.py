@@ -8,11 +8,11 @@ import numbers
 import re
 from collections.abc import Callable, Iterable
 from pathlib import PurePath
-from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, NoneType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, NoneType, SimpleNamespace
 from typing import Any
 
 from agentnb.sharing.fingerprints import CachedFunction, Walk, fingerprint
-from agentnb.sharing.functions import names_changed_in, names_in
+from agentnb.sharing.functions import defaults_of, names_changed_in, names_in
 from agentnb.sharing.libraries import is_own, library_name
 
 TIMES = (datetime.date, datetime.time, datetime.timedelta)
@@ -63,7 +63,9 @@ class CodeWalk(Walk):
         return "data", type(value), fingerprint(value) if _is_table(value) else None, *_code_in(value)
 
     def bindings(self, function: FunctionType, values: dict[str, Any]) -> Any:
-        return self._lasting(values, self._variables_set | (self._attributes_set & vars(function).keys()))
+        changed_defaults = names_changed_in(function.__code__, locals_too=True) & defaults_of(function).keys()
+        own_attributes = self._attributes_set & vars(function).keys()
+        return self._lasting(values, self._variables_set | own_attributes | changed_defaults)
 
     def members(self, owner: type | ModuleType) -> Any:
         members = super().members(owner)
@@ -79,9 +81,15 @@ class CodeWalk(Walk):
                 continue
             if _is_fixed(value) or callable(value) or is_own(type(value)) or _code_in(value):
                 lasting.append((name, value))
-            elif name not in self._changed_in_place and (_is_table(value) or isinstance(value, list | dict | set)):
+            elif name not in self._changed_in_place and _is_data(value):
                 lasting.append((name, fingerprint(value)))
         return tuple(lasting)
+
+
+def _is_data(value: Any) -> bool:
+    """Settings and fitted models too, but not clients and the like, which change as they are used."""
+    holds_data = any(hasattr(type(value), sign) for sign in ("model_dump", "predict", "transform"))
+    return holds_data or _is_table(value) or isinstance(value, list | dict | set | SimpleNamespace)
 
 
 def _is_table(value: Any) -> bool:

@@ -12,8 +12,21 @@ from types import CodeType, FunctionType
 from typing import Any
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-CHANGING_OPERATIONS = ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE")
-CHANGING_METHODS = ("append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "discard", "clear")
+CHANGING_OPERATIONS = ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE", "STORE_ATTR")
+CHANGING_METHODS = (
+    "fit",
+    "partial_fit",
+    "append",
+    "extend",
+    "insert",
+    "add",
+    "update",
+    "setdefault",
+    "pop",
+    "remove",
+    "discard",
+    "clear",
+)
 
 
 def source_of(function: FunctionType) -> str | None:
@@ -60,7 +73,7 @@ def names_in(code: CodeType, *operations: str) -> frozenset[str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def names_changed_in(code: CodeType) -> frozenset[str]:
+def names_changed_in(code: CodeType, locals_too: bool = False) -> frozenset[str]:
     """The names in expressions that change something in place: `a[k] = v`, `a.b.append(v)`."""
     steps = [step for part in _nested(code) for step in dis.get_instructions(part)]
     loads = [step for step in steps if step.opname.startswith("LOAD_") and step.opname != "LOAD_CONST"]
@@ -73,7 +86,8 @@ def names_changed_in(code: CodeType) -> frozenset[str]:
         return step.positions and (step.positions.lineno, step.positions.col_offset)
 
     starts = set(map(start, changes))
-    return frozenset(step.argval for step in loads if start(step) in starts and isinstance(step.argval, str))
+    named = (step for step in loads if isinstance(step.argval, str) and (locals_too or "FAST" not in step.opname))
+    return frozenset(step.argval for step in named if start(step) in starts)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

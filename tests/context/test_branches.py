@@ -162,3 +162,31 @@ def test_a_mistake_says_what_is_valid_in_one_line_and_writes_nothing(log, worked
         mistake(worked)
     assert "\n" not in str(raised.value)
     assert (len(log.sql("from events")), len(log.sql("from sessions"))) == (12, 1)
+
+
+@pytest.mark.parametrize("retried", [0, 1])
+def test_retrying_one_call_leaves_its_siblings_alone(api, log, session, retried):
+    made = []
+    marker = agent(nb.tool(lambda n: made.append(n) or len(made), name="mark"))
+    api.script([call("mark", n=0), call("mark", n=1)], "ok", "ok")
+    session.run("go", marker)
+    start = next(event for event in of_kind(session, "tool_started") if event.payload["slot"] == retried)
+    session.retry(start.position, marker)
+    assert made[2:] == [retried] and results(api.requests[2])[1 - retried] == results(api.requests[1])[1 - retried]
+    assert_all_closed(log)
+
+
+def test_retry_shows_the_effect_of_an_edit(api, worked):
+    worked.edit(8, "what if 42")
+    worked.retry(9, agent(add))
+    assert results(api.requests[-1]) == ["1", "what if 42"]
+    worked.edit(0, "another prompt")
+    assert worked.retry(agent=agent(add)).prompt == "another prompt"
+
+
+def test_a_summary_covers_what_a_fresh_run_did_not_see_and_goes_through_middleware(api, worked):
+    seen = []
+    api.script("alone", "Summary.")
+    worked.run("fresh", agent(add), fresh=True)
+    worked.compact(agent(middleware=[lambda request, ask: seen.append(text(request.messages)) or ask(request)]))
+    assert "calls add" in seen[0] and "alone" in seen[0]

@@ -108,3 +108,11 @@ def test_sandbox_calls_keep_their_order_whatever_the_order_of_approval(api, sess
     assert waiting(session.approve(second, careful)) == [first]
     session.approve(first, careful)
     assert results(api.requests[1])[1] == "2\n"
+
+
+@pytest.mark.parametrize("from_the_start", [True, False])
+def test_the_gate_holds_for_the_rest_of_the_run_whoever_resumes_it(api, session, from_the_start):
+    api.respond = lambda body: call("add", a=1, b=1)
+    session.run("go", agent(add, approve=from_the_start), steps=0)
+    run = session.wake(agent(add, approve=not from_the_start))
+    assert session.approve(waiting(run)[0], agent(add)).reason == "approval"

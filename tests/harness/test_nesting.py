@@ -200,3 +200,13 @@ def test_a_fault_at_each_place_of_a_nested_run_leaves_everything_closed_once(api
             run = session.wake(top)
         assert run.status == "completed" and countdown <= 0
     assert_all_closed(log)
+
+
+def test_a_child_that_was_fixed_is_asked_again(api, session):
+    child = agent(name="child", system="Words.")
+    boss = agent(nb.tool(lambda: int(child.run("count").text), name="count"))
+    api.script(call("count"), "seven", "7", "done")
+    with pytest.raises(ValueError, match="seven"):
+        session.run("go", boss)
+    child.system = "Digits."
+    assert session.wake(boss).text == "done" and results(api.requests[-1]) == ["7"]

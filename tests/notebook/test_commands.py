@@ -138,3 +138,21 @@ def test_any_line_is_parsed_or_gets_a_usage_error():
 @pytest.mark.parametrize("line", ["--steps x", "--steps", "--budget -1", "--budget nan", "-o 1x", "--nope", "-m -t x"])
 def test_a_bad_option_is_named(shell, line):
     assert "Usage: %%agent" in str(shell.attempt(f"%%agent {line}\nGo.").error)
+
+
+def test_a_run_can_be_assigned_to_anything(api, shell, numbered):
+    shell.run("runs = {}\nruns['a'] = %agent ask what?\nif runs: %agent ask why?\nsaid = 'x: %agent ask no?'")
+    assert (shell["runs"]["a"].prompt, len(api.requests), shell["said"]) == ("what?", 2, "x: %agent ask no?")
+
+
+def test_only_a_prompt_makes_the_session_that_it_names(shell, notebook_log):
+    assert "no session called typo" in str(shell.attempt("%agent resume -s typo").error)
+    assert "typo" not in notebook_log
+
+
+def test_resume_never_gives_a_run_more_than_it_had(api, shell, numbered):
+    shell.run("nb.Log().session('default').run('Go.', nb.Agent(sandbox=False), steps=0)")
+    shell.run("%agent resume")
+    assert [tool["name"] for tool in api.requests[-1]["tools"]] == ["recall"]
+    shell.run("nb.Log()['default'].run('Go.', nb.Agent(middleware=[lambda request, ask: ask(request)]), steps=0)")
+    assert "-a AGENT" in str(shell.attempt("%agent resume").error)

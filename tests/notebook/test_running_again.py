@@ -256,3 +256,58 @@ def test_random_edits_reruns_insertions_and_restarts(api, shell, numbered, noteb
             shell.run(f"data = {data}")
         if line:
             assert prompts(notebook_log["default"]) == [prompt for _, (prompt, _) in line]
+
+
+def test_a_loop_that_got_shorter_takes_its_old_turns_out(api, shell, numbered, notebook_log):
+    for items in (3, 2):
+        shell.run(f"for n in range({items}):\n    %agent ask About @n", "loop")
+        total = answer(shell.run("%agent ask Total?", "total"))
+    assert total == "answer-5" and "answer-3" not in numbered()
+
+
+@pytest.mark.parametrize("pause", ["--steps 1", "--approve"])
+def test_a_run_that_a_later_cell_finished_is_not_replayed_over_changed_code(api, shell, pause):
+    api.respond = lambda body: f"rate is {results(body)[-1]}" if results(body) else call("rate")
+    for rate, asked in ((1, 2), (1, 2), (2, 4)):
+        shell.run(f"def rate(): return {rate}")
+        shell.run(f"%agent ask {pause} -t rate -o run Go.", "a")
+        go_on = f"approve {shell['run'].approvals[0]['tool_call_id']}" if pause == "--approve" else "resume"
+        assert f"rate is {rate}" in shell.run(f"%agent {go_on}", "b").text
+        assert len(api.requests) == asked
+
+
+def test_a_failed_run_that_resume_finished_with_the_fixed_tool_replays(api, shell):
+    api.script(call("tool"), "Done.")
+    shell.run("def tool(): return 1 / 0")
+    shell.attempt("%agent ask -t tool -o run Go.", "a")
+    assert shell["run"].status == "failed"
+    shell.run("def tool(): return 1")
+    for cell in (("%agent resume", "b"), ("%agent ask -t tool Go.", "a"), ("%agent resume", "b")):
+        shell.run(*cell)
+    assert len(api.requests) == 2
+
+
+def test_a_saved_approval_never_makes_its_call_twice(api, shell):
+    api.script(call("pay"), "Paid.")
+    shell.run("paid = []\ndef pay(): paid.append(1)")
+    shell.run("%agent ask --approve -t pay -o run Go.", "a")
+    approval = (f"%agent approve {shell['run'].approvals[0]['tool_call_id']}", "b")
+    shell.run(*approval)
+    shell.run("def pay(): paid.append(2)")
+    shell.run(*approval)
+    assert shell["paid"] == [1]
+
+
+@pytest.mark.parametrize(
+    ("given", "read", "change"),
+    [
+        ("df = pd.DataFrame({'a': [1]})\ndef prep(df): df = df.copy(); df['b'] = 1", "prep(df)", "df = df + 1"),
+        ("import types; cfg = types.SimpleNamespace(v=1)", "cfg.v", "cfg.v = 2"),
+        ("from sklearn.dummy import DummyRegressor as D; m = D().fit([0], [1])", "m.predict([0])", "m.fit([0], [2])"),
+    ],
+)
+def test_what_a_tool_reads_counts(api, shell, numbered, given, read, change):
+    shell.run(f"import pandas as pd\n{given}\ndef tool(): return {read}")
+    assert [answer(shell.run("%agent ask -t tool Go.", "a")) for _ in range(2)] == ["answer-1"] * 2
+    shell.run(change)
+    assert answer(shell.run("%agent ask -t tool Go.", "a")) == "answer-2"

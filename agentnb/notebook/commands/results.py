@@ -24,7 +24,7 @@ def pull(notebook: Notebook, arguments: Arguments) -> None:
     if len(words) != 1 and (len(words) != 3 or words[1] != "as"):
         raise arguments.mistake("Name one variable or file, in quotes if it has spaces.")
     name, target, chosen = words[0], words[-1], arguments.options.get("session")
-    at = notebook.session_called(chosen)._head if chosen else notebook.read_point
+    at = notebook.read_point(chosen)
     progress = Progress.of(notebook.store.read(at))
     origin = ((progress.run and progress.started.agent) or {}).get("origin") or {}
     agent = notebook.agent({"agent": origin["agent"]} if origin.get("agent") in notebook.shell.user_ns else {})
@@ -47,7 +47,7 @@ def pull(notebook: Notebook, arguments: Arguments) -> None:
 def code(notebook: Notebook, arguments: Arguments) -> None:
     """Put the code that worked into a new cell, without running it."""
     chosen = arguments.end().get("session")
-    source = working_code(notebook.store.read(notebook.session_called(chosen)._head if chosen else notebook.read_point))
+    source = working_code(notebook.store.read(notebook.read_point(chosen)))
     if not source:
         raise UsageError("No code has run without an error in this session.")
     notebook.shell.set_next_input(source)

@@ -146,13 +146,17 @@ def work(
     remarks: Sequence[str] = (),
     **options: Any,
 ) -> Run | None:
-    with LiveView(notebook, remarks) as view:
-        to_play = make(Options(given.get("steps"), on_event=view.on_event, on_delta=view.on_delta, **options))
-        played = notebook.play(to_play, cell, given.get("session"), advance)
-        view.finish(played)
-    if "output" in given:
-        notebook.shell.user_ns[given["output"]] = played.run
-    return played.run
+    run, view = None, LiveView(notebook, remarks)
+    try:
+        with view:
+            to_play = make(Options(given.get("steps"), on_event=view.on_event, on_delta=view.on_delta, **options))
+            played = notebook.play(to_play, cell, given.get("session"), advance)
+            run = played.run
+            view.finish(played)
+    finally:
+        if "output" in given:  # the failed run, or None, but never what an earlier version of the cell gave
+            notebook.shell.user_ns[given["output"]] = run or view.last_seen
+    return run
 
 
 def of_the_agent(given: Json) -> Json:
