@@ -56,13 +56,7 @@ def prompt(
 
     def prepare(start: Point) -> Move:
         agent.check()
-        shares = [offer.store(store.blobs) | {"caption": offer.caption} for offer in offers]
-        preamble = list(background)
-        for offer, share in zip(offers, shares, strict=True):
-            where = "Your sandbox has a copy under that name." if agent.sandbox else "You have only this summary."
-            heading = f"The user shares the {offer.kind} `{offer.name}`. {where}"
-            preamble += [text_block(f"{heading}\n{share.pop('summary')}"), *offer.attachments()]
-        whole = started._replace(preamble=preamble, shares=shares)
+        whole = started._replace(**store_offers(store, agent, offers, background))
         return Move(lambda session_id: runs.start(store, session_id, agent, whole, options))
 
     contents = sorted((offer.kind, offer.name, offer.fingerprint or "") for offer in offers)
@@ -76,6 +70,17 @@ def prompt(
         is_prompt=True,
         shared=[offer.name for offer in offers],
     )
+
+
+def store_offers(store: Store, agent: Agent, offers: Sequence[Offer], background: Sequence[Json] = ()) -> Json:
+    """Puts copies in the log, and returns the `shares` and `preamble` of the run that they are for."""
+    shares = [offer.store(store.blobs) | {"caption": offer.caption} for offer in offers]
+    where = "Your sandbox has a copy under that name." if agent.sandbox else "You have only this summary."
+    preamble = list(background)
+    for offer, share in zip(offers, shares, strict=True):
+        heading = f"The user shares the {offer.kind} `{offer.name}`. {where}"
+        preamble += [text_block(f"{heading}\n{share.pop('summary')}"), *offer.attachments()]
+    return {"shares": shares, "preamble": preamble}
 
 
 def wording_of(text: str) -> str:

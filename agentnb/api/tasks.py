@@ -7,21 +7,19 @@ from typing import Any, NamedTuple
 
 from agentnb import events as ev
 from agentnb import interrupts
-from agentnb.api.commands import last_run
+from agentnb.api.commands import last_run, store_offers
 from agentnb.api.pace import Pace
 from agentnb.errors import SessionBusy, UsageError
 from agentnb.harness import runs
 from agentnb.harness.agent import Agent
 from agentnb.harness.limits import Pause
-from agentnb.harness.loop import describe, work
+from agentnb.harness.loop import describe
 from agentnb.harness.nesting import CallHost
 from agentnb.harness.run import Run
 from agentnb.harness.wake import Options, Wake
-from agentnb.messages import text_block
 from agentnb.redaction import redact
 from agentnb.sharing import Offer
 from agentnb.store.database import Disconnected
-from agentnb.store.sessions import new_id
 from agentnb.store.store import Store, store_at
 from agentnb.tools.protocol import running_call
 
@@ -90,18 +88,11 @@ class Task:
 
     def _start_or_resume(self, wake: Wake) -> ev.Event | None:
         """Returns the run's first event if the session has since moved on to another run."""
-        key = self.started and self.started.child_key
-        earlier = next((e for e in wake.journal.events if key and getattr(e.body, "child_key", None) == key), None)
-        if self.started and not earlier:
-            wake.agent.check()
-            runs.supersede(wake)
-            wake.journal.add(self.started, new_id("run"))
-            work(wake)
-        elif not earlier or earlier is wake.progress.run:
+        if not self.started:
             runs.carry_on(wake, self.host)
-        else:
-            return earlier
-        return None
+            return None
+        wake.agent.check()
+        return runs.start_once(wake, self.started, self.host)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By value, so that a notebook's functions travel with any executor."""
@@ -122,16 +113,11 @@ def unpacked(packed: bytes) -> Task:
 
 def opening(store: Store, agent: Agent, prompt: str, offers: Sequence[Offer], key: str) -> ev.RunStarted:
     """With all that is shared stored in the log, where any worker finds it. `key` tells that it has been started."""
-    shares = [offer.store(store.blobs) | {"caption": offer.caption} for offer in offers]
+    shared = store_offers(store, agent, offers)
     store.blobs.sync()
-    where = "Your sandbox has a copy under that name." if agent.sandbox else "You have only this summary."
-    preamble = []
-    for offer, share in zip(offers, shares, strict=True):
-        heading = f"The user shares the {offer.kind} `{offer.name}`. {where}"
-        preamble += [text_block(f"{heading}\n{share.pop('summary')}"), *offer.attachments()]
     call = running_call.get()
     parent = {"parent_run_id": call.run_id, "parent_tool_call_id": call.id} if call else {}
-    started = runs.opening(agent, prompt, preamble=preamble, shares=shares, child_key=key, **parent)
+    started = runs.opening(agent, prompt, **shared, child_key=key, **parent)
     body = ev.new_event("", 0, None, started).body  # as it will be stored: with no key in it
     assert isinstance(body, ev.RunStarted)
     return body

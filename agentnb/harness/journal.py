@@ -1,15 +1,13 @@
 """A claimed session: its events, what they add up to, and the way to add more."""
 
-import gc
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from agentnb import events as ev
-from agentnb.context.progress import Progress
-from agentnb.context.transcript import Transcript
 from agentnb.errors import Conflict
+from agentnb.harness import folds
 from agentnb.interrupts import uninterrupted
 from agentnb.store.store import Listener, Store
 from agentnb.tools import boxes
@@ -20,28 +18,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=open_journals.clear)
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Reading a long history makes many objects and no garbage. Collecting would take longer than the work."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
 class Journal:
     """`add` only buffers, so that a result and the announcement of the next action share one commit."""
 
     def __init__(self, store: Store, session_id: str, epoch: int, listener: Listener | None) -> None:
         self.store = store
         self.session_id = session_id
-        with collector_paused():
-            self.events = store.history(session_id)
-            self.progress = Progress.of(self.events)
-            self.transcript = Transcript.of(self.events)
+        self._folds = folds.folds_of(store, session_id)
+        self.events, self.progress, self.transcript = self._folds
         self.lock = threading.RLock()
         self.closed = False
         self._epoch = epoch
@@ -60,6 +44,8 @@ class Journal:
                     with journal.lock:
                         journal.closed = True
                         del open_journals[session_id]
+                if journal._committed == len(journal.events):
+                    folds.keep(journal._folds)
         finally:
             boxes.close_surplus(set(open_journals))
             if not open_journals:
@@ -72,9 +58,7 @@ class Journal:
             if not run_id and self.progress.unfinished:
                 run_id = self.progress.run_id
             event = ev.new_event(self.session_id, len(self.events), run_id, body, kind)
-            self.progress.apply(event)
-            self.transcript.apply(event)
-            self.events.append(event)
+            self._folds.apply(event)
             return event
 
     def commit(self, *bodies: ev.Body) -> None:

@@ -36,16 +36,23 @@ def start(
         key = derived_id("key", host.call.run_id, *host.place_of(agent, started.prompt))
         started = started._replace(child_key=key)
     with waking(store, session_id, agent, options, host) as wake:
-        earlier = [e for e in wake.journal.events if started.child_key and getattr(e.body, "child_key", None) == key]
-        if not earlier:
-            supersede(wake)
-            wake.journal.add(started._replace(**parentage(host)), new_id("run"))
-            work(wake)
-        elif earlier[-1] is wake.progress.run:
-            carry_on(wake, host)
-        else:
-            return Run.among(store, wake.journal.events, earlier[-1], agent)
-    return result(wake, host)
+        earlier = start_once(wake, started._replace(**parentage(host)), host)
+    return Run.among(store, wake.journal.events, earlier, agent) if earlier else result(wake, host)
+
+
+def start_once(wake: Wake, started: ev.RunStarted, host: CallHost | None) -> ev.Event | None:
+    """Start the run, or go on with it if its key is known. Returns its first event if the session has moved on."""
+    key = started.child_key
+    earlier = next((e for e in wake.journal.events if getattr(e.body, "child_key", None) == key), None) if key else None
+    if not earlier:
+        supersede(wake)
+        wake.journal.add(started, new_id("run"))
+        work(wake)
+    elif earlier is wake.progress.run:
+        carry_on(wake, host)
+    else:
+        return earlier
+    return None
 
 
 def resume(store: Store, session_id: str, agent: Agent, options: Options, host: CallHost | None = None) -> Run:

@@ -56,6 +56,8 @@ def forks_and_wakes(folder):
                 session.rewind(len(session)).emit("note")
             what = f"{len(session):,} events" + f", {depth} forks deep" * bool(depth)
             yield under(f"Fork of {what}", median(ms(session.fork, -1 - back) for back in range(15)), 10, " ms")
+            steps = (ms(lambda: session.wake(AGENT, steps=0)) for _ in range(5))
+            yield under(f"Wake of {what}, again in one process, to its pause", median(steps), 100, " ms")
             ours.close()
             yield under(f"Wake of {what}, in a new process", median(wake() for _ in range(3)), 100, " ms")
 

@@ -1,0 +1,53 @@
+"""A session's events with what they add up to. Long ones are kept between wakes, which only saves time."""
+
+import gc
+from collections import deque
+from contextlib import suppress
+from typing import NamedTuple
+
+from agentnb.context.progress import Progress
+from agentnb.context.transcript import Transcript
+from agentnb.events import Event
+from agentnb.store.store import Store
+
+WORTH_KEEPING = 500  # events
+
+
+class Folds(NamedTuple):
+    events: list[Event]
+    progress: Progress
+    transcript: Transcript
+
+    def apply(self, event: Event) -> None:
+        self.progress.apply(event)
+        self.transcript.apply(event)
+        self.events.append(event)
+
+
+_kept: deque[list[Folds]] = deque(maxlen=2)  # whoever empties a list has its folds to themselves
+
+
+def folds_of(store: Store, session_id: str) -> Folds:
+    head = store.sessions.head(session_id)
+    was_collecting = gc.isenabled()
+    gc.disable()  # this makes many objects and no garbage: collecting would take longer than the work
+    try:
+        folds = Folds([], Progress(), Transcript())
+        for holder in list(_kept):
+            with suppress(IndexError):
+                last = holder[0].events[-1]
+                if store.read(head._replace(length=min(head.length, last.position + 1)), last.position) == [last]:
+                    kept = holder.pop()
+                    folds = kept._replace(events=list(kept.events))
+                    break
+        for event in store.read(head, len(folds.events)):
+            folds.apply(event)
+        return folds
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def keep(folds: Folds) -> None:
+    if len(folds.events) >= WORTH_KEEPING:
+        _kept.append([folds])
