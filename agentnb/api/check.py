@@ -12,8 +12,9 @@ from agentnb.context.progress import Progress
 from agentnb.errors import SandboxError, ToolError
 from agentnb.formats.scribe import NO_RESULT
 from agentnb.harness import calls
-from agentnb.harness.agent import RECALL, Agent, AgentTool
+from agentnb.harness.agent import Agent
 from agentnb.harness.run import Run
+from agentnb.harness.toolbox import RECALL, AgentTool
 from agentnb.messages import Json, copied
 from agentnb.redaction import redact
 from agentnb.store.sessions import new_id

@@ -10,9 +10,10 @@ from typing import Any, Literal
 from agentnb import models
 from agentnb.context.rendering import DEFAULT_SETUP
 from agentnb.context.transcript import default_context
-from agentnb.errors import Refusal, ToolError, UsageError
-from agentnb.events import Emitted, Event
-from agentnb.harness import journal, output
+from agentnb.errors import UsageError
+from agentnb.events import Event
+from agentnb.harness import output
+from agentnb.harness.toolbox import RECALL, AgentTool, Toolbox
 from agentnb.messages import Json
 from agentnb.models import Model, Reply, Request
 from agentnb.redaction import guard_notebook, redact
@@ -21,12 +22,9 @@ from agentnb.sandbox.grants import Git, Grant
 from agentnb.sandbox.local import LocalSandbox
 from agentnb.sandbox.protocol import Sandbox
 from agentnb.sharing import code_fingerprint
-from agentnb.tools.code import CodeTool, grants_of
-from agentnb.tools.function import FunctionTool, check_tool_name
-from agentnb.tools.mcp import MCP
-from agentnb.tools.protocol import Outcome, Tool, ToolCall, current_call
-from agentnb.tools.recall import recall
-from agentnb.tools.search import ToolSearch
+from agentnb.tools.code import grants_of
+from agentnb.tools.function import FunctionTool
+from agentnb.tools.protocol import Tool, current_call
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
 DEFAULT_SYSTEM = (
@@ -41,18 +39,11 @@ SANDBOX_SYSTEM = (
     " name, so leave results under clear names."
 )
 
-RECALL = FunctionTool(recall, idempotent=True)
 Middleware = Callable[[Request, Callable[[Request], Reply]], Reply]
 
 
 def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def record_use(call: ToolCall, use: Json) -> None:
-    store, session_id = call._harness.store, call.session_id
-    if session_id in journal.open_journals or store.sessions.exists(session_id):  # a check's calls belong to none
-        journal.emit(store, session_id, Emitted(use | {"tool_call_id": call.id}), "credential_used")
 
 
 @dataclass(eq=False)
@@ -109,13 +100,13 @@ class Agent:
                 raise UsageError(f"{limit} is a number, 0 or more, not {value!r}.")
         if not self.models:
             raise UsageError("An agent needs a model.")
-        self._toolbox(self._own_tools())
+        self._toolbox.local()
 
     def __getstate__(self) -> Json:
         return vars(self) | {"_wrapped": {}}
 
     def __repr__(self) -> str:
-        names = [*self._toolbox(self._own_tools()), *(server.name for server, _ in self._servers())]
+        names = [*self._toolbox.local(), *(server.name for server, _ in self._toolbox.servers)]
         tools = ", ".join(name for name in names if name != RECALL.name) or "no tools"
         return f"<Agent {self.name}: {' → '.join(model.name for model in self.models)}; {tools}>"
 
@@ -160,34 +151,11 @@ class Agent:
 
     def toolbox(self) -> dict[str, Tool]:
         """Every tool by name. This asks MCP servers for theirs."""
-        return self._toolbox(self._own_tools() + self._served_tools())
-
-    def _toolbox(self, own: list[tuple[Tool, bool]]) -> dict[str, Tool]:
-        if sum(isinstance(spec, ToolSearch) for spec in self.tools) > 1:
-            raise UsageError("An agent takes one ToolSearch. Put all the deferred tools in it.")
-        sandbox = self.sandbox_recipe
-        code: list[Tool] = [CodeTool(name, sandbox, record_use) for name in ("python", "bash")] if sandbox else []
-        toolbox: dict[str, Tool] = {}
-        for tool in (*code, RECALL, *(tool for tool, _ in own)):
-            if toolbox.setdefault(tool.name, tool) is not tool:
-                raise UsageError(
-                    f"Two tools are called {tool.name}. Rename one, with "
-                    "nb.tool(f, name=…), Agent(name=…) or MCP(prefix=…)."
-                )
-        return toolbox
+        return self._toolbox.every()
 
     def setup(self, model: Model) -> Json:
         """All that shapes a request but its messages."""
-        mine = self._own_tools() + self._served_tools()
-        deferred = {tool.name for tool, is_deferred in mine if is_deferred}
-        tools = [
-            *({"type": "tool_search", "strategy": s.strategy} for s in self.tools if isinstance(s, ToolSearch)),
-            *(spec for spec in self.tools if isinstance(spec, dict)),
-            *(
-                t.definition | ({"defer_loading": True} if t.name in deferred else {})
-                for t in self._toolbox(mine).values()
-            ),
-        ]
+        tools = self._toolbox.definitions()
         network = "only the network that its tools describe" if self._grants() else "no network"
         system = (
             DEFAULT_SYSTEM + SANDBOX_SYSTEM.format(network=network) * bool(self.sandbox)
@@ -215,13 +183,13 @@ class Agent:
         confined = (
             sandbox.confinement != "unconfined" if isinstance(sandbox, LocalSandbox) else sandbox and sandbox.isolated
         )
-        reach = [*(repr(server) for server, _ in self._servers()), *map(repr, self._grants())]
+        reach = [*(repr(server) for server, _ in self._toolbox.servers), *map(repr, self._grants())]
         custom = bool(self.output or self.middleware or self.context is not default_context)
         return {
             "name": self.name,
             "models": [model.name for model in self.models],
             "system": self.system,
-            "tools": [*(tool.name for tool, _ in self._own_tools()), *reach],
+            "tools": [*(tool.name for tool, _ in self._toolbox.own), *reach],
             "sandbox": bool(sandbox) and (True if confined else "unconfined"),
             "max_steps": self.max_steps,
             "budget": self.budget,
@@ -239,10 +207,10 @@ class Agent:
         return digest(
             [(model.name, model.settings) for model in self.models],
             self.system,
-            [(tool.name, deferred) for tool, deferred in self._own_tools()],
-            [spec for spec in self.tools if isinstance(spec, dict)],
+            [(tool.name, deferred) for tool, deferred in self._toolbox.own],
+            self._toolbox.providers,
             bool(self.sandbox),
-            *((server.code, deferred) for server, deferred in self._servers()),
+            *((server.code, deferred) for server, deferred in self._toolbox.servers),
             *map(dataclasses.asdict, self._grants()),
         )
 
@@ -251,7 +219,7 @@ class Agent:
         if self in within:
             return "itself"
         parts: list[str | None] = []
-        for tool, _ in self._own_tools():
+        for tool, _ in self._toolbox.own:
             if isinstance(tool, AgentTool):
                 parts += [tool.agent.fingerprint(), tool.agent.code_fingerprint((*within, self))]
             else:
@@ -264,62 +232,6 @@ class Agent:
     def _grants(self) -> tuple[Grant, ...]:
         return grants_of(self.sandbox_recipe)
 
-    def _own_tools(self) -> list[tuple[Tool, bool]]:
-        """The user's tools that are known without asking a server, each with whether it is deferred."""
-        return [(self._as_tool(spec), deferred) for spec, deferred in self._specs() if not isinstance(spec, MCP)]
-
-    def _servers(self) -> list[tuple[MCP, bool]]:
-        return [(spec, deferred) for spec, deferred in self._specs() if isinstance(spec, MCP)]
-
-    def _served_tools(self) -> list[tuple[Tool, bool]]:
-        return [(tool, deferred) for server, deferred in self._servers() for tool in server.tools(record_use)]
-
-    def _specs(self) -> list[tuple[Any, bool]]:
-        return [
-            (member, isinstance(spec, ToolSearch))
-            for spec in self.tools
-            if not isinstance(spec, dict | Grant)
-            for member in (spec.tools if isinstance(spec, ToolSearch) else [spec])
-        ]
-
-    def _as_tool(self, spec: Any) -> Tool:
-        if isinstance(spec, Agent):
-            return AgentTool(spec)
-        if hasattr(spec, "invoke") and hasattr(spec, "needs_approval"):
-            tool: Tool = spec
-            return tool
-        if not callable(spec):
-            raise UsageError(f"A tool is a function, an Agent, a ToolSearch, an MCP or a Memory, not {spec!r:.60}.")
-        if id(spec) not in self._wrapped:
-            self._wrapped[id(spec)] = FunctionTool(spec)
-        return self._wrapped[id(spec)]
-
-
-@dataclass(frozen=True)
-class AgentTool:
-    agent: Agent
-    idempotent = True  # entering it again resumes the child
-    lane = None
-    code = ""
-
     @property
-    def name(self) -> str:
-        return check_tool_name(self.agent.name)
-
-    @property
-    def definition(self) -> Json:
-        about = self.agent.description or f"Hand a task to the agent {self.name}, and get its answer."
-        prompt = {"type": "string", "description": "The whole task. The agent sees nothing else of this conversation."}
-        schema = {"type": "object", "properties": {"prompt": prompt}, "required": ["prompt"]}
-        return {"name": self.name, "description": about, "input_schema": schema}
-
-    def needs_approval(self, input: Json) -> bool:
-        return False
-
-    def invoke(self, input: Json, call: ToolCall) -> Outcome:
-        if not isinstance(prompt := input.get("prompt"), str) or not prompt.strip():
-            raise ToolError(f"Wrong arguments for {self.name}: `prompt` must be a string with the task.")
-        try:
-            return Outcome(call.run(self.agent, prompt).text)
-        except Refusal as refusal:
-            raise ToolError(str(refusal)) from None
+    def _toolbox(self) -> Toolbox:
+        return Toolbox(self.tools, self.sandbox_recipe, self._wrapped)
