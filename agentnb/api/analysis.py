@@ -33,13 +33,13 @@ FROM steps WHERE status = 'completed'
 GROUP BY model ORDER BY hit_rate DESC NULLS LAST, model
 """,
     "failures": """
-SELECT place, count(*) AS failures, count(DISTINCT run_id) AS runs
+SELECT place, sum(times)::BIGINT AS failures, count(run_id) AS runs
 FROM (
-    SELECT 'tool ' || name AS place, run_id FROM tool_calls WHERE status = 'failed'
+    SELECT 'tool ' || name AS place, run_id, count(*) AS times FROM tool_calls WHERE status = 'failed' GROUP BY ALL
     UNION ALL
-    SELECT 'model ' || coalesce(model, 'unknown'), run_id FROM steps WHERE status = 'failed'
+    SELECT 'model ' || coalesce(model, 'unknown'), run_id, count(*) FROM steps WHERE status = 'failed' GROUP BY ALL
     UNION ALL
-    SELECT 'whole run', run_id FROM events WHERE kind = 'run_failed'
+    SELECT 'whole run', run_id, count(*) FROM events WHERE kind = 'run_failed' GROUP BY ALL
 )
 GROUP BY place ORDER BY failures DESC, place
 """,

@@ -5,7 +5,7 @@ import hashlib
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import duckdb
@@ -17,8 +17,9 @@ from agentnb.formats.cargo import Cargo, HoldsKey, refuse_keys
 from agentnb.formats.conversation import Malformed
 from agentnb.formats.json_files import Refused, reading
 from agentnb.store.blob_folder import BlobFolder
+from agentnb.store.duckdb_file import DuckDBFile
 from agentnb.store.sessions import NewSession
-from agentnb.store.store import Store, database_at
+from agentnb.store.store import Store
 
 # A file can define these, and reading it would run them. A log has none.
 CODE_IN_FILE = """
@@ -55,11 +56,8 @@ class RecordBlobs:
 
 @contextmanager
 def scratch_store(path: Path) -> Iterator[Store]:
-    store = Store(database_at(str(path)))
-    try:
-        yield store
-    finally:
-        store.db.release()
+    with closing(DuckDBFile(path)) as file:
+        yield Store(file)
 
 
 def write(bundle: Bundle, blobs: Blobs, path: Path) -> tuple[Cargo, int]:

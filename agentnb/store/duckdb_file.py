@@ -140,6 +140,12 @@ class DuckDBFile:
                     self._store_tail()
                 self._detach()
 
+    def close(self) -> None:
+        """For a file that is not used again. The exit and fork hooks would keep its connection for ever."""
+        with self._mutex:
+            self.release()
+            self._connection.close()
+
     def _begin_turn(self) -> None:
         if self._tail and not self._is_in_place():
             self.release()

@@ -15,6 +15,8 @@ from agentnb.store.blob_folder import sync_folder
 from agentnb.store.database import Doomed, Row
 from agentnb.store.file_locks import beside
 
+# A checkpoint writes the last row group anew, so its time and memory grow with that group. The default is 122,880.
+ROW_GROUP_SIZE = 8192
 CAUSES = {
     r"No space left|Disk quota|File too large": "The disk is full. Free some space and go on: nothing stored is lost.",
     r"Permission denied|Read-only file system": "It or its folder is read-only. Copy it somewhere that you can write.",
@@ -36,12 +38,14 @@ def connect() -> DuckDBPyConnection:
     connection.execute("SET enable_progress_bar = false")
     # For JSON, zstd is smaller than the default for short text, and takes a sixth of the time to write.
     connection.execute("SET zstd_min_string_length = 1; SET disabled_compression_methods = 'fsst,dict_fsst'")
+    # It would have the views' scans of the events share one copy, which takes longer than scanning again.
+    connection.execute("SET disabled_optimizers = 'common_subplan'")
     return connection
 
 
 def attach(connection: DuckDBPyConnection, path: Path, alias: str = "log", options: str = "") -> None:
     quoted = str(path).replace("'", "''")
-    connection.execute(f"ATTACH '{quoted}' AS {alias} (TYPE duckdb{options})")
+    connection.execute(f"ATTACH '{quoted}' AS {alias} (TYPE duckdb, ROW_GROUP_SIZE {ROW_GROUP_SIZE}{options})")
 
 
 def attach_log(connection: DuckDBPyConnection, path: Path) -> None:

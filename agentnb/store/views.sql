@@ -7,14 +7,21 @@ CREATE OR REPLACE MACRO payload_field(payload, name) AS
 
 CREATE TABLE IF NOT EXISTS live_sessions (session_id VARCHAR);
 
-CREATE OR REPLACE VIEW whole_events AS
-SELECT * FROM log.events WHERE NOT has_contents
-UNION ALL
-SELECT * REPLACE ((
+-- A stored payload with its large parts put back.
+CREATE OR REPLACE MACRO restored(stored) AS (
     SELECT string_agg(coalesce(contents.text, part), '' ORDER BY nth)
-    FROM unnest(string_split(stored.payload, chr(1))) WITH ORDINALITY AS parts(part, nth)
+    FROM unnest(string_split(stored, chr(1))) WITH ORDINALITY AS parts(part, nth)
     LEFT JOIN log.contents ON hash = part
-) AS payload) FROM log.events AS stored WHERE has_contents;
+);
+
+-- DuckDB leaves out the join when an aggregate reads no payload. For that it must see, from the GROUP BY, that the
+-- keys are unique, and no other join may come after. `tool_calls` is arranged in the same way.
+CREATE OR REPLACE VIEW whole_events AS
+SELECT stored.* REPLACE (coalesce(whole, payload) AS payload)
+FROM log.events AS stored LEFT JOIN (
+    SELECT session_id, position, any_value(restored(payload)) AS whole
+    FROM log.events WHERE has_contents GROUP BY session_id, position
+) USING (session_id, position);
 
 CREATE OR REPLACE VIEW events AS
 SELECT session_id, position, kind, run_id, to_timestamp(created_at) AS created_at, payload FROM whole_events;
@@ -28,7 +35,9 @@ LEFT JOIN (SELECT session_id, max(position) + 1 AS length FROM log.events GROUP 
 ORDER BY serial;
 
 CREATE OR REPLACE MACRO history(wanted) AS TABLE
-SELECT events.* FROM events JOIN (
+SELECT events.session_id, position, kind, run_id, to_timestamp(created_at) AS created_at,
+    coalesce(restored(CASE WHEN has_contents THEN payload END), payload) AS payload
+FROM log.events JOIN (
     SELECT unnest(list_append(
         from_json(inherited, '[{"session_id": "VARCHAR", "length": "INTEGER"}]'),
         {'session_id': session_id, 'length': 2147483647}
@@ -48,23 +57,34 @@ FROM (FROM log.events WHERE kind = 'step_started') AS opening
 LEFT JOIN (FROM log.events WHERE kind IN ('step_completed', 'step_failed')) AS closing
     ON closing.session_id = opening.session_id AND closing.started = opening.position;
 
-CREATE OR REPLACE VIEW tool_calls AS
+CREATE OR REPLACE VIEW stored_calls AS
 SELECT session_id, coalesce(opening.position, closing.position) AS position, tool_call_id,
     coalesce(opening.run_id, closing.run_id) AS run_id, coalesce(opening.step, closing.step) AS step,
     coalesce(opening.name, closing.name) AS name,
-    payload_field(coalesce(opening.payload, closing.payload), 'input') AS input,
-    payload_field(closing.payload, 'output') AS output, payload_field(closing.payload, 'error') AS error,
-    CASE WHEN closing.kind IS NOT NULL THEN replace(closing.kind, 'tool_', '')
+    coalesce(opening.payload, closing.payload) AS first_payload,
+    closing.payload AS last_payload, closing.position AS last_position,
+    CASE WHEN closing.kind = 'tool_completed' THEN 'completed' WHEN closing.kind = 'tool_failed' THEN 'failed'
          WHEN opening.kind = 'approval_requested' THEN 'waiting'
          WHEN session_id IN (FROM live_sessions) THEN 'running' ELSE 'paused' END AS status,
     closing.ms, to_timestamp(coalesce(opening.created_at, closing.created_at)) AS started_at
 FROM (
-    FROM whole_events WHERE kind = 'tool_started'
+    FROM log.events WHERE kind = 'tool_started'
     UNION ALL
-    FROM (FROM whole_events WHERE kind = 'approval_requested')
+    FROM (FROM log.events WHERE kind = 'approval_requested')
     ANTI JOIN (FROM log.events WHERE kind = 'tool_started') USING (tool_call_id)
 ) AS opening
-FULL JOIN (FROM whole_events WHERE kind IN ('tool_completed', 'tool_failed')) AS closing USING (session_id, tool_call_id);
+FULL JOIN (FROM log.events WHERE kind IN ('tool_completed', 'tool_failed')) AS closing USING (session_id, tool_call_id);
+
+CREATE OR REPLACE VIEW tool_calls AS
+SELECT session_id, position, tool_call_id, run_id, step, name,
+    payload_field(coalesce(whole_at[position], first_payload), 'input') AS input,
+    payload_field(coalesce(whole_at[last_position], last_payload), 'output') AS output,
+    payload_field(coalesce(whole_at[last_position], last_payload), 'error') AS error,
+    status, ms, started_at
+FROM stored_calls LEFT JOIN (
+    SELECT session_id, tool_call_id, map(list(position), list(restored(payload))) AS whole_at
+    FROM log.events WHERE has_contents AND tool_call_id IS NOT NULL GROUP BY session_id, tool_call_id
+) USING (session_id, tool_call_id);
 
 CREATE OR REPLACE VIEW runs AS
 SELECT run_id, opening.session_id, opening.position, opening.parent_run_id,
