@@ -99,4 +99,4 @@ class Kernel:
         return result
 
     def value(self, expression):
-        return eval(self.run(f"print(repr({expression}))").text)
+        return eval(self.run(f"print(repr(({expression})))").text)
