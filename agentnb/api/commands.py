@@ -188,7 +188,7 @@ def recorded_agent(recorded: Json) -> Agent:
     return Agent(recorded["models"], sandbox=recorded["sandbox"] is True, **limits)
 
 
-def last_run(store: Store, end: Point, agent: Agent | None = None) -> Run | None:
+def last_run(store: Store, end: Point) -> Run | None:
     """The last run in the history up to `end`, as it stood there."""
     started = store.latest(end, "run_started")
-    return started and Run.among(store, store.read(end, started.position), started, agent)
+    return started and Run.among(store, store.read(end, started.position), started)

@@ -8,6 +8,7 @@ from agentnb import events as ev
 from agentnb.messages import Json, Usage
 
 Status = Literal["running", "paused", "completed", "failed"]
+STATUSES: dict[type, Status] = {ev.RunPaused: "paused", ev.RunCompleted: "completed", ev.RunFailed: "failed"}
 
 
 @dataclass(slots=True)
@@ -52,8 +53,7 @@ class Outline:
     @property
     def status(self) -> Status | None:
         """None if the events end in the middle: it is running, or its process died."""
-        statuses: dict[type, Status] = {ev.RunPaused: "paused", ev.RunCompleted: "completed", ev.RunFailed: "failed"}
-        return statuses.get(type(self.stop))
+        return STATUSES.get(type(self.stop))
 
     def adopt(self, child: "Outline") -> bool:
         call = self.calls.get((child.started and child.started.parent_tool_call_id) or "")

@@ -16,6 +16,7 @@ from agentnb.harness import output
 from agentnb.harness.toolbox import RECALL, AgentTool, Toolbox
 from agentnb.messages import Json
 from agentnb.models import Model, Reply, Request
+from agentnb.models.claude import DEFAULT_MODEL
 from agentnb.redaction import guard_notebook, redact
 from agentnb.sandbox import grants
 from agentnb.sandbox.grants import Git, Grant
@@ -26,7 +27,6 @@ from agentnb.tools.code import grants_of
 from agentnb.tools.function import FunctionTool
 from agentnb.tools.protocol import Tool, current_call
 
-DEFAULT_MODEL = "claude-sonnet-5-6"
 DEFAULT_SYSTEM = (
     "You are working for someone in their Jupyter notebook. They read your last message as Markdown, with the figures"
     " and tables that your calls produced. Lead with the answer, keep it short, and say what you could not do or"

@@ -1,6 +1,5 @@
 """A session's events with what they add up to. Long ones are kept between wakes, which only saves time."""
 
-import gc
 from collections import deque
 from contextlib import suppress
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 from agentnb.context.progress import Progress
 from agentnb.context.transcript import Transcript
 from agentnb.events import Event
+from agentnb.store.payloads import collector_paused
 from agentnb.store.store import Store
 
 WORTH_KEEPING = 500  # events
@@ -29,9 +29,7 @@ _kept: deque[list[Folds]] = deque(maxlen=2)  # whoever empties a list has its fo
 
 def folds_of(store: Store, session_id: str) -> Folds:
     head = store.sessions.head(session_id)
-    was_collecting = gc.isenabled()
-    gc.disable()  # this makes many objects and no garbage: collecting would take longer than the work
-    try:
+    with collector_paused():
         folds = Folds([], Progress(), Transcript())
         for holder in list(_kept):
             with suppress(IndexError):
@@ -43,9 +41,6 @@ def folds_of(store: Store, session_id: str) -> Folds:
         for event in store.read(head, len(folds.events)):
             folds.apply(event)
         return folds
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def keep(folds: Folds) -> None:

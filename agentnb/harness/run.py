@@ -5,13 +5,11 @@ from functools import cached_property
 from typing import Any
 
 from agentnb import events as ev
-from agentnb.context.outline import Outline, Status
+from agentnb.context.outline import STATUSES, Outline, Status
 from agentnb.harness import output
 from agentnb.harness.agent import Agent
 from agentnb.messages import Json, Usage, copied
 from agentnb.store.store import Store
-
-STATUSES: dict[type, Status] = {ev.RunPaused: "paused", ev.RunCompleted: "completed", ev.RunFailed: "failed"}
 
 
 def stop_of(events: Sequence[ev.Event]) -> ev.RunPaused | ev.RunCompleted | ev.RunFailed | None:

@@ -3,7 +3,8 @@
 import gc
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from agentnb.events import Emitted, Event, body_of, fields_of
@@ -54,20 +55,27 @@ FIGURES: dict[str, Callable[[object], object]] = {  # in the order of their colu
 }
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Reading a history makes many objects and no garbage: collecting would take longer than the work."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
 def events_of(rows: Sequence[Row], payloads: str) -> list[Event]:
     """`payloads` is a JSON list of the rows' own, whole: one call parses it much faster than a call for each."""
-    was_collecting = gc.isenabled()
-    gc.disable()  # it would go through these objects again and again, and they have no cycles
-    try:
+    with collector_paused():
         return [
             Event(session_id, position, kind, run_id, timestamp, event_id, body_of(kind, fields))
             for (session_id, position, kind, run_id, timestamp, event_id, _), fields in zip(
                 rows, json.loads(payloads), strict=True
             )
         ]
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def without_large_parts(value: Any, contents: dict[str, str]) -> str:

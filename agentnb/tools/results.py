@@ -1,23 +1,18 @@
 """What a function returned, as the model reads it."""
 
-import sys
 from typing import Any
 
 from agentnb.sharing import offer_variable
+from agentnb.sharing.libraries import is_a
 from agentnb.tools.protocol import Outcome
 
 PICTURES = (("matplotlib.figure", "Figure"), ("PIL.Image", "Image"))
 
 
-def is_a(value: Any, module: str, name: str) -> bool:
-    """`isinstance`, without importing a library that the user has not."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
-
-
 def outcome_of(value: Any) -> Outcome:
     if isinstance(value, str):
         return Outcome(value)
-    if is_a(value, "pandas", "DataFrame") or is_a(value, "pandas", "Series"):
+    if is_a(value, "pandas", "DataFrame", "Series"):
         return Outcome(value.to_csv())
     if is_a(value, "polars", "DataFrame"):
         return Outcome(value.write_csv())
