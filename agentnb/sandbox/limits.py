@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, fields
 
 from agentnb.errors import UsageError
+from agentnb.words import size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,10 +39,3 @@ class Limits:
             "max_workspace": f"its files passed the workspace limit of {size(self.max_workspace)}",
         }[limit]
         return f"The sandbox was stopped: {what}. LocalSandbox({limit}=…) sets this limit."
-
-
-def size(count: float) -> str:
-    for unit, scale in ("GB", 10**9), ("MB", 10**6), ("kB", 10**3):
-        if count >= scale:
-            return f"{round(count / scale, 1):g} {unit}"
-    return f"{count:g} bytes"

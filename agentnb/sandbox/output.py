@@ -1,6 +1,6 @@
 """What a box prints, held within a bound."""
 
-from agentnb.sandbox.limits import size
+from agentnb.words import size
 
 
 class Output:

@@ -22,12 +22,13 @@ from agentnb.errors import SandboxError
 from agentnb.sandbox import keeper
 from agentnb.sandbox.confinement.policy import WORKER, Launch, Policy, readable_paths, user_site
 from agentnb.sandbox.grants import Grant
-from agentnb.sandbox.limits import Limits, size
+from agentnb.sandbox.limits import Limits
 from agentnb.sandbox.output import Output
 from agentnb.sandbox.replies import Reply
 from agentnb.sandbox.uplink import Uplink
 from agentnb.sandbox.worker.probe import DUMMY_VARIABLE
 from agentnb.sandbox.worker.wire import HEADER, frame
+from agentnb.words import size
 
 WAKE_SECONDS = 0.04  # an interrupt that is sent to a thread arrives only when its wait ends
 CLOSE_SECONDS = 0.7

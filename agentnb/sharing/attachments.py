@@ -8,7 +8,7 @@ from typing import Any
 from agentnb.messages import Json
 from agentnb.sharing.figures import LONGEST_SIDE, figure_of, render
 from agentnb.sharing.libraries import is_a
-from agentnb.sharing.wording import byte_size, count
+from agentnb.words import plural, size
 
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff"})
 IMAGE_BYTES = 1_000_000  # each is sent again at every step
@@ -43,7 +43,7 @@ def file_attachments(path: Path) -> list[Json]:
 def inspect_pdf(path: Path) -> tuple[str, bool]:
     """A few words about it, and whether a model can be shown it."""
     if path.stat().st_size > PDF_BYTES:
-        return f"PDF, not shown: it is over {byte_size(PDF_BYTES)}", False
+        return f"PDF, not shown: it is over {size(PDF_BYTES)}", False
     from pypdf import PdfReader
 
     reader = PdfReader(path)
@@ -51,8 +51,8 @@ def inspect_pdf(path: Path) -> tuple[str, bool]:
         return "PDF, not shown: it is encrypted", False
     pages = len(reader.pages)
     if not 0 < pages <= PDF_PAGES:
-        return f"PDF, {count(pages, 'page')}, not shown: the limit is {PDF_PAGES}", False
-    return f"PDF, {count(pages, 'page')}", True
+        return f"PDF, {plural(pages, 'page')}, not shown: the limit is {PDF_PAGES}", False
+    return f"PDF, {plural(pages, 'page')}", True
 
 
 def _image_file(file: Path | io.BytesIO) -> Json:

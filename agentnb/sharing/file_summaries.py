@@ -9,7 +9,8 @@ from typing import Any
 
 from agentnb.sharing.attachments import IMAGE_SUFFIXES, inspect_pdf
 from agentnb.sharing.value_summaries import ROWS, arrow_details
-from agentnb.sharing.wording import clip, count, lines_within, one_line, row, some
+from agentnb.sharing.wording import clip, lines_within, one_line, row, some
+from agentnb.words import plural
 
 PEEK_BYTES = 1 << 16
 PEEK_LINES = 20
@@ -43,7 +44,7 @@ def _workbook(path: Path) -> list[str]:
     with warnings.catch_warnings(action="ignore"), path.open("rb") as file:  # about styles, which are not read
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         sheets = book.worksheets[:SHEETS]
-        lines = [f"Workbook with {count(len(book.sheetnames), 'sheet')}: {some([*map(repr, book.sheetnames)], 20)}"]
+        lines = [f"Workbook with {plural(len(book.sheetnames), 'sheet')}: {some([*map(repr, book.sheetnames)], 20)}"]
         for sheet in sheets:
             lines += lines_within(_sheet(sheet), 3000 // len(sheets))
     return lines
@@ -81,7 +82,7 @@ def _parquet(path: Path) -> list[str]:
 def _archive(path: Path) -> list[str]:
     with zipfile.ZipFile(path) as archive:
         names = archive.namelist()
-    return [f"Archive of {count(len(names), 'item')}: {some(names, 30)}"]
+    return [f"Archive of {plural(len(names), 'item')}: {some(names, 30)}"]
 
 
 def _image(path: Path) -> list[str]:

@@ -19,7 +19,8 @@ from agentnb.sharing.folders import contents
 from agentnb.sharing.keys import refuse_keys
 from agentnb.sharing.locations import composed, find, is_in_log, workspace_name
 from agentnb.sharing.offer import Offer
-from agentnb.sharing.wording import byte_size, count, lines_within, one_line, some
+from agentnb.sharing.wording import lines_within, one_line, some
+from agentnb.words import plural, size
 
 LARGEST_COPY = 100_000_000  # a larger file is read in place
 MOST_FILES = 10_000
@@ -82,11 +83,11 @@ def _offer_file(file: File) -> Offer:
 
 def _offer_folder(name: str, root: Path) -> Offer:
     files, left_out = _gather(name, root)
-    caption = f"folder, {count(len(files), 'file')}, {byte_size(sum(file.size for file in files))}"
+    caption = f"folder, {plural(len(files), 'file')}, {size(sum(file.size for file in files))}"
     if in_place := sum(file.in_place for file in files):
         caption += f"; {in_place:,} read in place"
     if left_out:
-        caption += "; left out " + ", ".join(count(number, what) for what, number in sorted(left_out.items()))
+        caption += "; left out " + ", ".join(plural(number, what) for what, number in sorted(left_out.items()))
     return Offer(
         kind="path",
         name=name,
@@ -113,7 +114,7 @@ def _gather(name: str, root: Path) -> tuple[list[File], Counter[str]]:
         files[place] = file = File(place, path, path.stat().st_size)
         copied += 0 if file.in_place else file.size
         if len(files) > MOST_FILES or copied > MOST_BYTES:
-            limit = count(MOST_FILES, "file") if len(files) > MOST_FILES else f"{byte_size(MOST_BYTES)} to copy"
+            limit = plural(MOST_FILES, "file") if len(files) > MOST_FILES else f"{size(MOST_BYTES)} to copy"
             raise UsageError(f"Cannot share {name}: it has more than {limit}. Share the parts that the agent needs.")
     return [files[place] for place in sorted(files)], left_out
 
@@ -138,7 +139,7 @@ def _listing(files: list[File]) -> list[str]:
 
 
 def _size(file: File) -> str:
-    return byte_size(file.size) + (", read in place" if file.in_place else "")
+    return size(file.size) + (", read in place" if file.in_place else "")
 
 
 @contextlib.contextmanager

@@ -11,7 +11,8 @@ from typing import Any
 from agentnb.sharing.figures import figure_of
 from agentnb.sharing.functions import source_of
 from agentnb.sharing.libraries import is_a, is_own
-from agentnb.sharing.wording import clip, count, lines_within, one_line, row, some
+from agentnb.sharing.wording import clip, lines_within, one_line, row, some
+from agentnb.words import plural
 
 ROWS = 5
 COLUMNS = 100
@@ -28,9 +29,9 @@ def caption_of(value: Any) -> str:
     if is_a(value, "PIL.Image", "Image"):
         return f"image, {_dimensions(value.size)}"
     if isinstance(value, str):
-        return f"{kind}, {count(len(value), 'character')}"
+        return f"{kind}, {plural(len(value), 'character')}"
     if isinstance(value, list | tuple | dict | set | frozenset | bytes):
-        return f"{kind}, {count(len(value), 'item')}"
+        return f"{kind}, {plural(len(value), 'item')}"
     if isinstance(value, type):
         return "class"
     return "function" if inspect.isroutine(value) else kind

@@ -20,20 +20,9 @@ def row(cells: Iterable[object]) -> str:
     return " | ".join(map(one_line, cells))
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def some(names: Sequence[str], limit: int = 5) -> str:
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(one_line(name, 60) for name in names[:limit]) + rest
-
-
-def byte_size(size: int) -> str:
-    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if size >= scale:
-            return f"{size / scale:.1f}".removesuffix(".0") + f" {unit}"
-    return count(size, "byte")
 
 
 def lines_within(lines: Iterable[str], budget: int) -> list[str]:
