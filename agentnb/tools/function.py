@@ -1,10 +1,12 @@
 """Typed Python functions, plain or async, as tools."""
 
+import enum
 import functools
 import inspect
 import re
 import typing
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from types import MethodType, NoneType
 from typing import TYPE_CHECKING, Any, overload
 
 from agentnb.errors import ToolError, UsageError
@@ -12,6 +14,7 @@ from agentnb.messages import Json
 from agentnb.sharing import code_fingerprint
 from agentnb.tools.protocol import Outcome, ToolCall
 from agentnb.tools.results import outcome_of
+from agentnb.tools.schemas import portable_schema, with_own_names
 
 if TYPE_CHECKING:
     from pydantic import BaseModel, ValidationError
@@ -19,10 +22,17 @@ if TYPE_CHECKING:
 Function = Callable[..., Any]
 Approve = bool | Callable[..., bool]
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+# Where a docstring describes the parameters: in Google's style, NumPy's, and Sphinx's or Epydoc's.
+PARAMETER_NOTES = re.compile(
+    r"^(Args|Arguments|Parameters|Params):(\n+[ \t].*)+\n*"
+    r"|^(Args|Arguments|Parameters|Params)\n-+(\n(?!.+\n-+$).*)*\n*"
+    r"|^[:@](param|type) .*(\n[ \t].*)*\n?",
+    re.MULTILINE,
+)
 
 
 def check_tool_name(name: str) -> str:
-    if not NAME.fullmatch(name):
+    if not (isinstance(name, str) and NAME.fullmatch(name)):
         raise UsageError(
             f"A tool's name is 1 to 128 ASCII letters, digits, _ or -, not {name!r}. Give it one with name=."
         )
@@ -34,29 +44,36 @@ def explain(error: "ValidationError") -> str:
 
 
 class FunctionTool:
-    """Calling it calls the function."""
+    """Calling it calls the function. One that is made from another tool has that one's options, unless given others."""
 
-    def __init__(
-        self,
-        function: Function,
-        *,
-        name: str | None = None,
-        description: str | None = None,
-        approve: Approve = False,
-        idempotent: bool = False,
-        parallel: bool = True,
-    ) -> None:
+    def __init__(self, function: Function, **options: Any) -> None:
+        if not callable(function):
+            raise UsageError(f"nb.tool takes a function, and then options such as name=, not {function!r:.60}.")
         self.function = function
         self._described = described = function.func if isinstance(function, functools.partial) else function
         functools.update_wrapper(self, function, updated=())
-        self.name = check_tool_name(name or getattr(described, "__name__", type(described).__name__))
-        self.description = description
-        self.approve = approve
-        self.idempotent = idempotent
-        self.lane = None if parallel else "in order"
+        name = getattr(described, "__name__", type(described).__name__)
+        defaults = {"name": name, "description": None, "approve": False, "idempotent": False, "parallel": True}
+        if unknown := options.keys() - defaults.keys():
+            raise UsageError(f"A tool has no option {min(unknown)}. It has: {', '.join(defaults)}.")
+        self._options: Json = options_within(function) | options
+        options = defaults | self._options
+        self.name = check_tool_name(options["name"] or name)
+        self.description: str | None = options["description"]
+        self.approve: Approve = options["approve"]
+        self.idempotent: bool = options["idempotent"]
+        self.lane = None if options["parallel"] else "in order"
+        if not (isinstance(self.approve, bool) or callable(self.approve)):
+            raise UsageError(f"approve is True, False or a function of the arguments, not {self.approve!r:.60}.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "FunctionTool":
+        """In a class, it is a method like any other."""
+        if instance is None or not inspect.isfunction(self.function):
+            return self
+        return FunctionTool(MethodType(self.function, instance), **self._options)
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
@@ -70,26 +87,26 @@ class FunctionTool:
         import docstring_parser
         from pydantic import PydanticUserError
 
-        docs = docstring_parser.parse(inspect.getdoc(self._described) or "")
         try:
             schema = self._arguments.model_json_schema()
         except PydanticUserError as error:
             reason = re.split(r"\. |\n", error.message)[0]
             raise UsageError(f"The parameters of {self.name} must have types that JSON can carry. {reason}.") from None
+        docs = inspect.getdoc(self._described) or ""
+        notes = {parameter.arg_name: parameter.description for parameter in docstring_parser.parse(docs).params}
         schema.pop("title", None)
-        notes = {parameter.arg_name: parameter.description for parameter in docs.params}
         for name, described in schema["properties"].items():
             described.pop("title", None)
             if notes.get(name):
                 described.setdefault("description", notes[name])
-        description = self.description or (docs.description or "").strip() or self.name
-        return {"name": self.name, "description": description, "input_schema": schema}
+        description = self.description or (PARAMETER_NOTES.sub("", docs) if notes else docs).strip() or self.name
+        return {"name": self.name, "description": description, "input_schema": portable_schema(schema)}
 
     def needs_approval(self, input: Json) -> bool:
         if isinstance(self.approve, bool):
             return self.approve
         try:
-            arguments = self._validated(input)
+            arguments = self._bound | self._validated(input)
         except ToolError:
             return False  # the call will be refused
         # The predicate takes any of the tool's parameters by name, or else all of them as one dict.
@@ -102,20 +119,27 @@ class FunctionTool:
 
     def invoke(self, input: Json, call: ToolCall) -> Outcome:
         arguments = self._validated(input)
-        arguments |= {name: call for name, parameter in self._parameters.items() if parameter.annotation is ToolCall}
+        arguments |= {name: call for name, parameter in self._parameters.items() if takes_the_call(parameter)}
         positional = [arguments.pop(name) for name, p in self._parameters.items() if p.kind is p.POSITIONAL_ONLY]
         value = self.function(*positional, **arguments)
+        if inspect.isasyncgen(value):
+            value = all_of(value)
         return outcome_of(call._harness.await_(value) if inspect.isawaitable(value) else value)
 
     def _validated(self, input: Json) -> Json:
         from pydantic import ValidationError
 
         try:
-            model = self._arguments.model_validate(input)
+            model = self._arguments.model_validate(with_own_names(input, self._parameters))
         except ValidationError as error:
             raise ToolError(f"Wrong arguments for {self.name}. {explain(error)}") from None
         fields = type(model).model_fields.items()
         return {str(field.alias): getattr(model, key) for key, field in fields} | (model.model_extra or {})
+
+    @property
+    def _bound(self) -> Json:
+        """What a partial has bound, perhaps a secret, is not the model's to see or change."""
+        return self.function.keywords if isinstance(self.function, functools.partial) else {}
 
     @functools.cached_property
     def _parameters(self) -> dict[str, inspect.Parameter]:
@@ -123,9 +147,7 @@ class FunctionTool:
             parameters = inspect.signature(self.function, eval_str=True).parameters
         except (NameError, ValueError) as error:
             raise UsageError(f"Cannot read the parameters of {self.name}: {error}.") from None
-        # What a partial has bound, perhaps a secret, is not the model's to see or change.
-        bound = self.function.keywords if isinstance(self.function, functools.partial) else {}
-        return {name: parameter for name, parameter in parameters.items() if name not in bound}
+        return {name: parameter for name, parameter in parameters.items() if name not in self._bound}
 
     @functools.cached_property
     def _arguments(self) -> "type[BaseModel]":
@@ -133,14 +155,41 @@ class FunctionTool:
 
         fields: Json = {}
         for name, p in self._parameters.items():
-            if p.annotation is not ToolCall and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
+            if not takes_the_call(p) and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
                 kind = Any if p.annotation is p.empty else p.annotation
                 # Aliases let a parameter have any name, `json` and `_x` too.
                 annotated = typing.Annotated[kind, Field(alias=name)]  # type: ignore[valid-type]
-                fields[f"argument_{len(fields)}"] = (annotated, ... if p.default is p.empty else p.default)
+                fields[f"argument_{len(fields)}"] = (annotated, default_of(p))
         takes_more = any(p.kind is p.VAR_KEYWORD for p in self._parameters.values())
         config = ConfigDict(extra="allow" if takes_more else "forbid", arbitrary_types_allowed=True)
         return create_model(self.name, __config__=config, **fields)
+
+
+def options_within(function: Any) -> Json:
+    """Those of the tool that `function` wraps. A partial or a decorator must not take its need for approval away."""
+    inner = inspect.unwrap(function, stop=lambda wrapper: isinstance(wrapper, FunctionTool))
+    if isinstance(inner, functools.partial):
+        return options_within(inner.func)
+    return inner._options if isinstance(inner, FunctionTool) else {}
+
+
+def takes_the_call(parameter: inspect.Parameter) -> bool:
+    return parameter.annotation is ToolCall or typing.get_args(parameter.annotation) == (ToolCall, NoneType)
+
+
+def default_of(parameter: inspect.Parameter) -> Any:
+    """The model is shown a plain value. A table or a cache is the user's: it is neither shown nor copied."""
+    from pydantic.fields import Field, FieldInfo
+
+    if parameter.default is parameter.empty:
+        return ...
+    if isinstance(parameter.default, str | int | float | enum.Enum | FieldInfo | None):
+        return parameter.default
+    return Field(default_factory=lambda: parameter.default)
+
+
+async def all_of(items: AsyncIterator[Any]) -> list[Any]:
+    return [item async for item in items]
 
 
 @overload
@@ -155,4 +204,4 @@ def tool(function: Function | None = None, /, **options: Any) -> Any:
     parallel: False keeps its calls in the model's order, instead of running them at once.
     name, description: instead of the function's name and docstring.
     """
-    return FunctionTool(function, **options) if function else lambda function: FunctionTool(function, **options)
+    return functools.partial(FunctionTool, **options) if function is None else FunctionTool(function, **options)

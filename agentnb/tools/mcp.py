@@ -18,6 +18,7 @@ from agentnb.errors import ToolError, UsageError
 from agentnb.messages import Json
 from agentnb.tools.mcp_results import outcome_of
 from agentnb.tools.protocol import Outcome, RecordUse, ToolCall
+from agentnb.tools.schemas import parameters_of, portable_name, portable_schema, with_own_names
 from agentnb.vault import extras
 from agentnb.vault.client import OnUse, ProxyError, proxy
 from agentnb.vault.credentials import Credential, check_name, write_private
@@ -56,7 +57,8 @@ class MCP:
             check_name(credential)
         if not (isinstance(timeout, int | float) and timeout > 0):
             raise UsageError(f"timeout is a number of seconds, not {timeout!r:.60}.")
-        self.server: Json = {"url": url, "command": command, "credential": credential, "env": dict(env or {})}
+        variables = {name: str(value) for name, value in (env or {}).items()}
+        self.server: Json = {"url": url, "command": command, "credential": credential, "env": variables}
         self.server["folder"] = None if url else os.getcwd()
         self.only = None if only is None else sorted([only] if isinstance(only, str) else only)
         self.approve = [approve] if isinstance(approve, str) else approve
@@ -149,20 +151,17 @@ class MCPTool:
 
     @property
     def name(self) -> str:
-        wanted = self.mcp.prefix + self.listed["name"]
-        allowed = re.sub(r"[^a-zA-Z0-9_-]", "_", wanted)
-        return wanted if allowed == wanted and 0 < len(wanted) <= 64 else f"{allowed[:59]}_{digest(wanted)[:4]}"
+        return portable_name(self.mcp.prefix + self.listed["name"])
 
     @property
     def definition(self) -> Json:
         about = self.listed.get("description") or self.listed.get("title") or self.name
-        schema = {"properties": {}, **self.listed.get("inputSchema", {}), "type": "object"}
-        return {"name": self.name, "description": about, "input_schema": schema}
+        return {"name": self.name, "description": about, "input_schema": portable_schema(self._schema)}
 
     def needs_approval(self, input: Json) -> bool:
         approve, name = self.mcp.approve, self.listed["name"]
         if callable(approve):
-            return bool(approve(name, input))
+            return bool(approve(name, self._arguments(input)))
         return name in approve if isinstance(approve, Collection) else bool(approve)
 
     def invoke(self, input: Json, call: ToolCall) -> Outcome:
@@ -175,10 +174,18 @@ class MCPTool:
             on_use(use)
         if self.failure:
             raise ToolError(self.failure)
+        name, arguments = self.listed["name"], self._arguments(input)
         try:
-            return outcome_of(self.mcp.request(call.session_id, on_use, self.listed["name"], input, self.mcp.timeout))
+            return outcome_of(self.mcp.request(call.session_id, on_use, name, arguments, self.mcp.timeout))
         except (ProxyError, UsageError) as error:
             raise ToolError(f"The call to the MCP server {self.mcp.name} failed: {error}") from None
+
+    @property
+    def _schema(self) -> Json:
+        return dict(self.listed.get("inputSchema", {}))
+
+    def _arguments(self, input: Json) -> Json:
+        return with_own_names(input, parameters_of(self._schema))
 
 
 def address_of(server: Any) -> tuple[str | None, list[str]]:

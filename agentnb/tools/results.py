@@ -1,5 +1,6 @@
 """What a function returned, as the model reads it."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from agentnb.sharing import offer_variable
@@ -21,6 +22,8 @@ def outcome_of(value: Any) -> Outcome:
         return Outcome(images=[{"media_type": source["media_type"], "data": source["data"]} for source in sources])
     from pydantic_core import PydanticSerializationError, to_json
 
+    if isinstance(value, Iterator):  # here, so that what a generator raises is the tool's error
+        value = list(value)
     try:
         return Outcome(to_json(value, fallback=plain).decode())
     except (PydanticSerializationError, ValueError):
@@ -31,5 +34,7 @@ def plain(value: Any) -> Any:
     if is_a(value, "pandas", "DataFrame"):
         return value.to_csv()
     if is_a(value, "pandas", "Series"):
-        return {str(label): item for label, item in value.items()}
+        return {str(label): item for label, item in value.items()} if value.index.is_unique else value.to_csv()
+    if is_a(value, "numpy", "ndarray", "generic") and value.dtype.kind in "Mm":  # or times become bare numbers
+        value = value.astype(str)
     return value.tolist() if hasattr(value, "tolist") else repr(value)

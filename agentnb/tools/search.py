@@ -10,6 +10,8 @@ class ToolSearch:
     """Defers `tools` to the provider's hosted search. The tools themselves do not change."""
 
     def __init__(self, tools: Iterable[Any], strategy: Literal["bm25", "regex"] = "bm25") -> None:
+        if isinstance(tools, str | dict) or not isinstance(tools, Iterable):
+            raise UsageError(f"ToolSearch takes a list, such as ToolSearch([my_function]), not {tools!r:.60}.")
         self.tools = tuple(tools)
         self.strategy = strategy
         if strategy not in ("bm25", "regex"):

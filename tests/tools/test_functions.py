@@ -3,6 +3,7 @@ import dataclasses
 import datetime
 import functools
 import json
+import math
 from typing import Literal
 
 import numpy as np
@@ -68,6 +69,87 @@ def test_any_callable_will_do(result_of):
     assert nb.tool(idempotent=True)(add)(1, 2) == 3
 
 
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        "Args:\n    day: When,\n        or never.",
+        "Parameters\n----------\nday : str\n    When,\n    or never.",
+        ":param day: When,\n    or never.",
+    ],
+)
+def test_all_of_a_docstring_reaches_the_model_once(parameters):
+    def book(day: str): ...
+
+    heading = "Notes\n-----\n" if "---" in parameters else "Note:\n    "
+    book.__doc__ = f"Book a trip.\n\n{parameters}\n\n{heading}Weekdays only."
+    definition = nb.tool(book).definition
+    assert definition["description"].startswith("Book a trip.") and definition["description"].endswith("Weekdays only.")
+    assert text(definition).count("or never") == text(definition["input_schema"]).count("or never") == 1
+
+
+def test_a_schema_keeps_to_what_both_apis_take(result_of):
+    def measure(größe: int, span: tuple[int, int] | None = None, limit: float = math.inf) -> list:
+        return [größe, span, limit]
+
+    schema = json.loads(json.dumps(nb.tool(measure).definition["input_schema"], allow_nan=False))
+    [size] = schema["required"]
+    assert size.isascii() and schema["properties"][size]["title"] == "größe"
+    assert "items" in schema["properties"]["span"]["anyOf"][0]
+    assert result_of(measure, **{size: 1}, span=[2, 3]) == "[1,[2,3],Infinity]"
+
+
+def test_a_default_is_the_users_own_object_and_is_not_shown(api, result_of):
+    prices = {"private": 1}
+
+    def note(item: str, table: dict = prices, call: nb.ToolCall | None = None) -> bool:
+        table[item] = 2
+        return call is not None
+
+    assert result_of(note, item="new") == "true" and "new" in prices and "private" not in text(api.requests)
+
+
+def test_a_tool_that_is_wrapped_again_or_is_a_method_keeps_its_options(result_of):
+    gated = nb.tool(add, name="plus", approve=lambda b: b > 1)
+    for wrapper in functools.partial(gated, b=2), functools.wraps(gated)(lambda **given: gated(**given)), gated:
+        again = nb.tool(wrapper, idempotent=True)
+        assert again.name == "plus" and again.needs_approval({"a": 1} | ({} if hasattr(wrapper, "func") else {"b": 2}))
+    assert not nb.tool(gated, approve=False).needs_approval({"a": 1, "b": 2})
+
+    class Shop:
+        stock, memory = 3, nb.Memory()
+
+        @nb.tool(name="left")
+        def remaining(self, sold: int) -> int:
+            return self.stock - sold
+
+    assert result_of(Shop().remaining, sold=1) == "2" and Shop().memory is Shop.memory
+
+
+def test_a_generator_is_run_to_its_end_or_its_error(result_of):
+    async def count():
+        yield 1
+
+    def stumble():
+        yield 1
+        raise nb.ToolError("Page two is missing.")
+
+    assert (result_of(count), result_of(stumble)) == ("[1]", "Page two is missing.")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "says"),
+    [
+        (lambda: nb.tool("search"), "takes a function"),
+        (lambda: nb.tool(add, aprove=True), "no option aprove"),
+        (lambda: nb.tool(add, approve=None), "True, False or a function"),
+        (lambda: nb.ToolSearch(add), "takes a list"),
+    ],
+)
+def test_a_mistake_in_the_options_is_named(mistake, says):
+    with pytest.raises(nb.UsageError, match=says):
+        mistake()
+
+
 def test_async_tools_keep_one_loop_even_inside_a_running_one(result_of):
     async def loop_id() -> int:
         await asyncio.sleep(0)
@@ -91,6 +173,8 @@ class Point:
         ("", "(no output)"),
         ({"é": np.int64(1), "p": Point(0.5), "a": np.arange(2)}, '{"é":1,"p":{"x":0.5},"a":[0,1]}'),
         (pd.DataFrame({"a": range(100)}), pd.DataFrame({"a": range(100)}).to_csv()),
+        (np.array(["2027-01-04"], "datetime64[ns]"), '["2027-01-04T00:00:00.000000000"]'),
+        ([pd.Series([1, 2], index=["a", "a"])], '[",0\\na,1\\na,2\\n"]'),
         (b"\xff", "b'\\xff'"),
     ],
 )

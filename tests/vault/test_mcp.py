@@ -125,6 +125,21 @@ def test_a_program_gets_only_a_credential_that_was_set_for_programs():
         agent_with(nb.MCP([sys.executable, MCP_SERVER], credential="api")).toolbox()
 
 
+def test_a_schema_that_the_apis_refuse_is_made_fit_and_the_server_gets_its_own_names(api, session, monkeypatch):
+    branches = [{"properties": {"filter[id]": {"type": "string"}}}, {"required": ["span"]}]
+    schema = {"oneOf": branches, "required": None, "properties": {"span": {"type": "array", "items": [{}, {}]}}}
+    server = nb.MCP("serve", approve=lambda name, input: "filter[id]" not in input)
+    server.listing.tools, server.listing.good_until = [{"name": "find", "inputSchema": schema}], float("inf")
+    monkeypatch.setattr(server, "request", lambda *asked: {"structuredContent": asked[3]})
+    sent = agent_with(server).toolbox()["find"].definition["input_schema"]
+    key, _ = sent["properties"]
+    assert key.isidentifier() and "required" not in sent and "oneOf" in sent["description"]
+    assert sent["properties"]["span"] == {"type": "array", "prefixItems": [{}, {}], "items": {}}
+    api.script(call("find", **{key: "7"}), "Found.")
+    session.run("Go.", agent=agent_with(server))
+    assert results(session) == ['{"filter[id]": "7"}']
+
+
 def test_content_that_the_model_cannot_take_is_named():
     content = [
         {"type": "audio", "mimeType": "audio/wav", "data": ""},
