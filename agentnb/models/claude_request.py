@@ -75,6 +75,9 @@ def _is_sendable(block: Json) -> bool:
 
 def _block(block: Json, declared: frozenset[str]) -> Json:
     block = {key: value for key, value in block.items() if key not in FOREIGN_FIELDS}
+    if block["type"] == "text" and (citations := block.get("citations")):
+        # A reply's citation of a document has a field that a request's may not.
+        block["citations"] = [{key: value for key, value in cited.items() if key != "file_id"} for cited in citations]
     if block["type"] == "tool_search_tool_result" and (found := block["content"].get("tool_references")):
         # The API refuses a reference to a tool that the agent no longer has.
         kept = [reference for reference in found if reference["tool_name"] in declared]

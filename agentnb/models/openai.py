@@ -82,7 +82,8 @@ class OpenAI(HostedModel):
         }
         if self._reasons:
             # With its encrypted content in our log, reasoning outlives OpenAI's copy.
-            parameters |= {"reasoning": {"summary": "auto"}, "include": ["reasoning.encrypted_content"]}
+            # Summaries are not asked for: the API refuses that request from an organization that it has not verified.
+            parameters["include"] = ["reasoning.encrypted_content"]
         parameters |= self.extra_body
         if self.effort:
             parameters["reasoning"] = {"effort": self.effort, **parameters.get("reasoning", {})}

@@ -41,7 +41,8 @@ class OpenAIReader:
         return None
 
     def reply(self) -> Reply:
-        items = self._response.get("output") or self._items  # some servers do not repeat the items at the end
+        # Those that were streamed are the ones to send back. Some servers give them only then, or only at the end.
+        items = max(self._items, self._response.get("output") or [], key=len)
         stop_reason, stop_details = self._stop(items)
         counts = self._response.get("usage") or {}
         details = counts.get("input_tokens_details") or {}
@@ -66,6 +67,7 @@ class OpenAIReader:
 
     def _blocks(self, items: list[Json], stop_reason: str) -> Iterator[Json]:
         searches: list[Json] = []
+        reasoned = any(item["type"] == "reasoning" for item in items)
         for item in items:
             own = _picked(item, "id", "phase")
             match item["type"]:
@@ -85,7 +87,7 @@ class OpenAIReader:
                 case "tool_search_output" if searches:
                     yield from self._search(searches.pop(0), item)
                 case _:
-                    yield {"type": "openai_item", "name": item["type"], "openai": item}
+                    yield {"type": "openai_item", "name": item["type"], "reasoned": reasoned, "openai": item}
 
     def _search(self, call: Json, output: Json) -> Iterator[Json]:
         arguments, search_id = call["arguments"], "srvtoolu_" + re.sub(r"\W", "_", call["id"])

@@ -1,6 +1,7 @@
 """A request in the Responses API's form. Each of our blocks becomes an input item, or a part of one."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import groupby
@@ -69,9 +70,9 @@ def _part(block: Json) -> Json:
         case {"type": "text", "text": text} | {"source": {"type": "text", "data": text}}:
             return {"type": "input_text", "text": text}
         case {"type": "image", "source": {"type": "url", "url": url}}:
-            return {"type": "input_image", "image_url": url}
+            return {"type": "input_image", "image_url": url, "detail": "auto"}
         case {"type": "image", "source": {"type": "base64"} as source}:
-            return {"type": "input_image", "image_url": _data_url(source)}
+            return {"type": "input_image", "image_url": _data_url(source), "detail": "auto"}
         case {"source": {"type": "url", "url": url}}:
             return {"type": "input_file", "file_url": url}
         case {"source": {"type": "base64"} as source}:
@@ -92,7 +93,8 @@ def _assistant_items(blocks: list[Json], deferred: Json) -> list[Json]:
     ids = [block.get("openai", {}).get("id") for block, _ in pairs]
     if all(ids) and any(block["type"] == "reasoning" for block, _ in pairs):
         return [_identified(item, item_id) for (_, item), item_id in zip(pairs, ids, strict=True)]
-    return [item for block, item in pairs if block["type"] != "reasoning"]
+    # The work of OpenAI's own tools cannot be sent without its id, so it is left out with its reasoning.
+    return [item for block, item in pairs if block["type"] != "reasoning" and not block.get("reasoned")]
 
 
 def _identified(item: Json, item_id: str) -> Json:
@@ -109,11 +111,12 @@ def _assistant_item(block: Json, deferred: Json) -> Json | None:
         case "text" if block["text"]:
             return {"role": "assistant", "content": block["text"], **own}
         case "reasoning" | "openai_item":
-            return own
+            return dict(block["openai"])
         case "tool_use":
             # A tool that a search loaded lives in a namespace of its own name.
             namespace = {"namespace": block["name"]} if block["name"] in deferred else {}
-            call = {"call_id": block["id"], "name": block["name"], "arguments": encode(block["input"]).decode()}
+            name = re.sub(r"[^a-zA-Z0-9_-]", "_", block["name"])  # a model can make up one that the API refuses
+            call = {"call_id": block["id"], "name": name, "arguments": encode(block["input"]).decode()}
             return {"type": "function_call", **call, **namespace}
         case "server_tool_use" if deferred and block["name"].startswith("tool_search"):
             return {"type": "tool_search_call", **HOSTED, "arguments": own.get("arguments", block["input"])}

@@ -160,3 +160,14 @@ def test_an_interrupt_closes_the_stream(api):
     with pytest.raises(KeyboardInterrupt):
         Claude(client=anthropic.Anthropic(http_client=http)).complete(Request("", [], Chat().messages, 100), interrupt)
     assert responses[0].is_closed
+
+
+def test_a_citation_goes_back_without_the_field_that_only_replies_have(api):
+    api.script("Yes.")
+    cited = {"type": "page_location", "cited_text": "5 kg", "document_index": 0}
+    chat = Chat()
+    block = {"type": "text", "text": "It is 5 kg.", "citations": [cited | {"file_id": None}]}
+    chat.messages.append({"role": "assistant", "content": [block]})
+    chat.user("Sure?")
+    chat.step(Claude())
+    assert api.requests[0]["messages"][1]["content"][0]["citations"] == [cited]

@@ -66,7 +66,7 @@ def test_reasoning_goes_back_with_the_ids_that_it_needs_and_without_them_once_st
         "Hm.",
         "Hm.",
     )
-    assert api.requests[0]["reasoning"] == {"effort": "low", "summary": "auto"}
+    assert api.requests[0]["reasoning"] == {"effort": "low"}
     chat.step(OpenAI())
     reasoning, text, function_call = api.requests[1]["input"][1:4]
     assert all([reasoning["encrypted_content"], reasoning["id"], text["id"], function_call["id"]])
@@ -85,6 +85,28 @@ def test_reasoning_that_led_to_nothing_is_left_out(api):
     assert of_type("reasoning", api.requests[1]["input"]) == []
 
 
+def test_a_web_search_goes_back_with_its_id_or_not_at_all(api):
+    api.script([search("penguins"), "Gentoo."], [think("Hm."), search("weights"), "5 kg."], "Yes.")
+    chat = Chat(tools=[{"type": "web_search"}])
+    for prompt in "How heavy?", "Sure?":
+        chat.step(OpenAI())
+        chat.user(prompt)
+    chat.strip_thinking()
+    chat.step(OpenAI())
+    [kept] = of_type("web_search_call", api.requests[-1]["input"])
+    assert kept["id"] and kept["action"]["query"] == "penguins"
+
+
+def test_a_call_that_the_api_would_not_take_back_is_made_fit(api):
+    api.script("Sorry.")
+    item = {"type": "function_call", "call_id": "1", "name": "tools.add", "arguments": '{"a": 1e999, "b": 0.5}'}
+    chat = Chat()
+    chat.step(OpenAI(client=replaying(openai.OpenAI, as_stream({"output": [item]}))))
+    chat.step(OpenAI())
+    [sent] = of_type("function_call", api.requests[0]["input"])
+    assert (sent["name"], sent["arguments"]) == ("tools_add", '{"a":"1e999","b":0.5}')
+
+
 def test_reasoning_of_another_account_is_rejected(api):
     api.script(http_error(400, "It could not be verified.", code="invalid_encrypted_content"))
     with pytest.raises(ThinkingRejected):
@@ -97,7 +119,7 @@ def test_images_pdfs_and_failures_in_the_apis_form(api):
     chat.step(OpenAI(), [IMAGE])
     chat.step(OpenAI(), "No such file.", is_error=True)
     chat.step(OpenAI())
-    image = {"type": "input_image", "image_url": "data:image/png;base64,aW1hZ2U="}
+    image = {"type": "input_image", "image_url": "data:image/png;base64,aW1hZ2U=", "detail": "auto"}
     pdf = {"type": "input_file", "filename": "Q3.pdf", "file_data": "data:application/pdf;base64,cGRm"}
     sent = api.requests[-1]["input"]
     assert sent[0]["content"] == [image, pdf]
