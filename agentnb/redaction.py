@@ -2,6 +2,9 @@
 
 import os
 import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "AWS_BEARER_TOKEN_BEDROCK")
@@ -24,6 +27,51 @@ def redact(text: str) -> str:
     for key in sorted(_keys, key=len, reverse=True):
         text = text.replace(key, "[key removed]")
     return text
+
+
+@contextmanager
+def keys_struck_from_errors() -> Iterator[None]:
+    """What the block raises shows no key, nor do its notes and causes. It keeps its class and its traceback."""
+    try:
+        yield
+    except BaseException as error:
+        if not _shows_a_key(error):
+            raise
+        _struck(error, {})
+        if not _shows_a_key(error):
+            raise
+        # It builds its message from something that cannot be changed, so its text has to stand for it.
+        raise RuntimeError(redact("".join(traceback.format_exception(error)))) from None
+
+
+def _shows_a_key(error: BaseException) -> bool:
+    text = "".join(traceback.format_exception(error, limit=0))  # without the frames, which show only source
+    with suppress(Exception):
+        text += repr(error)
+    return redact(text) != text
+
+
+def _struck(value: Any, seen: dict[int, Any]) -> Any:
+    """An exception is changed in place. A list or dict is copied, since the user may still need it."""
+    if isinstance(value, str | bytes):
+        text = value if isinstance(value, str) else value.decode("latin-1")
+        clean = redact(text)
+        return value if clean == text else clean if isinstance(value, str) else clean.encode("latin-1")
+    if id(value) in seen:
+        return seen[id(value)]
+    seen[id(value)] = value
+    if isinstance(value, BaseException):
+        for name in ("args", "filename", "filename2", "strerror", "msg", "code", *vars(value)):
+            with suppress(AttributeError):  # it has no such part, or none that can be set
+                if (part := getattr(value, name)) is not None:
+                    setattr(value, name, _struck(part, seen))
+        for other in (value.__cause__, value.__context__, *getattr(value, "exceptions", ())):
+            _struck(other, seen)
+    elif type(value) in (list, tuple):
+        seen[id(value)] = type(value)(_struck(item, seen) for item in value)
+    elif type(value) is dict:
+        seen[id(value)] = {name: _struck(item, seen) for name, item in value.items()}
+    return seen[id(value)]
 
 
 def guard_notebook() -> None:

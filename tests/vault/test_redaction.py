@@ -1,0 +1,59 @@
+"""The model providers' keys, in what is raised."""
+
+import subprocess
+import traceback
+from urllib.error import HTTPError
+
+import pytest
+
+from agentnb.redaction import keys_struck_from_errors, protect
+
+KEY = "dummy-key-that-an-error-holds"
+
+
+def noted():
+    (error := ValueError("No.")).add_note(KEY)
+    return error
+
+
+def caused():
+    (error := ValueError("No.")).__cause__ = KeyError(KEY.encode())
+    error.__cause__.__context__ = error
+    return error
+
+
+@pytest.fixture(autouse=True)
+def protected():
+    protect(KEY)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        RuntimeError(f"Bad key {KEY}", {"headers": [KEY]}),
+        ConnectionError(ValueError(KEY)),
+        FileNotFoundError(2, "No such file", KEY),
+        subprocess.CalledProcessError(1, ["fetch", KEY]),
+        HTTPError("http://127.0.0.1", 401, KEY, {}, None),
+        ExceptionGroup("Several", [ValueError(KEY)]),
+        SystemExit(KEY),
+        noted(),
+        caused(),
+    ],
+    ids=lambda error: type(error).__name__,
+)
+def test_an_error_loses_the_key_and_stays_itself(error):
+    with pytest.raises(type(error)) as raised, keys_struck_from_errors():
+        raise error
+    shown = "".join(traceback.format_exception(raised.value)) + repr(raised.value) + str(getattr(error, "code", ""))
+    assert raised.value is error and KEY not in shown and "[key removed]" in shown
+
+
+def test_an_error_that_cannot_be_changed_is_replaced_by_its_text():
+    class Stubborn(Exception):
+        def __str__(self):
+            return KEY
+
+    with pytest.raises(RuntimeError, match=r"Stubborn: \[key removed\]") as raised, keys_struck_from_errors():
+        raise Stubborn
+    assert KEY not in "".join(traceback.format_exception(raised.value))
