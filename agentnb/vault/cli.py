@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from agentnb.errors import AgentnbError, UsageError
 from agentnb.vault import extras
-from agentnb.vault.credentials import Credential, check_name, folder
+from agentnb.vault.credentials import Credential, check_name, folder, names
 from agentnb.vault.hosts import Host, Origin
 
 SHORTEST_SECRET = 6  # a shorter one would be struck from replies where it occurs by chance
@@ -63,12 +63,14 @@ def set_credential(options: argparse.Namespace) -> None:
         secret = safe.Secret(refresh_token=refresh_token, client_secret=client_secret)
     else:
         secret = safe.Secret(ask("Secret"))
+    if not sys.stdin.isatty() and sys.stdin.read().strip():
+        raise UsageError("A secret is one line, and standard input has more. Nothing was kept.")
     with safe.locked(credential.name):
         print(f"Kept {summary(safe.store(credential, secret))}")
 
 
 def list_credentials(options: argparse.Namespace) -> None:
-    print("\n".join(map(summary, Credential.all())) or "The vault is empty.")
+    print("\n".join(summary(Credential.load(name)) for name in names()) or "The vault is empty.")
 
 
 def remove_credential(options: argparse.Namespace) -> None:

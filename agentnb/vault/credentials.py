@@ -30,17 +30,13 @@ class Credential:
             return cls(**json.loads(path_of(name, "json").read_text()))
         except FileNotFoundError:
             # Not named, since a secret is easily pasted in the name's place.
-            known = ", ".join(credential.name for credential in cls.all()) or "none"
+            known = ", ".join(names()) or "none"
             raise UsageError(
                 f"The vault has no credential of that name (it has: {known}). "
                 "Add it in a terminal: agentnb vault set NAME --host HOST"
             ) from None
         except (OSError, ValueError, TypeError) as error:
             raise UsageError(f"Cannot read {path_of(name, 'json')} ({error}). Set the credential again.") from None
-
-    @classmethod
-    def all(cls) -> list["Credential"]:
-        return [cls.load(path.stem) for path in sorted(folder().glob("*.json"))]
 
     def save(self) -> None:
         write_private(path_of(self.name, "json"), json.dumps(asdict(self), indent=2))
@@ -67,6 +63,10 @@ def folder() -> Path:
     import platformdirs
 
     return platformdirs.user_config_path("agentnb", appauthor=False) / "vault"
+
+
+def names() -> list[str]:
+    return sorted(path.stem for path in folder().glob("*.json"))
 
 
 def path_of(name: str, suffix: str) -> Path:

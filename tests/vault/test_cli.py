@@ -8,7 +8,7 @@ from keyring.backend import KeyringBackend
 
 from agentnb.vault import extras, safe
 from agentnb.vault.cli import main
-from agentnb.vault.credentials import Credential, folder
+from agentnb.vault.credentials import Credential, folder, names
 from tests.vault.helpers import keep
 
 SECRET = "dummy-cli-secret"
@@ -48,7 +48,7 @@ def test_set_list_and_remove(tmp_path, capsys):
     said += capsys.readouterr().out
     assert said.count("hub: token for hub.test, api.hub.test:8443") == 2 and SECRET not in said
     assert main(["vault", "remove", "hub"]) == 0
-    assert SECRET not in on_disk() and Credential.all() == []
+    assert SECRET not in on_disk() and names() == []
     assert main(["vault", "remove", "hub"]) == 1
 
 
@@ -74,6 +74,7 @@ def test_a_terminal_gets_a_hidden_prompt(monkeypatch):
         ("../hub --host hub.test", SECRET, "name"),
         ("hub --host hub.test/path", SECRET, "Expected a host"),
         ("hub --host hub.test", "", "at least"),
+        ("hub --host hub.test", f"-----BEGIN KEY-----\n{SECRET}\n", "one line"),
         ("hub --host hub.test --token-url http://hub.test/token", SECRET, "https"),
         ("hub --host hub.test --client-id me", SECRET, "--token-url"),
     ],
@@ -81,7 +82,7 @@ def test_a_terminal_gets_a_hidden_prompt(monkeypatch):
 def test_a_mistake_keeps_nothing(arguments, typed, advice, monkeypatch, capsys):
     monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
     assert main(["vault", "set", *arguments.split()]) == 1
-    assert advice in capsys.readouterr().err and Credential.all() == []
+    assert advice in capsys.readouterr().err and names() == []
 
 
 def test_a_missing_extra_is_one_line(monkeypatch, capsys):

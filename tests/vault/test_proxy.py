@@ -52,6 +52,12 @@ def test_the_secret_is_sent_and_struck_from_the_reply(door, authority, https):
     assert len(door.uses) == 4 and door.uses[0] == {"credential": "api", "action": f"GET {service.url}/echo"}
 
 
+def test_a_long_url_and_a_long_header_pass(door, service):
+    long = "x" * 20_000
+    with opened(door, Route(service.host)):
+        assert door.get(f"{service.url}/echo?{long}", headers={"Authorization": long}).headers["X-Echo"] == long
+
+
 def test_a_server_with_an_unknown_certificate_gets_nothing(door):
     with Api(trustme.CA()) as service, opened(door, Route(service.host, "api")):
         assert door.get(service.url).status_code == 502

@@ -15,7 +15,7 @@ from yarl import URL
 
 from agentnb.errors import UsageError
 from agentnb.vault.hosts import Origin
-from agentnb.vault.proxy.forwarding import Forwarding, refusal
+from agentnb.vault.proxy.forwarding import LONGEST_LINE, Forwarding, refusal
 from agentnb.vault.proxy.passes import Passes, Refused
 
 
@@ -64,8 +64,14 @@ class Door:
             connection.close()
 
     def _server_for(self, tunnel: Origin | None) -> web.Server:
-        handler = functools.partial(self._handle, tunnel)
-        return web.Server(handler, handler_cancellation=True, auto_decompress=False, access_log=None)
+        return web.Server(
+            functools.partial(self._handle, tunnel),
+            handler_cancellation=True,
+            auto_decompress=False,
+            access_log=None,
+            max_line_size=LONGEST_LINE,
+            max_field_size=LONGEST_LINE,
+        )
 
     async def _handle(self, tunnel: Origin | None, request: web.BaseRequest) -> web.StreamResponse:
         offered = request.headers.get("Proxy-Authorization", "").encode(errors="replace")

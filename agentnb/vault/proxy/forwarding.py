@@ -12,6 +12,7 @@ from agentnb.vault.proxy.scrubbing import Scrubber
 
 CONNECT_SECONDS = 30
 REPEATABLE_BYTES = 1 << 20  # a body up to this size is kept, to send again after a token's refresh
+LONGEST_LINE = 1 << 16  # of a URL or a header. Real ones outgrow the library's 8 kB
 GIT_USER = "x-access-token"  # the forges take a token as the password of any user
 
 # fmt: off
@@ -29,6 +30,8 @@ def upstream_session() -> aiohttp.ClientSession:
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=["Accept", "Accept-Encoding", "Content-Type", "User-Agent"],
         timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+        max_line_size=LONGEST_LINE,
+        max_field_size=LONGEST_LINE,
     )
 
 
