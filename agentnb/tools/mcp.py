@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -94,8 +95,17 @@ class MCP:
     def listing(self) -> "Listing":
         return _listings.setdefault(digest(self.server), Listing())
 
+    def unrecorded_uses(self) -> list[Json]:
+        """Each use of the credential for a listing, once. Tools are listed before there is a run to record it."""
+        with (listing := self.listing).lock:
+            uses, listing.unrecorded = listing.unrecorded, []
+        return uses
+
     def request(self, session_id: str, on_use: OnUse, tool: str | None, input: Json, seconds: float) -> Any:
-        with (running := proxy()).granted(session_id, seconds, on_use, servers=[self.server]) as granted:
+        def named(use: Json) -> None:
+            on_use(use | {"action": f"{use['action']} on {self.name}"})
+
+        with (running := proxy()).granted(session_id, seconds, named, servers=[self.server]) as granted:
             return running.ask("mcp", **granted._asdict(), server=self.server, tool=tool, input=input, seconds=seconds)
 
     def _list(self, listing: "Listing") -> None:
@@ -165,12 +175,8 @@ class MCPTool:
         return name in approve if isinstance(approve, Collection) else bool(approve)
 
     def invoke(self, input: Json, call: ToolCall) -> Outcome:
-        def on_use(use: Json) -> None:
-            self.record(call, use | {"action": f"{use['action']} on {self.mcp.name}"})
-
-        with (listing := self.mcp.listing).lock:
-            earlier, listing.unrecorded = listing.unrecorded, []
-        for use in earlier:
+        on_use = partial(self.record, call)
+        for use in self.mcp.unrecorded_uses():
             on_use(use)
         if self.failure:
             raise ToolError(self.failure)
