@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -17,7 +17,7 @@ CODE = (FunctionType, CachedFunction, type, ModuleType)
 def refuse_unnamed(name: str, functions: Iterable[FunctionType], named: Collection[str]) -> None:
     unnamed = {
         variable
-        for function in functions
+        for function in _written(functions)
         if _is_in_notebook(function)
         for variable, value in globals_of(function).items()
         if variable not in named and variable != "__name__" and not _is_code(value)
@@ -33,12 +33,20 @@ def refuse_unnamed(name: str, functions: Iterable[FunctionType], named: Collecti
 def carried_by(name: str, value: Any, functions: Iterable[FunctionType]) -> list[str]:
     """The names of the user's data and code that go along with `value` and the `functions` in it, data first."""
     held = {key: item for key, item in _attributes(value).items() if not (type(item) in SCALARS or _is_code(item))}
-    for function in functions:
+    for function in _written(functions):
         held |= globals_of(function) | closure_of(function)
         # A plain default is there to see in the signature.
         held |= {key: item for key, item in defaults_of(function).items() if type(item) not in SCALARS}
     names = [key for key, item in held.items() if key != name and not key.startswith("__") and not library_name(item)]
     return sorted(names, key=lambda key: (_is_code(held[key]), key))
+
+
+def _written(functions: Iterable[FunctionType]) -> Iterator[FunctionType]:
+    """Without the methods that `namedtuple` and attrs compile for a class, whose globals are that library's helpers."""
+    for function in functions:
+        module, file = function.__globals__.get("__name__", ""), function.__code__.co_filename
+        if not (module.startswith("namedtuple_") or file.startswith("<attrs generated")):
+            yield function
 
 
 def _attributes(value: Any) -> dict[str, Any]:

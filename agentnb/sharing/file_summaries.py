@@ -32,7 +32,8 @@ def _start(path: Path) -> list[str]:
         start = file.read(PEEK_BYTES)
     if b"\0" in start:
         return [f"First bytes: {start[:64]!r}"]
-    lines = clip(start.decode(errors="backslashreplace"), PEEK_BYTES).splitlines()
+    # A byte-order mark is spelled out: unseen, it would become a part of the first column's name.
+    lines = [line.decode(errors="backslashreplace").replace("\ufeff", r"\ufeff") for line in start.splitlines()]
     width = 500 if len(lines) > 4 else 2500 // max(len(lines), 1)
     shown = lines_within((clip(line, width) for line in lines[:PEEK_LINES]), 3000)
     return ["Its text:" if shown == lines else "It begins:", *shown] if lines else []

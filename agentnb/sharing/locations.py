@@ -1,12 +1,13 @@
 """Finds a typed path on disk, and tells what must stay where it is."""
 
 import os
+import re
 import unicodedata
 from pathlib import Path
 
 from agentnb.errors import UsageError
 
-LOG_COMPANIONS = (".lock", ".blobs", ".claims", ".queue", ".wal")
+LOG_COMPANION = re.compile(r"\.(blobs|claims|holder|lock|new|new\.wal|queue|tail|wal)$")
 
 
 def composed(text: str) -> str:
@@ -40,7 +41,10 @@ def workspace_name(path: Path, folder: Path) -> str:
 
 def is_log(path: Path) -> bool:
     """Whether it is an agentnb log, or kept beside one. Told by names: closing the file would drop DuckDB's lock."""
-    database = str(path.with_suffix("") if path.suffix in LOG_COMPANIONS else path)
+    return any(map(_is_database, {str(path), LOG_COMPANION.sub("", str(path))}))
+
+
+def _is_database(database: str) -> bool:
     # Other databases have a ".wal" too, and many files have a ".lock".
     telling = (".blobs", ".claims", ".queue", *([".lock"] if database.endswith(".duckdb") else []))
     return os.path.isfile(database) and any(os.path.lexists(database + suffix) for suffix in telling)

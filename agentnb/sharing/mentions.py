@@ -16,7 +16,7 @@ MENTION = re.compile(
       (?<!`)(?P<ticks>`++).*?(?<!`)(?P=ticks)(?!`)    # code, closed by as many backticks as opened it
     | ^[ ]*```[^`\n]*\n.*                             # a fence that is never closed
     | (?<![^\s(\[{<"'“‘«„*,;:=+|—–¿¡，、：（「])@      # the start of a word
-      (?: ["“](?P<quoted>[^"”\n]+)["”] | (?=(?P<word>[\w./~][^\s`]{0,1000})) )
+      (?: (?P<quoted> ["“][^"”\n]+["”] | ['‘][^'’\s][^'’\n]*['’] ) | (?=(?P<word>[\w./~][^\s`]{0,1000})) )
     """,
     re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
@@ -50,7 +50,7 @@ def resolve(prompt: str, namespace: Mapping[str, Any], folder: str | os.PathLike
     variables: dict[str, Any] = {}
     paths, unknown = [], []
     for match in MENTION.finditer(composed(prompt)):
-        readings = [match["quoted"]] if match["quoted"] else _readings(match["word"] or "")
+        readings = [match["quoted"][1:-1]] if match["quoted"] else _readings(match["word"] or "")
         if not readings:
             continue
         shortest = readings[-1]

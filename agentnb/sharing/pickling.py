@@ -22,7 +22,7 @@ _registry_lock = threading.Lock()  # cloudpickle has one list, for the whole pro
 @dataclass(frozen=True)
 class Pickled:
     stream: memoryview
-    buffers: list[memoryview]
+    buffers: list[pickle.PickleBuffer]
     functions: list[FunctionType]  # the user's own that it holds
 
 
@@ -31,7 +31,7 @@ def pickled(value: object) -> Pickled:
     buffers: list[pickle.PickleBuffer] = []
     pickler = _Pickler(stream, buffers)
     pickler.dump(value)
-    return Pickled(stream.getbuffer(), [buffer.raw() for buffer in buffers], pickler.functions)
+    return Pickled(stream.getbuffer(), buffers, pickler.functions)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

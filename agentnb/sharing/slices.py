@@ -1,4 +1,8 @@
-"""A slice of an Arrow or polars table shares memory with the rows that it left out, and would pickle them too."""
+"""Tables share memory in ways that a pickle gets wrong.
+
+A slice of an Arrow or polars table would bring the rows that it left out. pandas columns that are shared until one of
+them is written to would be shared for good.
+"""
 
 from typing import Any
 
@@ -6,7 +10,10 @@ from agentnb.sharing.libraries import is_a
 
 
 def trimmed(value: Any) -> Any:
-    """An equal value that holds only its own rows, or None if `value` is of a kind that always does."""
+    """An equal value that pickles as it should, or None if `value` is of a kind that always does."""
+    if is_a(value, "pandas", "DataFrame", "Series"):
+        whole = value.iloc[0:]  # each column of a slice is an array of its own
+        return whole if type(whole) is type(value) else None
     if not type(value).__module__.startswith(("pyarrow", "polars")):
         return None
     if is_a(value, "pyarrow", "Array"):  # tables and chunked arrays pickle as these

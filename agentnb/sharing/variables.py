@@ -16,6 +16,8 @@ from agentnb.sharing.pickling import pickled
 from agentnb.sharing.value_summaries import caption_of, summary_of
 from agentnb.sharing.wording import one_line, some
 
+WIDE_NUMBERS = frozenset("fdlLqQ")  # formats of buffers, as `struct` names them
+
 
 def offer_variable(name: str, value: object, other_names: Collection[str] = ()) -> Offer:
     """`other_names` are the variables shared in the same prompt: the only ones that code in `value` may use."""
@@ -49,6 +51,7 @@ def _pack(name: str, value: object, named: Collection[str], blobs: Blobs) -> Par
             "Share the data that it gives, or let the agent use it through a tool."
         ) from error
     refuse_unnamed(name, copy.functions, named)  # a pickle can reach code that a fingerprint does not
-    for view in (copy.stream, *copy.buffers):
+    may_hold_text = (buffer.raw() for buffer in copy.buffers if memoryview(buffer).format not in WIDE_NUMBERS)
+    for view in (copy.stream, *may_hold_text):
         refuse_keys(name, (view[start : start + CHUNK_SIZE].tobytes() for start in range(0, len(view), CHUNK_SIZE)))
-    return Parcel(pickle=put_chunks(blobs, copy.stream), buffers=[put_chunks(blobs, view) for view in copy.buffers])
+    return Parcel(put_chunks(blobs, copy.stream), [put_chunks(blobs, buffer.raw()) for buffer in copy.buffers])

@@ -38,6 +38,8 @@ def folder(tmp_path):
         ("a stray ` then @df", ["df"], [], []),
         ("@data/sales.csv.", [], ["data/sales.csv"], []),
         ('@"Q3 report.xlsx", @“Q3 report.xlsx”', [], ["Q3 report.xlsx"], []),
+        ("@'Q3 report.xlsx', @‘data/sales.csv’, @'gone 2'", [], ["Q3 report.xlsx", "data/sales.csv"], ["gone 2"]),
+        ("the '@' sign, in '@df'", ["df"], [], []),
         ("(@a(1).csv)", [], ["a(1).csv"], []),
         (f"{decomposed('@café.txt')} @été.txt", [], ["café.txt", "été.txt"], []),
         ("@data.", ["data"], [], []),

@@ -6,6 +6,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
+import agentnb as nb
 from agentnb.errors import UsageError
 from agentnb.sandbox.parcel import Parcel
 from agentnb.sharing import offer_path, paths
@@ -58,6 +59,8 @@ def test_a_messy_workbook(tmp_path, blobs):
     [
         ("empty.txt", b"", "file, 0 bytes"),
         ("windows.csv", "café\r\n".encode("cp1252"), r"caf\xe9"),
+        ("excel.csv", "a;b\r\n1;2".encode("utf-8-sig"), "Its text:\n\\ufeffa;b\n1;2"),
+        ("separators.csv", "a\x1eb\u2028c\n".encode(), "Its text:\na\x1eb\u2028c"),
         ("wide.csv", "a,b".encode("utf-16"), r"First bytes: b'\xff\xfea\x00"),
         ("misnamed.xlsx", b"a,b\n", "cannot be read as .xlsx (BadZipFile).\nIts text:\na,b"),
         ("one-line.json", b"[" + b"1," * 100_000, "It begins:\n[1,1,"),
@@ -101,6 +104,13 @@ def test_a_folder_leaves_out_what_is_private_and_says_so(tmp_path, blobs):
     for name in ["out", "up/private.txt", "../private.txt", tmp_path]:
         with pytest.raises(UsageError, match="outside"):
             offer_path(name, folder)
+
+
+def test_nothing_of_a_log_in_use_goes_with_its_folder(tmp_path, blobs):
+    write(tmp_path, {"a.csv": "x"})
+    with nb.Log(tmp_path / "log.duckdb") as log:
+        log.session("private").emit("note", {"text": "dummy"})
+        assert set(copies(blobs, offer_path(".", tmp_path))) == {"a.csv"}
 
 
 def test_a_folders_fingerprint_follows_names_and_content_only(tmp_path):

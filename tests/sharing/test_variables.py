@@ -198,3 +198,30 @@ def test_what_cannot_be_copied_is_refused_with_the_reason(blobs):
 def test_a_variable_needs_a_python_name(name):
     with pytest.raises(UsageError, match="not a Python name"):
         offer_variable(name, 1)
+
+
+def test_a_column_that_was_assigned_from_another_arrives_apart_from_it(blobs):
+    frame = pd.DataFrame({"text": ["a", "b"], "kind": pd.Categorical(["a", "b"]), "count": pd.array([1, 2])})
+    frame[["text 2", "kind 2", "count 2"]] = frame
+    stream, buffers = unpack(blobs, offer_variable("frame", frame).store(blobs))
+    copy = pickle.loads(stream, buffers=buffers)
+    copy.loc[0, ["text 2", "kind 2", "count 2"]] = ["b", "b", 2]
+    assert copy.iloc[0].tolist() == ["a", "a", 1, "b", "b", 2]
+
+
+def test_methods_that_a_library_wrote_carry_nothing_of_the_notebook(notebook, blobs):
+    cells = notebook("""
+        import attrs, pandas
+
+        @attrs.frozen
+        class Settings:
+            rate: int = attrs.field(default=1, validator=attrs.validators.ge(0))
+
+        settings, rows = Settings(), list(pandas.DataFrame({"mass": [1]}).itertuples())
+    """)
+    offers = [offer_variable(name, cells[name]) for name in ("settings", "rows")]
+    assert [offer.caption for offer in offers] == ["Settings", "list, 1 item"]
+    assert [offer.store(blobs)["summary"].splitlines()[1] for offer in offers] == [
+        "Settings(rate=1)",
+        "[Pandas(Index=0, mass=1)]",
+    ]
