@@ -13,10 +13,10 @@ from agentnb.sandbox.grants import Git, Grant
 from agentnb.sandbox.launcher import launch
 from agentnb.sandbox.limits import Limits
 from agentnb.sandbox.parcel import Parcel
-from agentnb.sandbox.process import Message
 from agentnb.sandbox.protocol import Execution, Language, Share, Snapshot
 from agentnb.sandbox.replies import Executed, Loaded, Pulled, Saved
 from agentnb.sandbox.snapshots import Entry, State
+from agentnb.sandbox.worker.wire import Message
 from agentnb.vault.client import OnUse
 
 
@@ -58,9 +58,11 @@ class LocalBox:
             try:
                 done = self._process.ask({"do": language, "source": source}, Executed, limit="timeout")
             except SandboxError as error:
-                return Execution(self._process.output.take(), f"{error} This call's variables and files were not kept.")
+                return Execution(
+                    self._process.channel.output.take(), f"{error} This call's variables and files were not kept."
+                )
             return Execution(
-                self._process.output.take(),
+                self._process.channel.output.take(),
                 done.error,
                 [{"media_type": "image/png", "data": image} for image in done.images],
                 [{"columns": table.columns, "rows": table.rows, "shape": table.shape} for table in done.tables],

@@ -2,13 +2,15 @@
 
 import sys
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 from agentnb.blobs import Blobs
 from agentnb.errors import SandboxError, UsageError
-from agentnb.sandbox.grants import Grant
 from agentnb.sandbox.limits import Limits
 from agentnb.sandbox.protocol import Box
+
+if TYPE_CHECKING:
+    from agentnb.sandbox.grants import Grant
 
 Confinement = Literal["auto", "bubblewrap", "landlock", "seatbelt", "unconfined"]
 
@@ -18,7 +20,7 @@ class LocalSandbox(Limits):
     """`LocalSandbox()` takes the first confinement that passes its self-test. The keywords are those of `Limits`."""
 
     confinement: Confinement = "auto"
-    grants: tuple[Grant, ...] = ()  # an agent adds its `resources` here
+    grants: tuple["Grant", ...] = ()  # an agent adds its `resources` here
 
     def __post_init__(self) -> None:
         super().__post_init__()

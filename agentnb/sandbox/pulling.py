@@ -7,8 +7,9 @@ import importlib
 import io
 import itertools
 import json
+import uuid
 from collections.abc import Callable
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -19,6 +20,9 @@ import pyarrow as pa
 from agentnb.errors import SandboxError
 from agentnb.sandbox.protocol import PulledFile
 from agentnb.sandbox.replies import Pulled, clean_png
+
+COLUMN = np.ndarray | pd.api.extensions.ExtensionArray
+FILLER = np.generic | str | float | int | datetime.date | datetime.timedelta | pd.api.typing.NAType | None
 
 
 def decode(name: str, reply: Pulled) -> Any:
@@ -52,11 +56,11 @@ def arrow_table(part: memoryview) -> Any:
 
 
 def objects(items: list[Any], shape: tuple[int, ...]) -> Any:
-    return np.fromiter(expect(list, items), dtype=object, count=len(items)).reshape(shape)
+    return np.fromiter(expect(list, items), dtype=object, count=len(items)).reshape(each(int, shape))
 
 
-def series(values: Any, index: Any = None, name: Any = None) -> Any:
-    return pd.Series(values, index=index, name=name, dtype=values.dtype, copy=False)
+def series(values: Any, name: Any = None) -> Any:
+    return pd.Series(expect(COLUMN, values), name=name, dtype=values.dtype, copy=False)
 
 
 def frame(index: Any, labels: Any, *columns: Any) -> pd.DataFrame:
@@ -65,7 +69,7 @@ def frame(index: Any, labels: Any, *columns: Any) -> pd.DataFrame:
 
 
 def index(values: Any, name: Any, frequency: str | None) -> Any:
-    labels = pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False)
+    labels = pd.Index(expect(COLUMN, values), dtype=values.dtype, name=name, tupleize_cols=False)
     if frequency and isinstance(labels, pd.DatetimeIndex | pd.TimedeltaIndex):
         try:
             return type(labels)(labels, freq=frequency)
@@ -74,16 +78,32 @@ def index(values: Any, name: Any, frequency: str | None) -> Any:
     return labels
 
 
-def moment(text: str, zone: str | None) -> datetime.datetime:
+def moment(text: str, zone: str | None, fold: int) -> datetime.datetime:
     parsed = datetime.datetime.fromisoformat(text)
-    return parsed.astimezone(ZoneInfo(zone)) if zone else parsed
+    return parsed.replace(tzinfo=ZoneInfo(zone) if zone else parsed.tzinfo, fold=fold)
 
 
-def expect(kind: type, value: Any) -> Any:
+def records(names: tuple[str, ...], *fields: Any) -> Any:
+    return np.rec.fromarrays(each(np.ndarray, fields), formats=None, names=each(str, names))
+
+
+def strings(items: list[Any], gap: Any) -> Any:
+    return pd.array(objects(items, (len(items),)), dtype=pd.StringDtype("python", gap))
+
+
+def from_arrow(table: Any) -> Any:
+    return importlib.import_module("polars").from_arrow(table)
+
+
+def expect(kind: Any, value: Any) -> Any:
     """Keeps a few bytes, such as a huge `range`, from standing in for something that they would expand to."""
     if not isinstance(value, kind):
-        raise TypeError(f"expected a {kind.__name__}")
+        raise TypeError(f"{type(value).__name__} is out of place")
     return value
+
+
+def each(kind: Any, values: Any) -> list[Any]:
+    return [expect(kind, value) for value in expect(list | tuple, values)]
 
 
 CONSTRUCTORS: dict[str, Callable[..., Any]] = {
@@ -101,24 +121,34 @@ CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "time": datetime.time.fromisoformat,
     "timedelta": datetime.timedelta,
     "decimal": decimal.Decimal,
-    "fraction": lambda above, below: fractions.Fraction(above, below),
-    "item": lambda container, key: container[key],
+    "fraction": lambda above, below: fractions.Fraction(expect(int, above), expect(int, below)),
+    "uuid": lambda digits: uuid.UUID(expect(str, digits)),
+    "path": Path,
+    "item": lambda array: expect(COLUMN, array)[0 if array.ndim else ()],
     "ndarray": lambda part: np.lib.format.read_array(io.BytesIO(part), allow_pickle=False),
     "objects": objects,
-    "masked": lambda data, mask, fill: np.ma.MaskedArray(expect(np.ndarray, data), mask, fill_value=fill),
+    "records": records,
+    "dtype": lambda empty: empty.dtype,
+    "masked": lambda data, mask, fill: np.ma.MaskedArray(
+        expect(np.ndarray, data), expect(np.ndarray | np.bool_, mask), fill_value=expect(FILLER, fill)
+    ),
     "arrow": arrow_table,
-    "polars": lambda table: importlib.import_module("polars").from_arrow(table),
+    "polars": from_arrow,
+    "polars_series": lambda table, name: from_arrow(table).to_series().alias(name),
     "column": lambda table: table.to_pandas()["values"].array.copy(),
     "arrow_column": lambda table: pd.arrays.ArrowExtensionArray(table["values"]),
     "categorical": lambda codes, labels, ordered: pd.Categorical.from_codes(
         expect(np.ndarray, codes), expect(pd.Index, labels), ordered
     ),
-    "sparse": lambda values, fill: pd.arrays.SparseArray(expect(np.ndarray, values), fill_value=fill),
+    "strings": strings,
+    "sparse": lambda values, fill: pd.arrays.SparseArray(expect(np.ndarray, values), fill_value=expect(FILLER, fill)),
     "<NA>": lambda: pd.NA,
     "NaT": lambda: pd.NaT,
     "range_index": lambda span, name: pd.RangeIndex(span, name=name),
-    "multi_index": lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),
+    "multi_index": lambda levels, codes, names: pd.MultiIndex(
+        each(pd.Index, levels), each(np.ndarray, codes), names=expect(list, names)
+    ),
     "index": index,
-    "series": series,
+    "series": lambda values, labels, name: series(values, name).set_axis(expect(pd.Index, labels)),
     "frame": frame,
 }

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from agentnb.errors import ToolError
 from agentnb.sandbox.confinement.doorway import Doorway
 from agentnb.sandbox.grants import Grant
-from agentnb.vault.client import OnUse, proxy
+from agentnb.vault.client import OnUse, ProxyError, proxy
 
 PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 TRUST_VARIABLES = (
@@ -63,9 +64,12 @@ class Uplink:
     @contextmanager
     def open(self, session_id: str, seconds: float, on_use: OnUse) -> Iterator[None]:
         routes = [grant.route for grant in self._grants]
-        with self._proxy.granted(session_id, seconds, on_use, routes) as granted:
-            self._proxy.ask("present", door=self._door, session=granted.session, token=granted.token)
-            yield
+        try:
+            with self._proxy.granted(session_id, seconds, on_use, routes) as granted:
+                self._proxy.ask("present", door=self._door, session=granted.session, token=granted.token)
+                yield
+        except ProxyError as error:  # the run can go on: the next call starts another proxy
+            raise ToolError(str(error)) from None
 
     def close(self) -> None:
         self.handover.close()

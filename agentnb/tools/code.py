@@ -1,19 +1,21 @@
 """The `python` and `bash` tools. The first call that needs a sandbox starts it, in the state of that position."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from agentnb.context.progress import Progress
 from agentnb.errors import SandboxError, ToolError
 from agentnb.messages import Json
-from agentnb.sandbox.grants import Grant
 from agentnb.sandbox.protocol import Box, GrantedBox, Language, Sandbox
 from agentnb.store.store import Store
 from agentnb.tools import boxes
 from agentnb.tools.protocol import Outcome, RecordUse, ToolCall
-from agentnb.vault.client import ProxyError
 
+if TYPE_CHECKING:
+    from agentnb.sandbox.grants import Grant
+
+EVERYTHING = "all earlier variables and files"
 PARAMETERS: dict[Language, str] = {"python": "code", "bash": "command"}
 DESCRIPTIONS: dict[Language, str] = {
     "python": (
@@ -73,10 +75,8 @@ class CodeTool:
                 if newly := {name: why for name, why in snapshot.lost.items() if name not in progress.lost}:
                     notices.append(f"[These will be gone if the sandbox restarts: {named(newly)}.]")
                 boxes.park(call.session_id, box, self.sandbox, snapshot.digest)
-        except BaseException as fault:
+        except BaseException:
             box.close()
-            if isinstance(fault, ProxyError):
-                raise ToolError(str(fault)) from None
             raise
         state |= {"notice": "\n".join(notices)} if notices else {}
         return Outcome(done.output, error, done.images, done.tables, state)
@@ -87,7 +87,7 @@ class CodeTool:
         return nullcontext({})
 
 
-def grants_of(sandbox: Sandbox | None) -> tuple[Grant, ...]:
+def grants_of(sandbox: Sandbox | None) -> tuple["Grant", ...]:
     return getattr(sandbox, "grants", ())
 
 
@@ -97,28 +97,32 @@ def named(reasons: dict[str, str]) -> str:
 
 def open_box(store: Store, session_id: str, sandbox: Sandbox, progress: Progress) -> tuple[Box, dict[str, str]]:
     """A box in the session's state, and what of that state it lacks."""
-    box, missing = boxes.take(session_id, sandbox, progress.snapshot), {}
-    if not box:
-        if progress.snapshot and not store.blobs.has(progress.snapshot):
-            box, missing = sandbox.provision(store.blobs, None), {"all earlier variables and files": "freed by gc"}
-        else:
-            box = sandbox.provision(store.blobs, progress.snapshot)
-            missing = progress.lost | box.unrestored
+    box = boxes.take(session_id, sandbox, progress.snapshot)
+    box, missing = (box, {}) if box else restore(store, sandbox, progress)
     try:
-        freed = [share for share in progress.shares if not store.blobs.has(share["parcel"])]
-        missing |= {share["name"]: "freed by gc" for share in freed}
         for share in progress.shares:
-            if share not in freed:
-                try:
-                    box.receive([share])
-                except SandboxError as error:
-                    if not box.alive:
-                        raise
-                    missing[share["name"]] = str(error)
+            if not store.blobs.has(share["parcel"]):
+                missing[share["name"]] = "freed by gc"
+                continue
+            try:
+                box.receive([share])
+            except SandboxError as error:
+                missing[share["name"]] = str(error)
+                if not box.alive:  # start again without it, or it would end every later call too
+                    others = replace(progress, shares=[other for other in progress.shares if other is not share])
+                    box, missing = open_box(store, session_id, sandbox, others)
+                    return box, missing | {share["name"]: str(error)}
     except BaseException:
         box.close()
         raise
     return box, missing
+
+
+def restore(store: Store, sandbox: Sandbox, progress: Progress) -> tuple[Box, dict[str, str]]:
+    if progress.snapshot and not store.blobs.has(progress.snapshot):
+        return sandbox.provision(store.blobs, None), {EVERYTHING: "freed by gc"}
+    box = sandbox.provision(store.blobs, progress.snapshot)
+    return box, progress.lost | box.unrestored
 
 
 def pull(store: Store, session_id: str, sandbox: Sandbox, progress: Progress, name: str) -> Any:
@@ -126,7 +130,7 @@ def pull(store: Store, session_id: str, sandbox: Sandbox, progress: Progress, na
     try:
         return box.pull(name)
     except SandboxError as error:
-        if why := missing.get(name) or missing.get("all earlier variables and files"):
+        if why := missing.get(name) or missing.get(EVERYTHING):
             raise SandboxError(f"{name} is not in the restored sandbox: {why}.") from error
         raise
     finally:

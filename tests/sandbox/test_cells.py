@@ -18,6 +18,7 @@ from tests.sandbox.helpers import run
         ("import asyncio\nawait asyncio.sleep(0, 'awaited')", "'awaited'"),
         ("from IPython.display import Markdown; Markdown('**bold**')", "**bold**"),
         ("import os; os.write(1, b'caf\\xc3\\xa9 \\xff');", "café \ufffd"),
+        ("print('half an emoji: \\ud83d')", "half an emoji: \\ud83d"),
         ("import sys; sys.exit(0)", ""),
         ("import os\nif pid := os.fork(): os.waitpid(pid, 0); print('parent')", "parent"),
         ("", ""),
@@ -89,6 +90,14 @@ def test_a_figure_comes_back_from_another_backend_too(box):
 def test_the_next_cell_has_its_output_and_the_last_value(box):
     run(box, "import io, sys; sys.stdout = io.StringIO(); 6")
     assert run(box, "_ * 7") == "42"
+
+
+@pytest.mark.parametrize(
+    "source", ["sys.stdout = io.TextIOWrapper(sys.stdout.buffer); print('a')", "print('a'); sys.stdout.close()"]
+)
+def test_a_cell_that_closes_its_output_does_not_silence_the_rest(box, source):
+    assert run(box, f"import io, sys; {source}") == "a"
+    assert run(box, "print('b')") == "b"
 
 
 def test_a_large_image_is_scaled_down(box):

@@ -9,7 +9,8 @@ from agentnb.errors import SandboxError
 from agentnb.sandbox.protocol import PulledFile
 from tests.sandbox.helpers import run
 
-IMPORTS = "import datetime as dt, decimal, fractions, zoneinfo, numpy as np, pandas as pd, polars as pl, pyarrow as pa"
+IMPORTS = """import datetime as dt, decimal, fractions, pathlib, uuid, zoneinfo
+import numpy as np, pandas as pd, polars as pl, pyarrow as pa"""
 
 EVERY_DTYPE = """pd.DataFrame({
     "int8": np.int8([1, 2]), "float": [1.5, None], "str": ["é", None], "object": pd.Series(["a", "b"], dtype=object),
@@ -20,6 +21,8 @@ EVERY_DTYPE = """pd.DataFrame({
     "period": pd.period_range("2020", periods=2, freq="M"),
     "arrow": pd.array([1, None], dtype="int32[pyarrow]"),
     "text": pd.array(["a", "b"], dtype=pd.ArrowDtype(pa.string())),
+    "python text": pd.array(["a", None], dtype="string[python]"),
+    "id": [uuid.UUID(int=1), None], "file": [pathlib.Path("data/a.csv"), None],
     "sparse": pd.arrays.SparseArray([0, 1]),
 })"""
 
@@ -52,6 +55,7 @@ def test_frames(box, expression):
     "expression",
     [
         "pd.Series([1, 2], index=[5, 5], name=('a', 1))",
+        pytest.param(f"{EVERY_DTYPE}.dtypes", id="dtypes"),
         "pd.Series(pd.cut([1, 2, 9], 2)).value_counts()",
         "pd.Series([[1, 2], [3, 4]], index=pd.period_range('2020', periods=2, freq='Q'))",
     ],
@@ -73,6 +77,7 @@ def test_a_pulled_frame_can_be_edited(box):
         "np.arange(12.0).reshape(3, 4).T[::2]",
         "np.array([(1, 'a')], dtype=[('n', 'i2'), ('s', 'U1')])",
         "np.array([[1, 'a'], [None, 2.5]], dtype=object)",
+        "pd.DataFrame({'n': [1], 's': ['a']}).to_records()",
         "np.array(['2020-01-01'], dtype='M8[D]')",
     ],
 )
@@ -90,6 +95,8 @@ def test_arrays(box, expression):
         "dt.datetime(2020, 1, 2, tzinfo=zoneinfo.ZoneInfo('Asia/Tokyo'))",
         "{'mean': np.float64(1.5), 'n': np.int32(2), 'at': pd.Timestamp(1, tz='UTC'), 'none': (pd.NA, pd.NaT)}",
         "[pl.DataFrame({'a': [1], 'b': ['x']}), pl.Series('s', [1.5]), pa.table({'a': [1]})]",
+        "pl.Series([1, 2])",
+        "[dt.datetime(2021, *at, 2, 30, fold=1, tzinfo=zoneinfo.ZoneInfo('CET')) for at in [(3, 28), (10, 31)]]",
         "np.ma.masked_equal([1, 2], 1)",
     ],
 )

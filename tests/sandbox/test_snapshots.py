@@ -41,6 +41,9 @@ class Salted:
     def __setstate__(self, state): self.salt = salt
 early = Salted(); early.salt = 0
 frame = pd.DataFrame({"x": np.arange(20_000.0), "at": pd.date_range("2020", periods=20_000, freq="s"), "s": "a"})
+raw = pd.DataFrame({"kind": pd.Categorical(["a", "b"]), "at": pd.date_range("2020", periods=2), "text": ["a", "b"]})
+clean, text = raw.dropna(), raw.text
+words = np.array([[f"word {n}", None] for n in range(2000)], dtype=object).T; same_words = words
 model = LinearRegression().fit([[0], [1]], [1, 3])
 random.seed(1); np.random.seed(1); rng = np.random.default_rng(1)
 
@@ -83,6 +86,8 @@ def pair(blobs):
         "early.salt == 7",
         "xml.dom.minidom.parseString('<a/>') and isinstance(thing, helper.Thing)",
         "frame.iloc.__setitem__((0, 0), 9) or frame.x[0] == 9 and frame['at'][1].second == 1",
+        "clean.iloc.__setitem__(0, clean.iloc[1]) or text.__setitem__(0, 'b') or (raw.nunique() == 2).all()",
+        "words is same_words and words.shape == (2, 2000) and words[:, 7].tolist() == ['word 7', None]",
         "round(model.predict([[2]])[0]) == 5",
         "os.getcwd().endswith('/lib') and os.path.isdir('empty') and os.environ['MODE'] == 'fast'",
         "open('../link').read() == 'once' and os.path.islink('../link') and os.access('../tool', os.X_OK)",
@@ -138,6 +143,16 @@ def test_storage_grows_with_what_is_new(start, blobs):
     assert added(box, before) < 10_000
     run(box, "data[0] = 0")
     assert 2**20 <= added(box, before) < 2**20 + 20_000
+
+
+def test_a_change_to_a_column_of_python_objects_is_kept(start):
+    box = start()
+    run(box, "import numpy as np; text = np.arange(2000).astype(str).astype(object); mixed = text.copy()")
+    run(box, "mixed[0] = []")
+    first = box.snapshot().digest
+    assert box.snapshot().digest == first
+    run(box, "for n in range(3): text[5] = None; text[5] = f'new {n}'\nmixed[0].append(1)")
+    assert run(start(snapshot=box.snapshot().digest), "text[5], mixed[0]") == "('new 2', [1])"
 
 
 def test_blobs_of_is_all_that_a_restore_needs(tmp_path):

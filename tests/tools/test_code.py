@@ -63,6 +63,15 @@ def test_a_sandbox_that_dies_goes_back_to_the_call_before(python, session):
     assert session.last_run.status == "completed"
 
 
+def test_a_share_that_kills_the_sandbox_costs_only_itself(python, session):
+    class Fatal:
+        def __reduce__(self):
+            return os._exit, (9,)
+
+    [result] = python(session, "before + after", variables={"before": 1, "fatal": Fatal(), "after": 41})
+    assert "without: fatal (The sandbox died (exit status 9)" in result and "42" in result
+
+
 def test_an_error_keeps_what_ran_before_it(python, session):
     failed, _ = python(session, "x = 5; print('so far'); 1 / 0", "pass")
     assert "so far" in failed and "ZeroDivisionError" in failed

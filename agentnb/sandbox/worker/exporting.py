@@ -6,7 +6,9 @@ import fractions
 import io
 import json
 import os
+import pathlib
 import stat
+import uuid
 from typing import Any
 
 from .displays import figure_png, fitted_png, is_a
@@ -90,7 +92,7 @@ class Encoder:
             case range():
                 return ["range", value.start, value.stop, value.step]
             case datetime.datetime():
-                return ["datetime", value.isoformat(), getattr(value.tzinfo, "key", None)]
+                return ["datetime", value.isoformat(), getattr(value.tzinfo, "key", None), value.fold]
             case datetime.date():
                 return ["date", value.isoformat()]
             case datetime.time():
@@ -101,6 +103,10 @@ class Encoder:
                 return ["decimal", str(value)]
             case fractions.Fraction():
                 return ["fraction", self.encode(value.numerator), self.encode(value.denominator)]
+            case uuid.UUID():
+                return ["uuid", value.hex]
+            case pathlib.PurePath():
+                return ["path", value.as_posix()]
         return None
 
     def _other_library(self, value: Any) -> list[Any] | None:
@@ -108,18 +114,25 @@ class Encoder:
             return ["masked", *map(self.encode, (value.data, value.mask, value.fill_value))]
         if is_a(value, "numpy", "ndarray") and value.dtype.kind in "OT":
             return ["objects", self.encode(value.ravel().tolist()), self.encode(value.shape)]
+        if is_a(value, "numpy", "ndarray") and value.dtype.hasobject:
+            names = value.dtype.names
+            return ["records", self.encode(names), *(self.encode(value[name]) for name in names)]
         if is_a(value, "numpy", "ndarray", "generic"):
             import numpy
 
             numpy.save(stream := io.BytesIO(), value, allow_pickle=False)
             array = ["ndarray", ["part", self.attach(stream.getbuffer())]]
-            return array if isinstance(value, numpy.ndarray) else ["item", array, ["tuple"]]
+            return array if isinstance(value, numpy.ndarray) else ["item", array]
+        if is_a(value, "numpy", "dtype"):
+            import numpy
+
+            return ["dtype", self.encode(numpy.empty(0, value))]
         if is_a(value, "pyarrow", "Table"):
             return self._arrow(value)
         if is_a(value, "polars", "DataFrame"):
             return ["polars", self._arrow(value.to_arrow())]
         if is_a(value, "polars", "Series"):
-            return ["item", self.encode(value.to_frame()), value.name]
+            return ["polars_series", self._arrow(value.to_frame().to_arrow()), value.name]
         return None
 
     def _pandas(self, value: Any) -> list[Any] | None:
@@ -143,7 +156,11 @@ class Encoder:
         if is_a(value, "pandas", "Timestamp", "Timedelta", "Period", "Interval"):
             import pandas
 
-            return ["item", self._extension_array(pandas.array([value])), 0]
+            return ["item", self._extension_array(pandas.array([value]))]
+        if is_a(value, "pandas.api.extensions", "ExtensionDtype"):
+            import pandas
+
+            return ["dtype", self._column(pandas.Series([], dtype=value))]
         return None
 
     def _column(self, column: Any) -> Any:
@@ -157,6 +174,8 @@ class Encoder:
             return ["categorical", self.encode(array.codes), self.encode(array.categories), bool(array.ordered)]
         if isinstance(array, pandas.arrays.SparseArray):
             return ["sparse", self.encode(array.to_dense()), self.encode(array.fill_value)]
+        if isinstance(array, pandas.arrays.StringArray):
+            return ["strings", self.encode(array.tolist()), self.encode(array.dtype.na_value)]
         if isinstance(array.dtype, pandas.ArrowDtype):
             return ["arrow_column", self._arrow(pyarrow.table({"values": array}))]
         return ["column", self._arrow(pyarrow.Table.from_pandas(pandas.DataFrame({"values": array})))]

@@ -12,6 +12,8 @@ from typing import Any
 
 import cloudpickle
 
+from .displays import is_a
+from .object_arrays import ObjectArrays
 from .wire import Refused
 
 SMALLEST_SEPARATE_BUFFER = 1 << 16
@@ -30,11 +32,12 @@ class TooLarge(Exception):
 class Pickled:
     """A value's pickle, and its large buffers, which are not copied."""
 
-    def __init__(self, value: Any, limit: float = math.inf) -> None:
+    def __init__(self, value: Any, arrays: ObjectArrays, limit: float = math.inf) -> None:
         self.buffers: list[memoryview] = []
         self._stream = io.BytesIO()
         self._room = limit
         pickler = Pickler(self, protocol=5, buffer_callback=self._stays_inline)
+        pickler.arrays = arrays
         met: list[Any] = []
         pickler.persistent_id = met.append  # is told of every object, and by returning None changes nothing
         pickler.dump(value)
@@ -62,6 +65,8 @@ class Pickled:
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    arrays: ObjectArrays
+
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind is FunctionType and value.__globals__ is main_namespace():
@@ -72,8 +77,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return cached_property, (value.func, value.attrname)
         if isinstance(value, ModuleType) and sys.modules.get(value.__name__) is value:
             return import_with_submodules, (value.__name__, submodules(value))
-        if kind is getattr(sys.modules.get("numpy"), "ndarray", None) and value.dtype.kind in "mM":
-            return kind.view, (value.view("i8"), value.dtype)  # as integers, dates need no copy
+        if kind is getattr(sys.modules.get("numpy"), "ndarray", None):
+            if value.dtype.kind in "mM":
+                return kind.view, (value.view("i8"), value.dtype)  # as integers, dates need no copy
+            return self.arrays.reduce(value) if value.dtype.kind == "O" else NotImplemented
+        # Frames share columns until one is written to. Unpickled, they would share them for good; a slice has its own.
+        if is_a(value, "pandas", "DataFrame", "Series") and type(whole := value.iloc[0:]) is kind:
+            return whole.__reduce_ex__(5)
         if isinstance(value, FILES) and value is not sys.stdout and value is not sys.stderr:
             raise Refused("an open file cannot be kept")  # cloudpickle would bring back a look-alike
         return super().reducer_override(value)

@@ -1,5 +1,6 @@
 """IPython without a front end: text goes to stdout, and images and tables wait for the reply."""
 
+import io
 import itertools
 import os
 import sys
@@ -7,7 +8,7 @@ import traceback
 import warnings
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from IPython.core.compilerop import CachingCompiler
 from IPython.core.displayhook import DisplayHook
@@ -80,6 +81,7 @@ class Shell(InteractiveShell):
     @classmethod
     def start(cls) -> "Shell":
         warnings.filterwarnings("ignore", "To exit: use|.* is non-interactive, and thus cannot be shown")
+        cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
         return cls.instance(
             config=Config({"HistoryManager": {"enabled": False}}),
             ipython_dir=os.path.expanduser("~/.ipython"),
@@ -92,7 +94,7 @@ class Shell(InteractiveShell):
     def execute(self, source: str) -> Message:
         self.displays, self.error, self.source = Displays(), None, source
         self.run_cell(source)  # type: ignore[no-untyped-call]
-        sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # or one careless cell would silence all the rest
+        restore_streams()
         with suppress(Exception):
             self._show_open_figures()
         return {"error": self.error, "images": self.displays.images, "tables": self.displays.tables}
@@ -152,3 +154,15 @@ class Shell(InteractiveShell):
 
     def _tee(self, channel: str) -> AbstractContextManager[None]:  # type: ignore[override]
         return nullcontext()  # IPython would keep a copy of everything printed
+
+
+def restore_streams() -> None:
+    """Or one careless cell would silence all the rest. Dropping a wrapper around a stream closes that stream."""
+    for descriptor, name in (1, "stdout"), (2, "stderr"):
+        setattr(sys, name, getattr(sys, f"__{name}__"))
+        try:
+            getattr(sys, name).flush()
+        except ValueError:
+            raw = io.FileIO(descriptor, "w", closefd=False)
+            stream = io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
+            vars(sys).update({name: stream, f"__{name}__": stream})

@@ -8,6 +8,7 @@ from typing import Any
 from . import interpreter
 from .chunks import Chunks
 from .files import Files, WorkspaceFull
+from .object_arrays import ObjectArrays
 from .shell import Shell
 from .variables import pickle_variables
 from .wire import Message, Wire, reason
@@ -20,6 +21,7 @@ class StateKeeper:
         self._shell = shell
         self._settings = settings
         self._chunks = Chunks(wire, settings["chunk_size"])
+        self._arrays = ObjectArrays()
         self._files = Files(settings["workspace"], self._chunks, settings["max_workspace"])
 
     def save(self) -> Message:
@@ -34,7 +36,7 @@ class StateKeeper:
                 entries.append({"kind": "interpreter", "names": [INTERPRETER], "runs": [captured]})
             except Exception as error:
                 lost[INTERPRETER] = reason(error)
-            for names, pickled in pickle_variables(self._shell.variables(), self._settings, lost).items():
+            for names, pickled in pickle_variables(self._shell.variables(), self._arrays, self._settings, lost).items():
                 entries.append({"kind": "variables", "names": names, "runs": [*map(self._chunks.put, pickled.runs())]})
         self._chunks.forget_unused()
         return {"entries": entries, "lost": lost, "workspace_full": False}

@@ -8,11 +8,14 @@ from types import FunctionType
 from typing import Any
 
 from .displays import is_a
+from .object_arrays import ObjectArrays
 from .pickling import Pickled, TooLarge, importable
 from .wire import Message, reason
 
 
-def pickle_variables(variables: Message, settings: Message, lost: dict[str, str]) -> dict[tuple[str, ...], Pickled]:
+def pickle_variables(
+    variables: Message, arrays: ObjectArrays, settings: Message, lost: dict[str, str]
+) -> dict[tuple[str, ...], Pickled]:
     """Pickles of lists of values, by the names of those values. What cannot be kept is added to `lost`."""
     alone: dict[str, Pickled] = {}
     holders: dict[int, str] = {}  # an object's id -> a variable that reaches it
@@ -24,7 +27,7 @@ def pickle_variables(variables: Message, settings: Message, lost: dict[str, str]
             elif isinstance(value, io.IOBase) and value.closed:  # what every `with open(…) as file` leaves behind
                 continue
             else:
-                alone[name] = Pickled([value], settings["max_variable"])
+                alone[name] = Pickled([value], arrays, settings["max_variable"])
                 objects = alone[name].objects
                 mates = {holders[key] for key in holders.keys() & objects.keys() if has_identity(objects[key])}
                 holders.update(dict.fromkeys(objects, name))
@@ -35,10 +38,12 @@ def pickle_variables(variables: Message, settings: Message, lost: dict[str, str]
             groups.update(dict.fromkeys(group, group))
     pickles = {}
     for group in dict.fromkeys(groups.values()):
+        values = [variables[name] for name in group]
         try:
-            pickles[group] = alone[group[0]] if len(group) == 1 else Pickled([variables[name] for name in group])
+            pickles[group] = alone[group[0]] if len(group) == 1 else Pickled(values, arrays)
         except BaseException as error:
             lost |= dict.fromkeys(group, reason(error))
+    arrays.forget_unused()
     return pickles
 
 
