@@ -57,3 +57,9 @@ def test_an_error_that_cannot_be_changed_is_replaced_by_its_text():
     with pytest.raises(RuntimeError, match=r"Stubborn: \[key removed\]") as raised, keys_struck_from_errors():
         raise Stubborn
     assert KEY not in "".join(traceback.format_exception(raised.value))
+
+
+def test_the_key_that_signs_requests_to_bedrock_is_one_too(monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-signing-key")
+    with pytest.raises(ValueError, match="key removed"), keys_struck_from_errors():
+        raise ValueError("dummy-signing-key")
