@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import json
 import linecache
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ from typing import Any
 from agentnb.errors import ModelError, UsageError
 from agentnb.messages import Json, Message, copied, text_block, text_of
 from agentnb.models.protocol import OnDelta, Reply, Request
-from agentnb.models.wire import blocks_of, encode
+from agentnb.models.wire import blocks_of
 
 Played = str | Json | Sequence[str | Json]
 Turn = Played | Callable[[Request], Played]
@@ -99,8 +100,8 @@ def _blocks(turn: object) -> list[Json]:
         raise UsageError(f"A scripted turn is text, ScriptedModel.call(...), or a list of those, not {turn!r}.")
     blocks = [text_block(part) if isinstance(part, str) else copied(part) for part in parts]
     try:
-        encode(blocks)
-    except TypeError as error:
+        json.dumps(blocks, allow_nan=False)
+    except (TypeError, ValueError) as error:
         raise UsageError(f"A scripted call's arguments must be JSON data: {error}.") from None
     return blocks
 
@@ -153,4 +154,5 @@ def _constants(values: Iterable[Any]) -> list[object]:
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(encode(value)).hexdigest()[:24]
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]

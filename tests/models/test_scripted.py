@@ -100,3 +100,9 @@ print(ScriptedModel(["a", lambda request: [word for word in "abc" if word in {"a
         for seed in (1, 2)
     }
     assert len(printed) == 1
+
+
+@pytest.mark.parametrize("value", [{1}, float("nan")])
+def test_a_call_with_what_json_cannot_carry_is_refused(value):
+    with pytest.raises(UsageError, match="JSON data"):
+        ScriptedModel([ScriptedModel.call("add", a=value)])

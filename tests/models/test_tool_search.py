@@ -6,10 +6,12 @@ from agentnb.models import Claude, OpenAI
 from tests.models.helpers import ADD, KEY, Chat, catalogue
 from tests.standin import call, search
 
-both = pytest.mark.parametrize("model", [Claude(), OpenAI()], ids=repr)
+
+@pytest.fixture(params=[Claude, OpenAI])
+def model(request):
+    return request.param()
 
 
-@both
 @pytest.mark.parametrize(("strategy", "argument"), [("bm25", "query"), ("regex", "pattern")])
 def test_a_search_looks_the_same_from_either_provider(api, model, strategy, argument):
     api.script([search("weather"), call("weather", city="Oslo")], "Cold.")
@@ -23,7 +25,6 @@ def test_a_search_looks_the_same_from_either_provider(api, model, strategy, argu
     assert chat.step(model).text == "Cold."
 
 
-@both
 def test_deferred_tools_stay_out_of_the_context(api, model):
     api.respond = lambda body: "Hi."
     deferred = catalogue(size=200)
@@ -32,7 +33,6 @@ def test_deferred_tools_stay_out_of_the_context(api, model):
     assert small < large / 50
 
 
-@both
 @pytest.mark.parametrize("later_tools", [[ADD], [catalogue()[0], catalogue()[2]]])
 def test_a_history_outlives_the_tool_that_it_found(api, model, later_tools):
     api.script([search("weather"), call("weather")], "Cold.")
