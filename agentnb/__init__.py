@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+__version__ = "0.1.0.dev0"
+
 # Each name is imported on first use, so that loading the extension takes no time.
 _HOMES = {
     "api.log": "Log",

@@ -4,7 +4,7 @@ import json
 import re
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -162,6 +162,9 @@ Body = (
     | ModelReminded | ApprovalRequested | ApprovalDecided | ToolStarted | ToolResumed | ToolCompleted | ToolFailed
     | ContextEdited | Emitted
 )  # fmt: skip
+Stop = RunPaused | RunCompleted | RunFailed
+GoingOn = StepStarted | ToolStarted | ToolResumed  # after one of these, a run no longer stands at its last stop
+NO_USAGE = Usage()
 CALL_ENDS = (ToolCompleted, ToolFailed)
 KINDS = {body: re.sub(r"(?<=.)([A-Z])", r"_\1", body.__name__).lower() for body in get_args(Body)[:-1]}
 BODIES = {kind: body for body, kind in KINDS.items()}
@@ -229,11 +232,11 @@ def user_body(kind: str, payload: Mapping[str, Any]) -> Emitted:
     return Emitted(dict(payload))
 
 
-def spending(events: Sequence[Event]) -> tuple[Usage, float | None]:
-    """The tokens and dollars of these events. One unknown price makes the sum unknown."""
-    bodies = [event.body for event in events]
-    paid = [body for body in bodies if isinstance(body, StepCompleted) or (isinstance(body, StepFailed) and body.usage)]
-    counts = [body.usage for body in paid if body.usage]
-    costs = [body.cost for body in paid if body.cost is not None]
-    usage = Usage(**{name: sum(count.get(name) or 0 for count in counts) for name in Usage.__slots__})
-    return usage, sum(costs, 0.0) if len(costs) == len(paid) else None
+def spending(events: Iterable[Event], usage: Usage = NO_USAGE, cost: float | None = 0.0) -> tuple[Usage, float | None]:
+    """The tokens and dollars of these events, added to those given. One unknown price makes the sum unknown."""
+    for event in events:
+        body = event.body
+        if isinstance(body, StepCompleted) or (isinstance(body, StepFailed) and body.usage):
+            usage += Usage(**{name: count or 0 for name, count in (body.usage or {}).items()})
+            cost = None if cost is None or body.cost is None else cost + body.cost
+    return usage, cost

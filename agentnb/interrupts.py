@@ -1,8 +1,8 @@
 """Makes Interrupt mean the same in every thread: a `KeyboardInterrupt`, soon, and never in the middle of a write."""
 
+import _signal as signal  # type: ignore[import-not-found]  # `signal` wraps each call in enums, at ten times the cost
 import contextvars
 import ctypes
-import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence

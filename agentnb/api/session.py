@@ -13,7 +13,7 @@ from agentnb.context import custom, edits
 from agentnb.context.preview import Preview, preview
 from agentnb.context.progress import Progress
 from agentnb.context.reading import working_code
-from agentnb.context.transcript import Transcript, default_context
+from agentnb.context.transcript import default_context
 from agentnb.errors import UsageError
 from agentnb.harness import journal, runs
 from agentnb.harness.agent import Agent
@@ -198,8 +198,7 @@ class Session:
         if agent and agent.context is not default_context:
             return list(agent.context(events))
         setup = agent.setup(agent.models[0]) if agent else None
-        messages: list[Json] = copied(Transcript.of(events).layout(setup).messages())
-        return messages
+        return default_context(events, setup)
 
     def preview(self) -> Preview:
         """The next request item by item, with what is left out and what the latest edits cost."""

@@ -102,7 +102,7 @@ def opening_at(events: Sequence[ev.Event], position: int | None) -> ev.Event:
     body = event.body
     if isinstance(body, ev.StepCompleted | ev.StepFailed):
         return events[body.started]
-    if isinstance(body, ev.RunPaused | ev.RunCompleted | ev.RunFailed):
+    if isinstance(body, ev.Stop):
         return [prompt for prompt in prompts if prompt.position < event.position][-1]
     if isinstance(body, ev.ToolCompleted | ev.ToolFailed | ev.ApprovalDecided):
         same_call = [e for e in events if getattr(e.body, "tool_call_id", None) == body.tool_call_id]

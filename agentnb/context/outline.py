@@ -36,7 +36,7 @@ class Outline:
     events: list[ev.Event] = field(default_factory=list)
     rows: list[StepSpan | CallSpan | ev.Event] = field(default_factory=list)
     calls: dict[str, CallSpan] = field(default_factory=dict)
-    stop: ev.RunPaused | ev.RunCompleted | ev.RunFailed | None = None
+    stop: ev.Stop | None = None
     live: bool = False
     steps: int = 0
     usage: Usage = field(default_factory=Usage)
@@ -72,31 +72,28 @@ class Outline:
         body = event.body
         self.run_id = self.run_id or event.run_id
         self.events.append(event)
+        if isinstance(body, ev.GoingOn):
+            self.stop = None
         if isinstance(body, ev.StepStarted):
-            self._step, self.stop = StepSpan(event), None
+            self._step = StepSpan(event)
             self.rows.append(self._step)
         elif isinstance(body, ev.StepCompleted | ev.StepFailed):
             if self._step:
                 self._step.closing = event
             self.steps += isinstance(body, ev.StepCompleted)
-            if body.usage:
-                self.usage += Usage(**{name: count or 0 for name, count in body.usage.items()})
-            if body.usage or isinstance(body, ev.StepCompleted):
-                self.cost = None if self.cost is None or body.cost is None else self.cost + body.cost
+            self.usage, self.cost = ev.spending([event], self.usage, self.cost)
         elif isinstance(body, ev.ToolStarted | ev.ApprovalRequested | ev.ToolCompleted | ev.ToolFailed):
             if not (call := self.calls.get(body.tool_call_id)):
                 asked = getattr(body, "input", None) or {}
                 call = self.calls[body.tool_call_id] = CallSpan(body.tool_call_id, body.name, asked, event)
                 self.rows.append(call)
             if isinstance(body, ev.ToolStarted):
-                call.opening, self.stop = event, None
+                call.opening = event
             elif not isinstance(body, ev.ApprovalRequested):
                 call.closing = event
         elif isinstance(body, ev.RunStarted):
             self.started = body
-        elif isinstance(body, ev.RunPaused | ev.RunCompleted | ev.RunFailed):
+        elif isinstance(body, ev.Stop):
             self.stop = body
-        elif isinstance(body, ev.ToolResumed):
-            self.stop = None
-        else:
+        elif not isinstance(body, ev.ToolResumed):
             self.rows.append(event)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from agentnb import events as ev
+from agentnb.collector import collector_paused
 from agentnb.context.reading import text_of_event
 from agentnb.context.rendering import Gap, Shown, render, size_of
 from agentnb.context.transcript import Transcript
@@ -36,6 +37,7 @@ class Preview:
     edits: list[ev.Event]  # those in force
 
 
+@collector_paused()
 def preview(events: Sequence[ev.Event]) -> Preview:
     last_step = next((event.position for event in reversed(events) if event.kind == "step_started"), -1)
     transcript = Transcript.of(events[: last_step + 1])

@@ -96,7 +96,7 @@ class Progress:
             self._close_call(body)
         elif isinstance(body, ev.RunStarted):
             self._start_run(event, body)
-        elif isinstance(body, ev.RunPaused | ev.RunCompleted | ev.RunFailed):
+        elif isinstance(body, ev.Stop):
             self._stop_run(event, body)
         elif isinstance(body, ev.StepFailed):
             self.open_step = None
@@ -127,7 +127,7 @@ class Progress:
         self.run, self.stop, self.open_step = event, None, None
         self.ms, self.reminders, self.paid, self.allowance_from = 0.0, 0, [], event.timestamp or 0
 
-    def _stop_run(self, event: ev.Event, body: ev.RunPaused | ev.RunCompleted | ev.RunFailed) -> None:
+    def _stop_run(self, event: ev.Event, body: ev.Stop) -> None:
         self.stop, self.ms = event, body.ms or 0
         if isinstance(body, ev.RunFailed):
             self.reminders = 0

@@ -46,6 +46,10 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def listed(one_or_many: Any) -> list[Any]:
+    return list(one_or_many) if isinstance(one_or_many, list | tuple) else [one_or_many]
+
+
 @dataclass(eq=False)
 class Agent:
     """
@@ -83,7 +87,7 @@ class Agent:
         if callable(self.tools) or not hasattr(self.tools, "__iter__") or isinstance(self.tools, str | dict):
             raise UsageError(f"tools= takes a list, such as tools=[my_function], not {self.tools!r:.60}.")
         self.tools = list(self.tools)
-        self.resources = list(self.resources) if isinstance(self.resources, list | tuple) else [self.resources]  # type: ignore[list-item]
+        self.resources = listed(self.resources)
         for resource in self.resources:
             if not isinstance(resource, Grant):
                 raise UsageError(f"resources= takes nb.Git(url) and nb.Network(host), not {resource!r:.60}.")
@@ -96,7 +100,8 @@ class Agent:
             raise UsageError(f"output= takes a type, such as a pydantic model or list[int], not {self.output!r:.60}.")
         for limit in ("max_steps", "budget", "retries", "max_result_chars"):
             value = getattr(self, limit)
-            if not (isinstance(value, int | float) and value >= 0) and (value is not None or limit[0] == "r"):
+            is_unlimited = value is None and limit != "retries"
+            if not is_unlimited and not (isinstance(value, int | float) and value >= 0):
                 raise UsageError(f"{limit} is a number, 0 or more, not {value!r}.")
         if not self.models:
             raise UsageError("An agent needs a model.")
@@ -124,7 +129,7 @@ class Agent:
 
     @property
     def models(self) -> list[Model]:
-        return [models.resolve(spec) for spec in (self.model if isinstance(self.model, list | tuple) else [self.model])]  # type: ignore[arg-type]
+        return [models.resolve(spec) for spec in listed(self.model)]
 
     @property
     def sandbox_recipe(self) -> Sandbox | None:
@@ -197,7 +202,7 @@ class Agent:
             "origin": self.origin,
             "custom": custom,
             # Whether these names and values are the whole agent.
-            "plain": all(isinstance(m, str) for m in (self.model if isinstance(self.model, list) else [self.model]))
+            "plain": all(isinstance(m, str) for m in listed(self.model))
             and isinstance(self.sandbox, bool)
             and not (self.tools or reach or custom),
         }

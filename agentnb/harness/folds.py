@@ -4,13 +4,11 @@ from collections import deque
 from contextlib import suppress
 from typing import NamedTuple
 
+from agentnb.collector import collector_paused
 from agentnb.context.progress import Progress
 from agentnb.context.transcript import Transcript
 from agentnb.events import Event
-from agentnb.store.payloads import collector_paused
-from agentnb.store.store import Store
-
-WORTH_KEEPING = 500  # events
+from agentnb.store.store import LONG_HISTORY, Store
 
 
 class Folds(NamedTuple):
@@ -44,5 +42,5 @@ def folds_of(store: Store, session_id: str) -> Folds:
 
 
 def keep(folds: Folds) -> None:
-    if len(folds.events) >= WORTH_KEEPING:
+    if len(folds.events) >= LONG_HISTORY:
         _kept.append([folds])

@@ -12,11 +12,11 @@ from agentnb.messages import Json, Usage, copied
 from agentnb.store.store import Store
 
 
-def stop_of(events: Sequence[ev.Event]) -> ev.RunPaused | ev.RunCompleted | ev.RunFailed | None:
+def stop_of(events: Sequence[ev.Event]) -> ev.Stop | None:
     for event in reversed(events):
-        if isinstance(event.body, ev.RunPaused | ev.RunCompleted | ev.RunFailed):
+        if isinstance(event.body, ev.Stop):
             return event.body
-        if isinstance(event.body, ev.StepStarted | ev.ToolStarted | ev.ToolResumed):
+        if isinstance(event.body, ev.GoingOn):
             break
     return None
 

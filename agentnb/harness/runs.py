@@ -1,6 +1,6 @@
 """The two ways into the loop: a new prompt, or the unfinished run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -12,7 +12,7 @@ from agentnb.harness.agent import Agent
 from agentnb.harness.journal import Journal
 from agentnb.harness.loop import work
 from agentnb.harness.nesting import CallHost
-from agentnb.harness.run import Run
+from agentnb.harness.run import Run, stop_of
 from agentnb.harness.wake import Options, Wake
 from agentnb.store.sessions import new_id
 from agentnb.store.store import Store
@@ -127,12 +127,10 @@ def parentage(host: CallHost | None) -> dict[str, Any]:
 
 
 def result(wake: Wake, host: CallHost | None) -> Run:
-    """A child's pause is its parent's too."""
-    stop = wake.progress.stop.body if wake.progress.stop else None
-    if host and isinstance(stop, ev.RunPaused) and stop.reason != "stepped":
+    """A child's pause is its parent's too. The claim has ended, so only the journal's events are still its own."""
+    events = wake.journal.events
+    started = next(event for event in reversed(events) if event.kind == "run_started")
+    run = Run.among(wake.journal.store, events, started, wake.agent)
+    if host and isinstance(stop := stop_of(run.events), ev.RunPaused) and stop.reason != "stepped":
         raise host.pause_for(stop)
-    return last_run(wake.journal.store, wake.journal.events, wake.agent)
-
-
-def last_run(store: Store, events: Sequence[ev.Event], agent: Agent | None) -> Run:
-    return Run.among(store, events, next(event for event in reversed(events) if event.kind == "run_started"), agent)
+    return run

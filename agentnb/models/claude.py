@@ -3,14 +3,15 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from agentnb.errors import UsageError
+from agentnb.errors import MissingKey, UsageError
 from agentnb.messages import Json, Usage
 from agentnb.models import prices
 from agentnb.models.claude_reply import ClaudeReader
 from agentnb.models.claude_request import claude_body
-from agentnb.models.clients import PLACEHOLDER_KEY, Sdk
+from agentnb.models.clients import Sdk, default_client
 from agentnb.models.hosted import HostedModel
 from agentnb.models.protocol import Request
 
@@ -59,10 +60,9 @@ class Claude(HostedModel):
 
     @staticmethod
     def warm_up() -> None:
-        """Do the imports of a first request. It sends nothing."""
-        import anthropic
-
-        anthropic.Anthropic(api_key=PLACEHOLDER_KEY).close()
+        """Get ready for a first request. It sends nothing."""
+        with suppress(MissingKey):
+            default_client(Claude.sdk, True)
         prices.cost("anthropic", DEFAULT_MODEL, Usage())
 
     def check(self, tools: Sequence[Json]) -> None:

@@ -1,6 +1,7 @@
 """The SDK clients that the environment sets up."""
 
 import os
+from collections.abc import Hashable
 from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
@@ -11,8 +12,6 @@ from agentnb.redaction import protect, redact
 
 # Local servers need no key, but the SDKs do.
 PLACEHOLDER_KEY = "no-key"
-# The endings of the variables that the SDKs read when they make a client.
-SETTINGS = ("API_KEY", "BASE_URL", "AUTH_TOKEN", "PROFILE", "CONFIG_DIR", "CUSTOM_HEADERS", "ORG_ID", "PROJECT_ID")
 
 
 class Sdk(NamedTuple):
@@ -25,8 +24,10 @@ class Sdk(NamedTuple):
 
 def default_client(sdk: Sdk, needs_key: bool) -> Any:
     """One client, and so one pool of connections, for all the models of a process while its variables stay the same."""
-    environment = tuple(os.environ.get(sdk.variable(setting)) for setting in SETTINGS)
-    return _client(sdk, needs_key, environment, os.getpid())
+    names = (
+        name for name in os.environ if name.startswith((sdk.variable(""), "SSL_")) or name.upper().endswith("_PROXY")
+    )
+    return _client(sdk, needs_key, frozenset((name, os.environ.get(name)) for name in names), os.getpid())
 
 
 def protect_keys_of(client: Any) -> None:
@@ -36,7 +37,7 @@ def protect_keys_of(client: Any) -> None:
 
 
 @lru_cache(maxsize=16)
-def _client(sdk: Sdk, needs_key: bool, environment: tuple[str | None, ...], pid: int) -> Any:
+def _client(sdk: Sdk, needs_key: bool, environment: Hashable, pid: int) -> Any:
     try:
         module = import_module(sdk.package)
     except ModuleNotFoundError:

@@ -102,7 +102,7 @@ class HostedModel(ABC):
         self._connect()
 
     def complete(self, request: Request, on_delta: OnDelta) -> Reply:
-        client = self._connect()
+        client = self._client or self._connect()
         with closing(self._stream(client, self._body(request), self._reader(request))) as stream:
             while not isinstance(arrived := next(stream), Reply):
                 on_delta(*arrived)
@@ -129,8 +129,8 @@ class HostedModel(ABC):
 
     def _connect(self) -> Any:
         if not self._has_own_client:
-            return default_client(self.sdk, self._needs_key())
-        if self._client is None:
+            self._client = default_client(self.sdk, self._needs_key())  # until the next run's `check`
+        elif self._client is None:
             if self._make_client is None:
                 raise UsageError(
                     f"{self.name} lost its client when it was pickled, because a client holds a key. "

@@ -3,16 +3,19 @@
 import json
 from collections.abc import Callable, Iterable
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from agentnb.messages import Json, Message, text_block
 
 Encoder = Callable[[Json], bytes]
 
-_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-
 
 def encode(value: object) -> bytes:
-    # The APIs refuse lone surrogates, which file names and cut strings can hold. Each becomes "?".
-    return _to_json(value).encode(errors="replace")
+    try:
+        return to_json(value)
+    except PydanticSerializationError:
+        # The APIs refuse lone surrogates, which file names and cut strings can hold. Each becomes "?".
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
 def encode_each(messages: Iterable[Json], encoder: Encoder) -> list[bytes]:

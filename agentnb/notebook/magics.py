@@ -10,6 +10,7 @@ import traitlets
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
+from agentnb.collector import collector_paused
 from agentnb.notebook.cells import Cells
 from agentnb.notebook.place import Place
 from agentnb.notebook.transformer import keep_as_typed
@@ -91,9 +92,10 @@ def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
 
 
 def preload() -> None:
-    with suppress(Exception):  # the first command meets the same fault, and reports it
+    """While the user is still typing."""
+    with suppress(Exception), collector_paused():  # the first command meets the same fault, and reports it
         importlib.import_module("agentnb.notebook.commands")
-        importlib.import_module("agentnb.models").preload()
+        importlib.import_module("agentnb.models").Claude.warm_up()
 
 
 def install(shell: InteractiveShell) -> None:

@@ -19,7 +19,8 @@ from agentnb.models.human import HumanModel
 from agentnb.notebook import identity
 from agentnb.store.sessions import Point, check_name
 from agentnb.store.store import Store
-from agentnb.views.words import dollars, plural
+from agentnb.views.words import dollars
+from agentnb.words import plural
 
 if TYPE_CHECKING:
     from agentnb.notebook.magics import AgentMagics

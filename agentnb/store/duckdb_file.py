@@ -185,7 +185,10 @@ class DuckDBFile:
         if self._may_create and not (self.path.exists() and self.path.stat().st_size):
             tables.create(self._connection, self.path)
         self._inode = self.path.stat().st_ino
-        tables.attach_log(self._connection, self.path)
+        tables.attach(self._connection, self.path)
+        if "format" not in self.known:
+            tables.bring_up_to_date(self._connection, self.path)
+            self.known["format"] = True
         self._tail = Tail(self._tail_path)
         self._tail.rows = tables.not_yet_stored(self._connection, self._tail.rows)
         if not self._tail.rows:

@@ -48,8 +48,7 @@ def attach(connection: DuckDBPyConnection, path: Path, alias: str = "log", optio
     connection.execute(f"ATTACH '{quoted}' AS {alias} (TYPE duckdb, ROW_GROUP_SIZE {ROW_GROUP_SIZE}{options})")
 
 
-def attach_log(connection: DuckDBPyConnection, path: Path) -> None:
-    attach(connection, path)
+def bring_up_to_date(connection: DuckDBPyConnection, path: Path) -> None:
     try:
         version = connection.execute(schema.FORMAT).fetchall()[0][0]
     except (duckdb.CatalogException, duckdb.BinderException):

@@ -1,12 +1,11 @@
 """Payloads as rows: escaped JSON text with its large parts stored once, beside the figures that queries need."""
 
-import gc
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from agentnb.collector import collector_paused
 from agentnb.events import Emitted, Event, body_of, fields_of
 from agentnb.messages import Json
 from agentnb.store.database import Row
@@ -55,27 +54,16 @@ FIGURES: dict[str, Callable[[object], object]] = {  # in the order of their colu
 }
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Reading a history makes many objects and no garbage: collecting would take longer than the work."""
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_collecting:
-            gc.enable()
-
-
-def events_of(rows: Sequence[Row], payloads: str) -> list[Event]:
-    """`payloads` is a JSON list of the rows' own, whole: one call parses it much faster than a call for each."""
-    with collector_paused():
-        return [
-            Event(session_id, position, kind, run_id, timestamp, event_id, body_of(kind, fields))
-            for (session_id, position, kind, run_id, timestamp, event_id, _), fields in zip(
-                rows, json.loads(payloads), strict=True
-            )
-        ]
+@collector_paused()
+def events_of(rows: Sequence[Row], contents: Mapping[str, str]) -> list[Event]:
+    """The payloads are parsed as one list, which is much faster than a call for each."""
+    texts = [with_large_parts(row[PAYLOAD], contents) if MARK in row[PAYLOAD] else row[PAYLOAD] for row in rows]
+    return [
+        Event(session_id, position, kind, run_id, timestamp, event_id, body_of(kind, fields))
+        for (session_id, position, kind, run_id, timestamp, event_id, _), fields in zip(
+            rows, json.loads(f"[{','.join(texts)}]"), strict=True
+        )
+    ]
 
 
 def without_large_parts(value: Any, contents: dict[str, str]) -> str:
@@ -101,6 +89,10 @@ def mark(text: str, contents: dict[str, str]) -> str:
 
 def hashes_in(text: str) -> list[str]:
     return text.split(MARK)[1::2]
+
+
+def hashes_in_rows(rows: Sequence[Row]) -> list[str]:
+    return list({digest for row in rows if MARK in row[PAYLOAD] for digest in hashes_in(row[PAYLOAD])})
 
 
 def with_large_parts(text: str, contents: Mapping[str, str]) -> str:

@@ -136,8 +136,8 @@ class Sessions:
     def named(self, name: str) -> str | None:
         with self._db.turn():
             if ("named", name) not in self._db.known:
-                query = "SELECT (SELECT session_id FROM log.names WHERE name = ? ORDER BY serial DESC LIMIT 1)"
-                self._db.known["named", name] = self._db.rows(query, name)[0][0]
+                moves = self._db.rows("SELECT serial, session_id FROM log.names WHERE name = ?", name)
+                self._db.known["named", name] = max(moves)[1] if moves else None
             session_id: str | None = self._db.known["named", name]
             return session_id
 

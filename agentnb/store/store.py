@@ -22,6 +22,7 @@ from agentnb.store.duckdb_file import DuckDBFile
 from agentnb.store.sessions import Point, Sessions, add_numbered
 
 Listener = Callable[[Event], object]
+LONG_HISTORY = 500  # events
 COLUMNS = "session_id, position, kind, run_id, created_at, event_id, payload"
 # The last condition says nothing new, but DuckDB applies it before it decompresses any payload.
 WITHIN_SPANS = """JOIN (SELECT unnest(?::text[]) AS session_id, unnest(?::integer[]) AS length) AS spans
@@ -36,6 +37,8 @@ class Store:
         self.claims = Claims(database)
         self.blobs = database.blobs
         self.listeners: list[Listener] = []
+        # The last long history that was read, with its spans. The next is nearly always the same one, or a fork of it.
+        self._recent: tuple[list[Point], list[Event]] = [], []
 
     def append(self, events: Sequence[Event], epoch: int | None = None) -> None:
         """Write all of `events` or none. They must come at their session's end; writing them again does nothing.
@@ -55,8 +58,10 @@ class Store:
                 elif epoch != self.claims.epoch(session_id):
                     raise Conflict("Another harness has taken this session over.")
                 if first == (length := self.sessions.length(session_id)):
-                    self.db.write_events(rows, contents)
-                    self.db.known["length", session_id] = first + len(events)
+                    known = self.db.known
+                    self.db.write_events(rows, {h: text for h, text in contents.items() if ("content", h) not in known})
+                    known.update({("content", h): True for h in contents})
+                    known["length", session_id] = first + len(events)
                     return
                 written = self.read(Point(session_id, min(length, first + len(events))), first)
                 if [event.id for event in written] != [event.id for event in events]:
@@ -87,6 +92,18 @@ class Store:
         """The events from position `start` to `end`, inherited ones included."""
         if start >= end.length:
             return []
+        if start or end.length < LONG_HISTORY:
+            return self._read(end, start)
+        spans, (recent_spans, recent) = self.sessions.spans(end), self._recent
+        pairs = zip(spans, recent_spans, strict=False)
+        shared = max((min(a.length, b.length) for a, b in pairs if a.session_id == b.session_id), default=0)
+        # The last shared event is read again: the log may have been replaced, or the session forgotten and imported.
+        rest = self._read(end, shared - 1) if shared else []
+        events = recent[: shared - 1] + rest if shared and rest[0] == recent[shared - 1] else self._read(end, 0)
+        self._recent = spans, events
+        return list(events)
+
+    def _read(self, end: Point, start: int) -> list[Event]:
         events = self._select_before(end, "AND position >= ? ORDER BY position", start)
         if len(events) != end.length - start:
             raise LogError(f"{self.location} is damaged: session {end.session_id} lacks some of its events.")
@@ -125,10 +142,9 @@ class Store:
         try:
             with self.db.turn():
                 rows = self.db.rows(f"SELECT {COLUMNS} FROM log.events {clauses}", *parameters)
-                text = "[" + ",".join([row[payloads.PAYLOAD] for row in rows]) + "]"
-                if hashes := payloads.hashes_in(text):
-                    text = payloads.with_large_parts(text, dict(self.db.rows(payloads.CONTENTS, list(set(hashes)))))
-            return payloads.events_of(rows, text)
+                hashes = payloads.hashes_in_rows(rows)
+                contents = dict(self.db.rows(payloads.CONTENTS, hashes)) if hashes else {}
+            return payloads.events_of(rows, contents)
         except (KeyError, TypeError, json.JSONDecodeError) as error:
             raise LogError(f"{self.location} is damaged: an event cannot be read ({error!r}).") from None
 

@@ -17,7 +17,7 @@ from tests.helpers import (
     text,
     wait_until,
 )
-from tests.standin import call, cut_stream, hang_up, http_error, stream_error, think, turn
+from tests.standin import StandIn, call, cut_stream, hang_up, http_error, stream_error, think, turn
 
 AT_ONCE = {"retry-after-ms": "1"}
 CHAIN = ["claude-opus-5-6", "claude-sonnet-5-6"]
@@ -232,3 +232,14 @@ class TestKilled:
         assert "unknown" in text(api.requests[1])
         assert [run.reason for run in session.runs] == ["superseded", None]
         assert_all_closed(log)
+
+
+def test_a_proxy_that_is_set_after_the_first_request_is_used(api, session, monkeypatch):
+    api.script("Direct.")
+    keeps_its_model = agent(model=nb.Claude())
+    assert session.run("One.", keeps_its_model).text == "Direct."
+    with StandIn() as proxy:
+        proxy.script("Through the proxy.")
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        assert session.run("Two.", keeps_its_model).text == "Through the proxy."

@@ -5,6 +5,7 @@ import pydantic
 import pytest
 
 import agentnb as nb
+from agentnb.context.rendering import PHRASES
 from tests.helpers import add, agent, assert_all_closed, blocks, kinds, of_kind, results, text, without_markers
 from tests.standin import call, say, search, think, turn
 
@@ -64,7 +65,7 @@ def test_every_request_can_be_rebuilt_from_the_log_after_our_wording_changes(api
     session.run("two", agent(add, system="Be brief."))
     session.slice("9:")
     session.run("three", agent())
-    monkeypatch.setitem(nb.default_context.__globals__["DEFAULT_SETUP"]["phrases"], "pointer", "changed")
+    monkeypatch.setitem(PHRASES, "pointer", "changed")
 
     steps = of_kind(session, "step_started")
     for step, sent in zip(steps, api.requests, strict=True):

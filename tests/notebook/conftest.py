@@ -8,6 +8,9 @@ from traitlets.config import Config
 import agentnb as nb
 from tests.helpers import text
 from tests.kernels import Result
+from tests.store.conftest import cluster, url
+
+__all__ = ["cluster", "url"]
 
 
 class Shell:

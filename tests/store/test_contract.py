@@ -233,3 +233,21 @@ def test_a_forked_process_and_its_parent_both_go_on(location, spawn):
     """
     assert output_of(spawn(code, location)) == "1\n"
     assert [event.kind for event in nb.Log(location)["main"]] == ["before", "child", "between", "after"]
+
+
+def test_a_long_history_reads_the_same_whatever_was_read_before(log, store):
+    def grow(id, count):
+        start = store.sessions.length(id)
+        store.append_many(events := [note(id, start + n) for n in range(count)])
+        return events
+
+    trunk = grow(root := store.sessions.open("a"), 700)
+    fork = store.sessions.create(Point(root, 600))
+    branch = trunk[:600] + grow(fork, 50)
+    for point, expected in [(Point(root, 700), trunk), (Point(fork, 650), branch), (Point(root, 550), trunk[:550])] * 2:
+        read = store.read(point)
+        assert read == expected
+        read.clear()
+    log.forget("a", confirm=True)
+    store.sessions.create(session_id=root)
+    assert grow(root, 700) == store.history(root) != trunk

@@ -14,7 +14,8 @@ from agentnb.notebook.commands.registry import command
 from agentnb.notebook.commands.running import finder, identity
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import say
-from agentnb.views.words import cost_of_edits, plural
+from agentnb.views.words import cost_of_edits
+from agentnb.words import plural
 
 DONE = {"slice": "Sliced to", "drop": "Dropped", "pin": "Pinned"}
 

@@ -14,7 +14,7 @@ from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import say
 from agentnb.sandbox.protocol import PulledFile
 from agentnb.sharing import offer_variable
-from agentnb.views.words import size
+from agentnb.words import size
 
 
 @command("in and out", "pull VARIABLE-OR-FILE [as NAME]", "force", "session")

@@ -12,7 +12,8 @@ from agentnb.notebook.commands.registry import command
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import say
 from agentnb.store.sessions import Point, check_name
-from agentnb.views.words import plural
+from agentnb.views.words import quoted
+from agentnb.words import plural
 
 
 @command("sessions", "new [NAME]")
@@ -86,13 +87,8 @@ def forget(notebook: Notebook, arguments: Arguments) -> None:
         return
     listing = [f"  {d.name or d.session_id} ({d.relation}): {plural(d.events, 'event')}" for d in doomed]
     outdated = "That code is not for these sessions as they are now. " if "confirm" in given else ""
-    quoted = f'"{name}"' if len(name.split()) > 1 else name
-    say(
-        notebook,
-        "\n".join(
-            [f"{outdated}This would erase, for good:", *listing, f"To do so: %agent forget {quoted} --confirm {code}"]
-        ),
-    )
+    way_on = f"To do so: %agent forget {quoted(name)} --confirm {code}"
+    say(notebook, "\n".join([f"{outdated}This would erase, for good:", *listing, way_on]))
 
 
 def make_session(

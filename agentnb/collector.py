@@ -1,0 +1,24 @@
+"""Keeps Python's cycle collector out of work that makes many objects and no garbage."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+RARELY = 200_000  # new objects between collections
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Otherwise, reading a long history sets off a walk over every object of every loaded library.
+
+    It is slowed and not switched off, since other threads go on meanwhile, and a forked child stays as it was.
+    """
+    usual = gc.get_threshold()
+    if not 0 < usual[0] < RARELY:
+        yield
+        return
+    gc.set_threshold(RARELY)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
