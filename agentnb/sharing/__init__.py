@@ -1,10 +1,34 @@
-"""How `@variable` and `@path` become a summary for the model, a fingerprint for replay and a parcel for the sandbox."""
+"""How `@variable` and `@path` become a summary for the model, a fingerprint for replay and a parcel for the sandbox.
 
-from agentnb.sharing.code_fingerprints import code_fingerprint
-from agentnb.sharing.fingerprints import fingerprint
+These are the ways in. Each loads its machinery when it is first called, which a run that shares nothing never does.
+"""
+
+import os
+from collections.abc import Callable, Collection
+from typing import Any
+
 from agentnb.sharing.mentions import Mentioned, resolve
 from agentnb.sharing.offer import Offer
-from agentnb.sharing.paths import offer_path
-from agentnb.sharing.variables import offer_variable
 
-__all__ = ["Mentioned", "Offer", "code_fingerprint", "fingerprint", "offer_path", "offer_variable", "resolve"]
+__all__ = ["Mentioned", "Offer", "code_fingerprint", "offer_path", "offer_variable", "resolve"]
+
+
+def offer_variable(name: str, value: object, other_names: Collection[str] = ()) -> Offer:
+    """`other_names` are the variables shared in the same prompt: the only ones that code in `value` may use."""
+    from agentnb.sharing import variables
+
+    return variables.offer(name, value, other_names)
+
+
+def offer_path(path: str | os.PathLike[str], folder: str | os.PathLike[str]) -> Offer:
+    """Offer a copy of `path`, at the same place in the workspace as it has in `folder`."""
+    from agentnb.sharing import paths
+
+    return paths.offer(path, folder)
+
+
+def code_fingerprint(function: Callable[..., Any]) -> str | None:
+    """Covers its source, that of the user's helpers that it calls, and what it reads. None if a source is gone."""
+    from agentnb.sharing import code_fingerprints
+
+    return code_fingerprints.digest(function)

@@ -20,14 +20,13 @@ CONSTANTS = (NoneType, numbers.Number, str, bytes, range, enum.Enum, PurePath, r
 CODE = (FunctionType, MethodType, CachedFunction, functools.partial, type, ModuleType)
 
 
-def code_fingerprint(function: Callable[..., Any]) -> str | None:
-    """Covers its source, that of the user's helpers that it calls, and what it reads. None if a source is gone."""
+def digest(function: Callable[..., Any]) -> str | None:
     # What counts depends on what all of the code reads and assigns, so walk until no more code turns up.
     walk = CodeWalk([])
     while True:
-        digest = walk.fingerprint(function)
+        found = walk.fingerprint(function)
         if walk.known.issuperset(walk.functions):
-            return digest
+            return found
         walk = CodeWalk([*walk.known, *walk.functions])
 
 

@@ -11,22 +11,19 @@ from typing import Any
 
 from agentnb.sharing.locations import composed, find, workspace_name
 
-MENTION = re.compile(
-    r"""
+# These are compiled on first use, since that takes longer than all the rest of this import.
+MENTION = r"""(?xsm)
       (?<!`)(?P<ticks>`++).*?(?<!`)(?P=ticks)(?!`)    # code, closed by as many backticks as opened it
     | ^[ ]*```[^`\n]*\n.*                             # a fence that is never closed
     | (?<![^\s(\[{<"'“‘«„*,;:=+|—–¿¡，、：（「])@      # the start of a word
       (?: (?P<quoted> ["“][^"”\n]+["”] | ['‘][^'’\s][^'’\n]*['’] ) | (?=(?P<word>[\w./~][^\s`]{0,1000})) )
-    """,
-    re.VERBOSE | re.DOTALL | re.MULTILINE,
-)
+"""
 # Where a name may end, and the sentence go on. "data" does not end in "data.csv", "data/x" or "data-2".
-ENDING = re.compile(r"""(?=[.*]*(?:$|[,;:!?()\[\]{}<>"'’”»…—–|=+，。、：；！？）」]))""")
+ENDING = r"""(?=[.*]*(?:$|[,;:!?()\[\]{}<>"'’”»…—–|=+，。、：；！？）」]))"""
 # After a variable's name, these make a missing file more likely than an attribute.
-FILE_SUFFIX = re.compile(
-    r"\.(csv|tsv|txt|md|jsonl?|ya?ml|toml|xml|html|xls[xm]?|parquet|feather|pkl|np[yz]|db|duckdb|sqlite|sql"
-    r"|pdf|docx|png|jpe?g|gif|svg|zip|gz|py|ipynb)$",
-    re.IGNORECASE,
+FILE_SUFFIX = (
+    r"(?i)\.(csv|tsv|txt|md|jsonl?|ya?ml|toml|xml|html|xls[xm]?|parquet|feather|pkl|np[yz]|db|duckdb|sqlite|sql"
+    r"|pdf|docx|png|jpe?g|gif|svg|zip|gz|py|ipynb)$"
 )
 
 
@@ -49,7 +46,7 @@ def resolve(prompt: str, namespace: Mapping[str, Any], folder: str | os.PathLike
     folder = Path(folder).resolve()
     variables: dict[str, Any] = {}
     paths, unknown = [], []
-    for match in MENTION.finditer(composed(prompt)):
+    for match in re.finditer(MENTION, composed(prompt)):
         readings = [match["quoted"][1:-1]] if match["quoted"] else _readings(match["word"] or "")
         if not readings:
             continue
@@ -69,7 +66,7 @@ def resolve(prompt: str, namespace: Mapping[str, Any], folder: str | os.PathLike
 
 def _readings(word: str) -> list[str]:
     """The names that `word` may start with, longest first: "a(1).csv)," may be "a(1).csv", or only "a"."""
-    names = [word[: ending.start()] for ending in ENDING.finditer(word)]
+    names = [word[: ending.start()] for ending in re.finditer(ENDING, word)]
     # Closing dots end a sentence, and a bare "/" or "~" is a slip: neither may share a whole folder.
     return [name for name in reversed(names) if name.strip("/~") and not name.endswith(".")]
 
@@ -79,7 +76,7 @@ def _variable_in(word: str, namespace: Mapping[str, Any]) -> str | None:
     name = _leading_name(word)
     if name not in namespace or "/" in word:
         return None
-    suffix = FILE_SUFFIX.search(word)
+    suffix = re.search(FILE_SUFFIX, word)
     return None if suffix and suffix[1] not in dir(namespace[name]) else name
 
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from agentnb.blobs import Blobs
 from agentnb.messages import Json
-from agentnb.sandbox.parcel import Parcel
 from agentnb.sandbox.protocol import Share
 from agentnb.sharing.wording import clip
+
+if TYPE_CHECKING:
+    from agentnb.sandbox.parcel import Parcel
 
 SUMMARY_LIMIT = 4000
 
@@ -21,7 +23,7 @@ class Offer:
     name: str
     fingerprint: str | None
     caption: str  # one line, for the user
-    pack: Callable[[Blobs], Parcel] = field(repr=False)
+    pack: Callable[[Blobs], "Parcel"] = field(repr=False)
     summarize: Callable[[], str] = field(repr=False)
     attachments: Callable[[], list[Json]] = field(repr=False)  # image and document blocks, for the model
 

@@ -53,8 +53,7 @@ class File:
         return hasher.hexdigest()
 
 
-def offer_path(path: str | os.PathLike[str], folder: str | os.PathLike[str]) -> Offer:
-    """Offer a copy of `path`, at the same place in the workspace as it has in `folder`."""
+def offer(path: str | os.PathLike[str], folder: str | os.PathLike[str]) -> Offer:
     typed, folder = os.fspath(path), Path(folder).resolve()
     found = find(typed, folder) if typed else None
     if found is None:

@@ -19,8 +19,7 @@ from agentnb.sharing.wording import one_line, some
 WIDE_NUMBERS = frozenset("fdlLqQ")  # formats of buffers, as `struct` names them
 
 
-def offer_variable(name: str, value: object, other_names: Collection[str] = ()) -> Offer:
-    """`other_names` are the variables shared in the same prompt: the only ones that code in `value` may use."""
+def offer(name: str, value: object, other_names: Collection[str]) -> Offer:
     if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
         raise UsageError(f"Cannot share a variable as {name!r}: that is not a Python name.")
     name = unicodedata.normalize("NFKC", name)  # as Python reads it in the model's code

@@ -112,8 +112,10 @@ def test_windows_is_pointed_to_wsl(monkeypatch, blobs):
 
 
 def test_importing_loads_nothing_of_the_machinery():
-    code = "import sys, agentnb.sandbox.local; print('agentnb.sandbox.process' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=CHECKOUT).strip() == b"False"
+    code = "import sys, agentnb.sandbox.local, agentnb.sharing, agentnb.tools.code; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=CHECKOUT, text=True).split()
+    assert "agentnb.tools.boxes" in loaded
+    assert not {"agentnb.sandbox.process", "agentnb.vault", "cloudpickle", "pydantic", "xxhash"}.intersection(loaded)
 
 
 def test_the_recipe_is_a_plain_value():

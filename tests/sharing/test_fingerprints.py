@@ -14,7 +14,8 @@ import pyarrow as pa
 import pytest
 from matplotlib.figure import Figure
 
-from agentnb.sharing import fingerprint, offer_variable
+from agentnb.sharing import offer_variable
+from agentnb.sharing.fingerprints import fingerprint
 from tests.sharing.values import distinct_values
 
 
@@ -29,7 +30,7 @@ def test_values_that_differ_have_different_fingerprints():
 def test_another_process_with_another_hash_seed_agrees():
     script = """
 import json
-from agentnb.sharing import fingerprint
+from agentnb.sharing.fingerprints import fingerprint
 from tests.sharing.values import distinct_values
 print(json.dumps([fingerprint(value) for value in distinct_values()]))
 """

@@ -14,7 +14,8 @@ import pytest
 from agentnb.blobs import CHUNK_SIZE
 from agentnb.errors import UsageError
 from agentnb.sandbox.parcel import Parcel
-from agentnb.sharing import fingerprint, offer_variable
+from agentnb.sharing import offer_variable
+from agentnb.sharing.fingerprints import fingerprint
 from tests.sharing.values import distinct_values
 
 
