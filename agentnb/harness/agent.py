@@ -158,6 +158,10 @@ class Agent:
         """Every tool by name. This asks MCP servers for theirs."""
         return self._toolbox.every()
 
+    def unrecorded_uses(self) -> list[Json]:
+        """The uses of credentials that listing its MCP servers' tools has taken."""
+        return [use for server, _ in self._toolbox.servers for use in server.unrecorded_uses()]
+
     def setup(self, model: Model) -> Json:
         """All that shapes a request but its messages."""
         tools = self._toolbox.definitions()

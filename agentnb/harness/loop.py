@@ -23,6 +23,8 @@ GO_ON = (
 def work(wake: Wake) -> None:
     journal, progress = wake.journal, wake.progress
     try:
+        for use in wake.agent.unrecorded_uses():
+            journal.add(ev.Emitted(use), kind="credential_used")
         while progress.unfinished:
             if progress.calls:
                 make_calls(wake)

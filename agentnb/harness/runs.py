@@ -14,6 +14,7 @@ from agentnb.harness.loop import work
 from agentnb.harness.nesting import CallHost
 from agentnb.harness.run import Run, stop_of
 from agentnb.harness.wake import Options, Wake
+from agentnb.redaction import keys_struck_from_errors
 from agentnb.store.sessions import new_id
 from agentnb.store.store import Store
 
@@ -81,6 +82,7 @@ def can_go_on(progress: Progress, options: Options) -> bool:
 def waking(store: Store, session_id: str, agent: Agent, options: Options, host: CallHost | None) -> Iterator[Wake]:
     options = host.passed_down(options) if host else options
     with (
+        keys_struck_from_errors(),
         host.child_working() if host else nullcontext(),
         Journal.claimed(store, session_id, options.on_event) as journal,
     ):

@@ -175,12 +175,9 @@ class MCPTool:
         return name in approve if isinstance(approve, Collection) else bool(approve)
 
     def invoke(self, input: Json, call: ToolCall) -> Outcome:
-        on_use = partial(self.record, call)
-        for use in self.mcp.unrecorded_uses():
-            on_use(use)
         if self.failure:
             raise ToolError(self.failure)
-        name, arguments = self.listed["name"], self._arguments(input)
+        on_use, name, arguments = partial(self.record, call), self.listed["name"], self._arguments(input)
         try:
             return outcome_of(self.mcp.request(call.session_id, on_use, name, arguments, self.mcp.timeout))
         except (ProxyError, UsageError) as error:

@@ -39,6 +39,14 @@ def test_pages_images_structured_results_and_errors(api, session, mcp_server):
     assert actions == ["list tools", "call add", "call weather.now", "call picture", "call fail", "call add"]
 
 
+def test_a_listing_is_recorded_though_no_tool_is_called(api, session, mcp_server):
+    agent = agent_with(nb.MCP(mcp_server.url, credential="mcp"))
+    api.script("No need.", "Still none.")
+    for prompt in "Go.", "Again.":
+        session.run(prompt, agent=agent)
+    assert uses(session) == [("mcp", f"list tools on http://127.0.0.1:{mcp_server.port}")]
+
+
 def test_checking_a_session_calls_the_server_again_and_writes_nothing(api, log, session, mcp_server):
     agent = agent_with(nb.MCP(mcp_server.url, credential="mcp"))
     api.script(call("add", a=1, b=2), "Done.")

@@ -6,6 +6,7 @@ from urllib.error import HTTPError
 
 import pytest
 
+import agentnb as nb
 from agentnb.redaction import keys_struck_from_errors, protect
 
 KEY = "dummy-key-that-an-error-holds"
@@ -47,6 +48,16 @@ def test_an_error_loses_the_key_and_stays_itself(error):
         raise error
     shown = "".join(traceback.format_exception(raised.value)) + repr(raised.value) + str(getattr(error, "code", ""))
     assert raised.value is error and KEY not in shown and "[key removed]" in shown
+
+
+@pytest.mark.parametrize("role", ["tools", "middleware"])
+def test_what_the_users_code_raises_leaves_a_run_without_the_key(session, role):
+    def careless(*arguments):
+        raise PermissionError(KEY)
+
+    model = nb.ScriptedModel([nb.ScriptedModel.call("careless")])
+    with pytest.raises(PermissionError, match="key removed"):
+        session.run("Go.", nb.Agent(model, sandbox=False, **{role: [careless]}))
 
 
 def test_an_error_that_cannot_be_changed_is_replaced_by_its_text():
