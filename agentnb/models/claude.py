@@ -19,6 +19,8 @@ DEFAULT_MODEL = "claude-sonnet-5-6"
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
 # Also finds the version inside Bedrock's and Vertex's names, and does not take a date for a minor version.
 VERSION = re.compile(r"claude-[a-z]+-(\d+)(?:[-.](\d{1,2})\b)?")
+# Anthropic dates its own tools, but for a few. "tool_search" is ours.
+TOOL_TYPE = re.compile(r".+_\d{8}|custom|mcp_toolset|tool_search.*")
 
 
 class Claude(HostedModel):
@@ -71,6 +73,9 @@ class Claude(HostedModel):
                 f'Nothing serves a model named {self.name!r}. Name a Claude model ("{DEFAULT_MODEL}"), an OpenAI one '
                 '("openai:gpt-5.4"), or set ANTHROPIC_BASE_URL to a compatible server that has it.'
             )
+        for tool in tools:
+            if not TOOL_TYPE.fullmatch(tool.get("type") or "custom"):
+                raise UsageError(f"{tool['type']} is not one of Anthropic's own tools, so {self.name} cannot use it.")
         super().check(tools)
 
     def _known_window(self) -> int | None:

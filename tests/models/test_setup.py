@@ -31,6 +31,7 @@ def test_names_and_objects_resolve_with_no_environment():
         lambda: Claude(effort="extreme"),
         lambda: Claude(max_tokens=0),
         lambda: Claude(cache="1d"),
+        lambda: Claude().check([{"type": "web_search"}]),
         lambda: Claude(client="a key").check([]),
         lambda: Claude(client=anthropic.AsyncAnthropic(api_key=KEY, base_url="http://127.0.0.1")).check([]),
         lambda: Claude(client=openai.OpenAI(api_key=KEY, base_url="http://127.0.0.1")).check([]),
@@ -87,7 +88,7 @@ heavy = lambda: sorted({"anthropic", "openai", "genai_prices", "httpx2"} & sys.m
 for model in map(models.resolve, ["claude-sonnet-5-6", "openai:gpt-5.4"]):
     model.name, model.settings
 print(heavy())
-models.preload().join()
+models.Claude.warm_up()
 print(heavy())
 """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
