@@ -12,6 +12,7 @@ import pytest
 from tests.helpers import ROOT, results, text
 from tests.scale.crashes import dask_client
 from tests.standin import call
+from tests.store.cluster import PASSWORD
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 GIVEN = """
@@ -62,6 +63,7 @@ def at_home(request, monkeypatch, tmp_path):
             monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         if "postgresql://" in example:
             url = request.getfixturevalue("url")
+            monkeypatch.setenv("PGPASSWORD", PASSWORD)  # for the workers
             scheduler = stack.enter_context(dask_client(1)).scheduler.address
             example = re.sub(r'postgresql://[^"]+', url, example)
             return re.sub(r'Client\("[^"]+"', f'Client("{scheduler}"', example) + "client.close()"
