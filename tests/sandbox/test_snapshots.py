@@ -145,12 +145,22 @@ def test_storage_grows_with_what_is_new(start, blobs):
     assert 2**20 <= added(box, before) < 2**20 + 20_000
 
 
-def test_a_change_to_a_column_of_python_objects_is_kept(start):
+def test_python_objects_in_an_array_are_pickled_again_only_after_a_change(start):
     box = start()
-    run(box, "import numpy as np; text = np.arange(2000).astype(str).astype(object); mixed = text.copy()")
+    run(
+        box,
+        """
+        import datetime, numpy as np
+        class Zone(datetime.tzinfo):
+            def __reduce__(self): print("pickled"); return datetime.timezone, (datetime.timedelta(0),)
+        times = np.array([datetime.time(tzinfo=Zone())] * 2000)
+    """,
+    )
+    run(box, "text = np.arange(2000).astype(str).astype(object); mixed = text.copy()")
     run(box, "mixed[0] = []")
     first = box.snapshot().digest
-    assert box.snapshot().digest == first
+    assert "pickled" in run(box, "")
+    assert box.snapshot().digest == first and run(box, "") == ""
     run(box, "for n in range(3): text[5] = None; text[5] = f'new {n}'\nmixed[0].append(1)")
     assert run(start(snapshot=box.snapshot().digest), "text[5], mixed[0]") == "('new 2', [1])"
 

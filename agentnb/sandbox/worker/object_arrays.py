@@ -4,13 +4,15 @@ import datetime
 import decimal
 import pickle
 import sys
+from collections.abc import Callable
 from types import NoneType
 from typing import Any
 
 from xxhash import xxh3_128_digest
 
 SMALLEST = 1000  # items
-UNCHANGING = {NoneType, bool, int, float, str, bytes, datetime.date, decimal.Decimal}
+TIMES = (datetime.date, datetime.datetime, datetime.time, datetime.timedelta)
+UNCHANGING = {NoneType, bool, int, float, str, bytes, decimal.Decimal, *TIMES}
 
 
 class ObjectArrays:
@@ -18,10 +20,10 @@ class ObjectArrays:
 
     def __init__(self) -> None:
         # By a hash of the pointers. Holding the items keeps other objects from taking their addresses.
-        self._recent: dict[bytes, tuple[Any, bytes]] = {}
-        self._earlier: dict[bytes, tuple[Any, bytes]] = {}
+        self._recent: dict[bytes, tuple[list[Any], memoryview]] = {}
+        self._earlier: dict[bytes, tuple[list[Any], memoryview]] = {}
 
-    def reduce(self, array: Any) -> Any:
+    def reduce(self, array: Any, pickled: Callable[[list[Any]], memoryview]) -> Any:
         if array.size < SMALLEST:
             return NotImplemented
         order = "F" if array.flags.fnc else "C"
@@ -31,7 +33,7 @@ class ObjectArrays:
             gaps = {type(getattr(sys.modules.get("pandas"), name, None)) for name in ("NA", "NaT")}
             if not (UNCHANGING | gaps).issuperset(map(type, items)):
                 return NotImplemented
-            known = items.copy(), pickle.dumps(items, protocol=5)
+            known = (held := items.tolist()), pickled(held)
         self._recent[key] = known
         return rebuilt, (pickle.PickleBuffer(known[1]), array.shape, order)
 
@@ -40,4 +42,6 @@ class ObjectArrays:
 
 
 def rebuilt(items: bytes, shape: tuple[int, ...], order: str) -> Any:
-    return pickle.loads(items).reshape(shape, order=order)
+    import numpy
+
+    return numpy.fromiter(pickle.loads(items), object).reshape(shape, order=order)

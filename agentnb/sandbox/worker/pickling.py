@@ -6,6 +6,7 @@ import io
 import math
 import pickle
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType, NoneType
 from typing import Any
@@ -37,7 +38,9 @@ class Pickled:
         self._stream = io.BytesIO()
         self._room = limit
         pickler = Pickler(self, protocol=5, buffer_callback=self._stays_inline)
-        pickler.arrays = arrays
+        pickler.reduce_objects = lambda array: arrays.reduce(
+            array, lambda items: Pickled(items, arrays, limit).runs()[0]
+        )
         met: list[Any] = []
         pickler.persistent_id = met.append  # is told of every object, and by returning None changes nothing
         pickler.dump(value)
@@ -65,7 +68,7 @@ class Pickled:
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    arrays: ObjectArrays
+    reduce_objects: Callable[[Any], Any]
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -80,7 +83,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is getattr(sys.modules.get("numpy"), "ndarray", None):
             if value.dtype.kind in "mM":
                 return kind.view, (value.view("i8"), value.dtype)  # as integers, dates need no copy
-            return self.arrays.reduce(value) if value.dtype.kind == "O" else NotImplemented
+            return self.reduce_objects(value) if value.dtype.kind == "O" else NotImplemented
         # Frames share columns until one is written to. Unpickled, they would share them for good; a slice has its own.
         if is_a(value, "pandas", "DataFrame", "Series") and type(whole := value.iloc[0:]) is kind:
             return whole.__reduce_ex__(5)
