@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from agentnb.errors import LogError
 
-PATIENCE_SECONDS = 60.0
+PATIENCE_SECONDS = 60.0  # for a holder that is at work, as on a long query
+SUSPENSION_SECONDS = 3.0
 QUEUE_SECONDS = 0.5
 
 
@@ -23,6 +25,14 @@ def is_locked(lock: BaseFileLock) -> bool:
             return False
     except Timeout:
         return True
+
+
+def is_suspended(process: int) -> bool:
+    import psutil
+
+    with suppress(psutil.Error):
+        return psutil.Process(process).status() == psutil.STATUS_STOPPED
+    return False
 
 
 def private(path: str, flags: int) -> int:
@@ -48,13 +58,7 @@ class TurnLock:
         try:
             with suppress(Timeout):  # a process that is suspended in the queue must not stop the rest
                 self._queue.acquire(QUEUE_SECONDS, poll_interval=0.002)
-            self._lock.acquire(PATIENCE_SECONDS, poll_interval=0.001)
-        except Timeout:
-            holder = self._holder().partition(" ")[0]
-            who = f"Process {holder}" if holder.isdigit() else "Another process"
-            raise LogError(
-                f"{who} has held {self._log} for {PATIENCE_SECONDS:g} s. If it is suspended, resume it or end it."
-            ) from None
+            self._wait_for_lock()
         finally:
             self._queue.release(force=True)
         if self._holder() == self._signature:
@@ -69,6 +73,19 @@ class TurnLock:
     @property
     def is_wanted(self) -> bool:
         return is_locked(self._queue)
+
+    def _wait_for_lock(self) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            with suppress(Timeout):
+                self._lock.acquire(SUSPENSION_SECONDS, poll_interval=0.001)
+                return
+            holder = self._holder().partition(" ")[0]
+            who = f"Process {holder}" if holder.isdigit() else "Another process"
+            if holder.isdigit() and is_suspended(int(holder)):
+                raise LogError(f"{who} holds {self._log}, and is suspended. Resume it or end it.")
+            if time.monotonic() > deadline:
+                raise LogError(f"{who} has held {self._log} for {PATIENCE_SECONDS:g} s. Wait for it, or end it.")
 
     def _holder(self) -> str:
         with suppress(OSError, ValueError):

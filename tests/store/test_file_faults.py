@@ -98,12 +98,21 @@ def test_a_suspended_holder_is_named_and_an_idle_one_keeps_nobody_out(path, spaw
     """
     holder = spawn(code, path)
     os.waitpid(holder.pid, os.WUNTRACED)
-    with monkeypatch.context() as patch, pytest.raises(nb.LogError, match=f"Process {holder.pid} has held.*suspended"):
-        patch.setattr(file_locks, "PATIENCE_SECONDS", 0.1)
+    with monkeypatch.context() as patch, pytest.raises(nb.LogError, match=f"Process {holder.pid} holds .* suspended"):
+        patch.setattr(file_locks, "SUSPENSION_SECONDS", 0.1)
         nb.Log(path)
     holder.send_signal(signal.SIGCONT)
     assert numbers(path) == [0]
     assert holder.poll() is None
+
+
+def test_a_busy_holder_is_waited_for_and_then_named(path, spawn, monkeypatch):
+    holder = spawn("with nb.Log(location)._store.db.held(): say('held'); input()", path)
+    holder.stdout.readline()
+    monkeypatch.setattr(file_locks, "SUSPENSION_SECONDS", 0.02)
+    monkeypatch.setattr(file_locks, "PATIENCE_SECONDS", 0.1)
+    with pytest.raises(nb.LogError, match=f"Process {holder.pid} has held"):
+        nb.Log(path)
 
 
 def test_a_waiter_that_never_moves_keeps_nobody_out(path, monkeypatch):
