@@ -58,9 +58,7 @@ class LocalBox:
             try:
                 done = self._process.ask({"do": language, "source": source}, Executed, limit="timeout")
             except SandboxError as error:
-                return Execution(
-                    self._process.channel.output.take(), f"{error} This call's variables and files were not kept."
-                )
+                return Execution(self._process.channel.output.take(), str(error))
             return Execution(
                 self._process.channel.output.take(),
                 done.error,
@@ -155,11 +153,14 @@ class LocalBox:
 
 
 def entries_of(share: Share, parcel: Parcel) -> list[Entry]:
-    for path in map(PurePosixPath, [*parcel.files, *parcel.in_place]):
+    for path in map(PurePosixPath, [parcel.folder, *parcel.files, *parcel.in_place]):
         if path.is_absolute() or ".." in path.parts:
             raise SandboxError(f"The sandbox cannot take {share['name']}: {path} would lie outside its workspace.")
-    entries = [Entry(kind="file", names=[path], runs=[chunks]) for path, chunks in parcel.files.items()]
-    entries += [Entry(kind="link", names=[path], target=os.path.realpath(to)) for path, to in parcel.in_place.items()]
+    entries = [Entry(kind="folder", names=[parcel.folder])] if parcel.folder else []
+    for name, chunks in parcel.files.items():
+        entries.append(Entry(kind="file", names=[name], runs=[chunks], came_with=parcel.folder))
+    for name, original in parcel.in_place.items():
+        entries.append(Entry(kind="link", names=[name], target=os.path.realpath(original), came_with=parcel.folder))
     if parcel.pickle:
         entries.append(Entry(kind="variables", names=[share["name"]], runs=[parcel.pickle, *parcel.buffers]))
     return entries

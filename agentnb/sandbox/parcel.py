@@ -14,6 +14,7 @@ class Parcel:
     buffers: list[list[str]] = field(default_factory=list)  # its out-of-band buffers
     files: dict[str, list[str]] = field(default_factory=dict)  # by path in the workspace
     in_place: dict[str, str] = field(default_factory=dict)  # too large to copy: workspace path -> path on the host
+    folder: str = ""  # that the files make up, if a folder was shared
 
     def store(self, blobs: Blobs) -> str:
         return blobs.put(json.dumps(asdict(self)).encode())

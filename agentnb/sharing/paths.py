@@ -92,7 +92,7 @@ def _offer_folder(name: str, root: Path) -> Offer:
         name=name,
         fingerprint=fingerprint({file.name: file.digest() for file in files}),
         caption=caption,
-        pack=lambda blobs: _pack(files, blobs),
+        pack=lambda blobs: _pack(files, blobs, folder=name),
         summarize=lambda: "\n".join([caption, *_listing(files)]),
         attachments=list,
     )
@@ -118,13 +118,14 @@ def _gather(name: str, root: Path) -> tuple[list[File], Counter[str]]:
     return [files[place] for place in sorted(files)], left_out
 
 
-def _pack(files: list[File], blobs: Blobs) -> Parcel:
+def _pack(files: list[File], blobs: Blobs, folder: str = "") -> Parcel:
     copies = [file for file in files if not file.in_place]
     for file in copies:
         refuse_keys(file.name, file.chunks())
     return Parcel(
         files={file.name: [blobs.put(chunk) for chunk in file.chunks()] for file in copies},
         in_place={file.name: str(file.path.resolve()) for file in files if file.in_place},
+        folder=folder,
     )
 
 

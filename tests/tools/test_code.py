@@ -98,6 +98,19 @@ def test_shares_wait_for_the_first_code_call_and_a_newer_one_wins(api, python, s
     assert python(session, "n, m", variables={"m": 3}) == ["(11, 3)"]
 
 
+def test_a_folder_that_is_shared_again_loses_what_the_user_deleted(python, session, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in "data", "out":
+        (tmp_path / folder).mkdir()
+    for name in "good", "bad", ".named":
+        (tmp_path / "data" / name).touch()
+    python(session, "import os; open('data/made', 'w').close()", files=["data/.named", "data", "out"])
+    boxes.close_surplus(set(), keep=0)
+    (tmp_path / "data/bad").unlink()
+    listed = python(session, "sorted(os.listdir('data')), os.listdir('out')", files=["data"])
+    assert listed == ["(['.named', 'good', 'made'], [])"]
+
+
 def test_plots_reach_the_model_and_results_can_be_pulled(api, python, session, tmp_path):
     frame = pd.DataFrame({"k": pd.Categorical(["a", "b"]), "v": [1, 2]}).set_index("k")
     python(session, "out = df * 2; out.plot(); out.to_csv('out.csv')", variables={"df": frame})

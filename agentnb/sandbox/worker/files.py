@@ -23,25 +23,31 @@ class Files:
         self._chunks = chunks
         self._limit = limit
         self._contents: dict[tuple[int, ...], list[str]] = {}
+        self._came_with: dict[str, str] = {}  # a file -> the shared folder that brought it
 
     def save(self, lost: dict[str, str]) -> list[Message]:
         found = dict(self._walk(lost))
         if sum(status.st_size for status in found.values() if stat.S_ISREG(status.st_mode)) > self._limit:
             raise WorkspaceFull
         entries, earlier, self._contents = [], self._contents, {}
+        self._came_with = {name: folder for name, folder in self._came_with.items() if name in found}
         for name, status in found.items():
             try:
-                entries.append({"names": [name], **self._describe(name, status, earlier)})
+                described = self._describe(name, status, earlier)
+                entries.append({"names": [name], "came_with": self._came_with.get(name, ""), **described})
             except (OSError, Refused) as error:
                 lost[name] = reason(error)
         return entries
 
-    def load(self, entry: Message) -> None:
-        path = os.path.join(self._workspace, entry["names"][0])
+    def load(self, entry: Message, *, shared: bool) -> None:
+        path = os.path.join(self._workspace, name := entry["names"][0])
         os.makedirs(os.path.dirname(path), exist_ok=True)
         if entry["kind"] == "folder":
             os.makedirs(path, exist_ok=True)
+            if shared:
+                self._remove_earlier_copy(name)
             return
+        self._came_with[name] = entry["came_with"]
         with suppress(FileNotFoundError):
             os.unlink(path)
         if entry["kind"] == "link":
@@ -52,6 +58,12 @@ class Files:
         os.chmod(path, entry["mode"])
         if entry["modified_ns"]:
             os.utime(path, ns=(entry["modified_ns"],) * 2)
+
+    def _remove_earlier_copy(self, folder: str) -> None:
+        """Or the files that the user has deleted since would stay. What the code added to the folder does stay."""
+        for name in [name for name, origin in self._came_with.items() if origin == folder]:
+            with suppress(OSError):
+                os.unlink(os.path.join(self._workspace, name))
 
     def _walk(self, lost: dict[str, str]) -> Iterator[tuple[str, os.stat_result]]:
         folders = [""]

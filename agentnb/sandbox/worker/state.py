@@ -51,7 +51,7 @@ class StateKeeper:
                     state = self._unpickle(entry)
                     interpreter.restore_surroundings(state, self._settings["workspace"])
                 elif entry["kind"] != "variables":
-                    self._files.load(entry)
+                    self._files.load(entry, shared=shared)
             except Exception as error:
                 failed[entry["names"][0]] = reason(error)
         importlib.invalidate_caches()
