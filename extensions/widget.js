@@ -37,7 +37,11 @@ function channel(model, root) {
   let awaited = null;
 
   function pump() {
-    if (!awaited && queue.length) model.send((awaited = queue.shift()));
+    try {
+      if (!awaited && queue.length) model.send((awaited = queue.shift()));
+    } catch {
+      root.remove(); // its kernel is gone, so the saved view takes its place
+    }
     root.setAttribute("aria-busy", [awaited, ...queue].some((message) => message && message.operation !== "poll"));
   }
 
@@ -53,6 +57,12 @@ function channel(model, root) {
     receive({ answered }) {
       if (answered === awaited?.id) awaited = null;
       pump();
+    },
+    /** After a restart or a lost connection no answer will come, and only sending tells which of the two it was. */
+    probe() {
+      awaited = null;
+      queue.splice(0, queue.length, { id: Math.random(), operation: "poll" });
+      setTimeout(pump, POLL_MS);
     },
   };
 }
@@ -85,7 +95,7 @@ function render({ model, el }) {
   const root = el.appendChild(document.createElement("div"));
   root.className = "anb anb-widget mathjax_ignore";
   root.dataset.lmSuppressShortcuts = "true"; // or the notebook would take the arrow keys
-  const { send, receive, idle } = channel(model, root);
+  const { send, receive, idle, probe } = channel(model, root);
 
   function draw() {
     const template = document.createElement("template");
@@ -140,6 +150,7 @@ function render({ model, el }) {
 
   model.on("change:html", draw);
   model.on("msg:custom", receive);
+  model.on("comm_live_update", probe);
   draw();
   return () => {
     play(false);
@@ -147,6 +158,7 @@ function render({ model, el }) {
     observer.disconnect();
     model.off("change:html", draw);
     model.off("msg:custom", receive);
+    model.off("comm_live_update", probe);
   };
 }
 

@@ -16,7 +16,8 @@ from agentnb.harness.run import Run
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import Output, is_interactive
 from agentnb.redaction import redact
-from agentnb.views.run import Draft, run_view
+from agentnb.views.html import Bundle, templates
+from agentnb.views.run import Draft, run_view, waiting_view
 
 FRAME_SECONDS = 0.1
 LONGEST_FRAME_SECONDS = 1.0
@@ -26,6 +27,7 @@ LONGEST_DRAFT = 20_000
 # A key that has only half arrived would not be recognised, so a word is shown once it is whole.
 KEY_CHARACTERS = string.ascii_letters + string.digits + "-_"
 LONGEST_KEY = 300
+OPENINGS = ("run_started", "step_started")  # all that a run has done before the model first answers
 
 
 class LiveView:
@@ -48,6 +50,7 @@ class LiveView:
             # The kernel tells by a context variable which cell an output belongs to.
             self._painter = threading.Thread(target=contextvars.copy_context().run, args=[self._paint], daemon=True)
             self._painter.start()
+            self._changed.set()  # a kernel's first event comes only after the SDK has loaded
         return self
 
     def on_event(self, event: ev.Event) -> None:
@@ -88,6 +91,8 @@ class LiveView:
         if kind and self._outline.run_id:
             with suppress(AgentnbError):  # the error on its way out says more
                 self.settle(self._notebook.log.run(self._outline.run_id), first=self._outline.events[0].position)
+        elif self._in_a_cell and not self.last_seen:
+            self._output.clear()
 
     def _is_latest(self, run: Run) -> bool:
         """A replayed cell may show a pause that a later cell has dealt with."""
@@ -104,7 +109,6 @@ class LiveView:
             self._painter.join()
 
     def _paint(self) -> None:
-        run_view(Outline())  # loads the templates now, while that holds up nobody
         pause = FRAME_SECONDS
         while self._changed.wait() and not self._over.wait(pause):
             self._changed.clear()
@@ -113,11 +117,18 @@ class LiveView:
             self._recall_start()
             began = time.thread_time()
             with self._lock:
-                draft = Draft(self._so_far("thinking")[-600:], self._so_far("text"))
-                view = run_view(self._outline, self._all_remarks(), draft=draft)
+                view = self._frame()
             self._output.show(view)
             owed = max((time.thread_time() - began) / SHARE_OF_TIME, len(view["text/html"]) / BYTES_A_SECOND)
             pause = min(max(owed, FRAME_SECONDS), LONGEST_FRAME_SECONDS)
+
+    def _frame(self) -> Bundle:
+        events = self._outline.events
+        is_answered = self._deltas or any(event.kind not in OPENINGS for event in events)
+        if not events or not (is_answered or templates.cache_info().currsize):
+            return waiting_view(self._outline)
+        draft = Draft(self._so_far("thinking")[-600:], self._so_far("text"))
+        return run_view(self._outline, self._all_remarks(), draft=draft)
 
     def _recall_start(self) -> None:
         """A resumed run announces no start, and that is where its labels come from."""

@@ -30,3 +30,7 @@ class Output:
     def show(self, view: Bundle) -> None:
         display(view, raw=True, display_id=self._id, update=self._shown)
         self._shown = True
+
+    def clear(self) -> None:
+        if self._shown:
+            self.show({"text/plain": ""})

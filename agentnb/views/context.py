@@ -6,7 +6,8 @@ from agentnb.context.preview import Preview, Row
 from agentnb.context.reading import text_of_block
 from agentnb.messages import Json
 from agentnb.views.lines import Part
-from agentnb.views.words import cost_of_edits, plural
+from agentnb.views.words import cost_of_edits
+from agentnb.words import plural
 
 MOST_MESSAGES = 20
 

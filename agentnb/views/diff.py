@@ -7,12 +7,12 @@ from agentnb import events as ev
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
 from agentnb.views.html import Bundle, bundle, render
-from agentnb.views.lines import Line
+from agentnb.views.lines import Line, lines_of
 from agentnb.views.nesting import with_children
 from agentnb.views.report import Report, spent
 from agentnb.views.text import Room
-from agentnb.views.waterfall import lines_of, outlines_of
-from agentnb.views.words import plural
+from agentnb.views.waterfall import outlines_of, rows_of
+from agentnb.words import plural
 
 MOST_EVENTS = 120
 
@@ -38,7 +38,7 @@ class Side:
         answers = [event.body.text for event in events if isinstance(event.body, ev.RunCompleted)]
         # A step that began before the branches parted may end after.
         before = store.read(Point(head.session_id, shared), max(shared - 1, 0))
-        lines = [line for line in lines_of([*before, *events[:MOST_EVENTS]]) if line.end >= shared]
+        lines = [line for line in lines_of(rows_of([*before, *events[:MOST_EVENTS]])) if line.end >= shared]
         room = Room(characters=30_000, image_bytes=500_000)
         return cls(name, facts, labels, lines, len(events[MOST_EVENTS:]), room.text("".join(answers[-1:])), room)
 

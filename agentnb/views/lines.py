@@ -1,7 +1,8 @@
 """Each step, call and other event as one line that unfolds. Every view, in HTML or plain text, is made of these."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,9 +11,22 @@ from agentnb.context.outline import CallSpan, Outline, StepSpan
 from agentnb.messages import Json, text_of
 from agentnb.views.text import gist, prose_gist
 from agentnb.views.words import dollars, duration, tokens
+from agentnb.words import plural
 
 SOURCES = {"python": "code", "bash": "command"}
 EDITS = {"trim": "Trimmed", "compact": "Compacted", "forget_thinking": "Thinking left out"}
+# The log closes these as failures too, though nothing is known to have gone wrong. Only the harness's words tell.
+NO_FAULTS = {
+    "The process stopped during this call": "unknown",
+    "The transcript has no result": "unknown",
+    "The user denied this call": "denied",
+    "This call was not run": "skipped",
+    "The user interrupted this call": "interrupted",
+    "Interrupted.": "interrupted",
+}
+
+
+Row = StepSpan | CallSpan | ev.Event
 
 
 class Part(NamedTuple):
@@ -38,11 +52,6 @@ class Line:
     tables: Sequence[Json] = ()
     children: Sequence[Outline] = ()
 
-    @property
-    def text(self) -> str:
-        """All that a search looks through."""
-        return "\n".join([self.label, self.gist, *self.alerts, *(part.text for part in self.parts)])
-
     def __str__(self) -> str:
         status = "" if self.status == "completed" else self.status
         facts = " · ".join(filter(None, [status, *self.facts, duration(self.ms)]))
@@ -53,8 +62,24 @@ def as_json(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
-def line_of(row: StepSpan | CallSpan | ev.Event, live: bool = False) -> Line:
-    unfinished = "running" if live else "unfinished"
+def extent(row: Row) -> tuple[int, int]:
+    """The positions of its first and its last event."""
+    if isinstance(row, ev.Event):
+        return row.position, row.position
+    return row.opening.position, (row.closing or row.opening).position
+
+
+def status_of(error: str) -> str:
+    return next((status for words, status in NO_FAULTS.items() if error.startswith(words)), "failed")
+
+
+def lines_of(rows: Iterable[Row], live: Sequence[ev.Event] = ()) -> list[Line]:
+    """`live` is the events of a session that is running. What was left open before its latest step is not."""
+    latest = next((e.position for e in reversed(live) if e.kind in ("run_started", "step_started")), 0)
+    return [line_of(row, "running" if live and extent(row)[0] >= latest else "unfinished") for row in rows]
+
+
+def line_of(row: Row, unfinished: str = "unfinished") -> Line:
     if isinstance(row, StepSpan):
         return step_line(row, unfinished)
     return call_line(row, unfinished) if isinstance(row, CallSpan) else event_line(row)
@@ -64,7 +89,7 @@ def step_line(span: StepSpan, unfinished: str) -> Line:
     opening, closing = span.opening.body, span.closing and span.closing.body
     assert isinstance(opening, ev.StepStarted)
     model = opening.model or "unknown model"
-    line = Line(span.opening.position, (span.closing or span.opening).position, "step", f"Step {opening.step}", model)
+    line = Line(*extent(span), "step", f"Step {opening.step}", model)
     if not isinstance(closing, ev.StepCompleted | ev.StepFailed):
         line.status = unfinished
         return line
@@ -74,7 +99,7 @@ def step_line(span: StepSpan, unfinished: str) -> Line:
         written = usage.get("output_tokens", 0)
         line.facts = [f"{tokens(sum(usage.values()) - written)} → {tokens(written)} tokens", dollars(closing.cost)]
     if isinstance(closing, ev.StepFailed):
-        line.status, line.gist = "failed", gist(closing.error)
+        line.status, line.gist = status_of(closing.error), gist(closing.error)
         line.parts = [Part("Error", closing.error, "error")]
         line.facts += [f"retry in {duration(closing.retry_in * 1000)}"] if closing.retry_in is not None else []
     else:
@@ -136,8 +161,8 @@ def input_part(name: str, arguments: Json) -> Part:
 
 
 def call_line(span: CallSpan, unfinished: str) -> Line:
-    end, closing = (span.closing or span.opening).position, span.closing and span.closing.body
-    line = Line(span.opening.position, end, "call", span.name, arguments_gist(span.input), children=span.children)
+    closing = span.closing and span.closing.body
+    line = Line(*extent(span), "call", span.name, arguments_gist(span.input), children=span.children)
     line.parts = [input_part(span.name, span.input)]
     if not isinstance(closing, ev.ToolCompleted | ev.ToolFailed):
         line.status = "waiting" if isinstance(span.opening.body, ev.ApprovalRequested) else unfinished
@@ -145,8 +170,9 @@ def call_line(span: CallSpan, unfinished: str) -> Line:
     line.ms, line.images, line.tables = closing.ms, closing.images, closing.tables
     line.parts += [Part("Output", closing.output)] if closing.output else []
     if isinstance(closing, ev.ToolFailed):
-        line.status = "failed"
-        line.parts.append(Part("Error", closing.error, "error"))
+        line.status = status_of(closing.error)
+        title, form = ("Error", "error") if line.status == "failed" else ("The model was told", "plain")
+        line.parts.append(Part(title, closing.error, form))
         line.alerts.append(gist(closing.error.strip().rpartition("\n")[2], 200))
     sandbox = closing.sandbox or {}
     line.facts += ["unconfined"] if sandbox.get("confinement") == "unconfined" else []
@@ -158,16 +184,8 @@ def call_line(span: CallSpan, unfinished: str) -> Line:
 
 def event_line(event: ev.Event) -> Line:
     def line(kind: str, label: str, text: str, form: str = "", status: str = "completed") -> Line:
-        parts = [Part(label, text, form)] if text else []
-        return Line(
-            event.position,
-            event.position,
-            kind,
-            label,
-            (prose_gist if form == "markdown" else gist)(text),
-            status,
-            parts=parts,
-        )
+        brief = prose_gist(text) if form == "markdown" else gist(text)
+        return Line(*extent(event), kind, label, brief, status, parts=[Part(label, text, form)] if text else [])
 
     match body := event.body:
         case ev.RunStarted():
@@ -193,7 +211,16 @@ def event_line(event: ev.Event) -> Line:
             aim = "results before" if body.operation == "trim" else "position"
             told = [ranges, "" if body.target is None else f"{aim} {body.target}", body.text]
             return line("note", EDITS.get(body.operation, body.operation.title()), " ".join(filter(None, told)))
+        case ev.Emitted({"credential": credential, "action": action}) if event.kind == "credential_used":
+            return line("note", "Credential", f"{credential}: {action}")
     return line("note", event.kind, as_json(event.payload), "json")
+
+
+def add_credentials(line: Line, uses: Sequence[Json]) -> None:
+    """A call may make hundreds of requests, so a run's view tells of them in the call's own line."""
+    counts = Counter(str(use.get("credential")) for use in uses)
+    line.alerts += [gist(f"Used the credential {name} in {plural(n, 'request')}") for name, n in counts.items()]
+    line.parts.append(Part("Credentials", "\n".join(f"{use.get('credential')}: {use.get('action')}" for use in uses)))
 
 
 def captions(started: ev.RunStarted) -> list[str]:

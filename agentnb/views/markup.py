@@ -1,18 +1,19 @@
 """Markdown, code and images as HTML that runs nothing and fetches nothing."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 
 import nh3
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from markupsafe import Markup, escape
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
 
-from agentnb.views.text import readable
+from agentnb.views.text import gist, readable
 
 LANGUAGES = {"python", "py", "bash", "sh", "json", "sql", "r", "javascript", "yaml", "toml", "diff"}
 LONGEST_HIGHLIGHTED = 20_000  # lexers are slow, and some text makes them very slow
@@ -42,8 +43,16 @@ def code(text: str, language: str = "") -> Markup:
     return Markup(highlight(text, lexer_of(language), _formatter).removesuffix("\n"))
 
 
-# With images off, `![a](url)` is a link: it fetches nothing until it is clicked.
-_parser = MarkdownIt("js-default", {"highlight": lambda text, language, _: str(code(text, language))}).disable("image")
+def image_as_link(_renderer: object, tokens: Sequence[Token], index: int, *_: object) -> str:
+    """A link fetches nothing until it is clicked."""
+    image = tokens[index]
+    source = str(image.attrs["src"])
+    label = escape(f"[Image: {image.content or gist(source, 60)}]")
+    return f'<a href="{escape(source)}">{label}</a>' if source.startswith(("http://", "https://")) else label
+
+
+_parser = MarkdownIt("js-default", {"highlight": lambda text, language, _: str(code(text, language))})
+_parser.add_render_rule("image", image_as_link)
 
 
 @lru_cache(maxsize=64)

@@ -1,15 +1,18 @@
 """What there is to say about a run as a whole."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 from agentnb import events as ev
 from agentnb.context.outline import CallSpan, Outline, StepSpan
 from agentnb.messages import Json, Usage
-from agentnb.views.lines import Line, Part, captions, input_part, line_of
+from agentnb.views.lines import Line, Part, Row, add_credentials, captions, extent, input_part, line_of, lines_of
 from agentnb.views.text import Room, exact
-from agentnb.views.words import dollars, duration, plural, tokens
+from agentnb.views.words import dollars, duration, tokens
+from agentnb.words import plural
 
 PAUSES = {
     "stepped": ("Paused after the steps that you asked for.", "%agent step", "%agent resume"),
@@ -110,32 +113,47 @@ class Report:
         return f"positions {events[0].position}–{events[-1].position}" if events else ""
 
     @cached_property
-    def rows(self) -> list[StepSpan | CallSpan | ev.Event]:
-        def is_own(row: StepSpan | CallSpan | ev.Event) -> bool:
-            if isinstance(row, ev.Event):
-                return row.position >= self.first
-            return (row.closing or row.opening).position >= self.first or (
-                isinstance(row, CallSpan) and not row.closing
-            )
-
-        return list(filter(is_own, self.outline.rows))
+    def rows(self) -> list[Row]:
+        """Those that ended in this view's own events, and the calls that are still open."""
+        rows = self.outline.rows
+        return [row for row in rows if extent(row)[1] >= self.first or (isinstance(row, CallSpan) and not row.closing)]
 
     def lines(self, room: Room) -> Iterator[Line | str]:
         """The lines that fit, and a sentence in place of the others."""
-        rows, live = self.rows, self.status == "running"
+        rows, uses = [], defaultdict(list)
+        for row in self.rows:
+            use = row.payload if isinstance(row, ev.Event) and row.kind == "credential_used" else {}
+            if (call_id := str(use.get("tool_call_id"))) in self.outline.calls:
+                uses[call_id].append(use)
+            else:
+                rows.append(row)
+
+        def drawn(row: Row) -> Line:
+            [line] = lines_of([row], self.outline.events if self.status == "running" else ())
+            if isinstance(row, CallSpan) and row.id in uses:
+                add_credentials(line, uses[row.id])
+            return line
+
         head, tail = room.share_of(len(rows))
-        if earlier := len(self.outline.rows) - len(rows):
+        if earlier := len(self.outline.rows) - len(self.rows):
             yield f"{plural(earlier, 'earlier line')} before position {self.first}"
-        yield from (line_of(row, live) for row in rows[:head])
+        yield from map(drawn, rows[:head])
         if hidden := len(rows) - head - tail:
             yield f"{plural(hidden, 'more line')}: see %agent timeline"
-        yield from (line_of(row, live) for row in rows[len(rows) - tail :])
+        yield from map(drawn, rows[len(rows) - tail :])
 
     def exhibits(self) -> list[Line]:
-        """The latest calls that drew a plot or a table, those of nested runs included."""
+        """The latest calls that drew a plot or a table. A nested run's go by the call that started it."""
         calls = [row for row in self.rows if isinstance(row, CallSpan)]
-        nested = [c for call in calls for child in call.children for run in child.family() for c in run.calls.values()]
-        return [line_of(call) for call in [call for call in (*nested, *calls) if has_exhibit(call)][-MOST_EXHIBITS:]]
+        found = [(call, inner) for call in calls for inner in calls_within(call) if has_exhibit(inner)]
+        return [
+            replace(line_of(inner), label=call.name, position=call.opening.position)
+            for call, inner in found[-MOST_EXHIBITS:]
+        ]
+
+
+def calls_within(call: CallSpan) -> list[CallSpan]:
+    return [*(inner for child in call.children for run in child.family() for inner in run.calls.values()), call]
 
 
 def has_exhibit(call: CallSpan) -> bool:

@@ -1,13 +1,14 @@
 """A run, as its cell shows it."""
 
 from collections.abc import Iterator, Sequence
+from html import escape
 from textwrap import indent
 from typing import NamedTuple
 
 from agentnb.context.outline import Outline
 from agentnb.views.html import Bundle, bundle, render
 from agentnb.views.report import Report
-from agentnb.views.text import Room, clipped
+from agentnb.views.text import Room, clipped, readable
 
 LONGEST_ANSWER = 100_000
 
@@ -40,6 +41,14 @@ def run_view(
         "\n".join([*plain_lines(report, Room(room.lines or 40)), heading(report, labels)]),
     ]
     return bundle("\n\n".join(filter(None, paragraphs)), html, classes)
+
+
+def waiting_view(outline: Outline) -> Bundle:
+    """The heading alone. It needs no templates, whose loading would hold up a kernel's first request."""
+    report = Report(outline)
+    facts = readable(" · ".join([*report.labels, *(model for model in report.models if model != "scripted")]))
+    head = f'<div class="head"><b class="status running">running</b> <small class="muted">{escape(facts)}</small></div>'
+    return bundle(f"running {facts}", f'<div class="card">{head}</div>')
 
 
 def heading(report: Report, labels: Sequence[str]) -> str:

@@ -5,7 +5,7 @@ from agentnb.store.store import Store
 from agentnb.views.html import Bundle, bundle, render
 from agentnb.views.stretch import Stretch
 from agentnb.views.text import Room
-from agentnb.views.words import plural
+from agentnb.words import plural
 
 
 def session_view(store: Store, head: Point, name: str | None) -> Bundle:

@@ -9,11 +9,12 @@ from agentnb import events as ev
 from agentnb.context.outline import Outline
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
-from agentnb.views.lines import Line
+from agentnb.views.lines import Line, extent, lines_of
 from agentnb.views.report import Report
-from agentnb.views.waterfall import Waterfall, lines_of
+from agentnb.views.waterfall import Waterfall, rows_of
 
-MARGIN = 64  # events read on either side, to find the other end of a step or a call
+# Events read on either side, to find the other end of a step or a call. Only a very busy step needs the second.
+MARGINS = (64, 5000)
 
 
 @dataclass
@@ -29,9 +30,16 @@ class Stretch:
     @classmethod
     def read(cls, store: Store, head: Point, start: int, count: int) -> Self:
         stop = min(start + count, head.length)
-        events = store.read(Point(head.session_id, min(stop + MARGIN, head.length)), max(start - MARGIN, 0))
+        for margin in MARGINS:
+            first, last = max(start - margin, 0), min(stop + margin, head.length)
+            events = store.read(Point(head.session_id, last), first)
+            steps = [event.position for event in events if event.kind == "step_started"]
+            reaches_back = first == 0 or any(step <= start for step in steps)
+            if reaches_back and (last == head.length or any(step >= stop for step in steps)):
+                break
         live = store.claims.is_live(head.session_id)
-        lines = [line for line in lines_of(events, live) if line.end >= start and line.position < stop]
+        rows = [row for row in rows_of(events) if extent(row)[1] >= start and extent(row)[0] < stop]
+        lines = lines_of(rows, events if live else ())
         runs = [event for event in events if event.kind == "run_started" and start <= event.position < stop]
         runs += filter(None, [store.latest(Point(head.session_id, start), "run_started")] if start else [])
         labels = sorted({label for event in runs for label in Report(Outline.of([event])).labels})

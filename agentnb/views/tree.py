@@ -11,7 +11,7 @@ from agentnb.views.nesting import with_children
 from agentnb.views.report import Report
 from agentnb.views.text import gist
 from agentnb.views.waterfall import outlines_of
-from agentnb.views.words import plural
+from agentnb.words import plural
 
 MOST_RUNS = 20
 MOST_NODES = 150
@@ -74,7 +74,8 @@ def nodes_of(store: Store, head: Point) -> tuple[list[Node], int]:
 def family_of(outline: Outline, depth: int, position: int, caller: str) -> Iterator[Node]:
     report = Report(outline)
     title = caller if caller == report.name else caller and f"{caller} → {report.name}"
-    yield Node(depth, position, gist(title, 60), report)
+    is_continued = outline.started and outline.started.continues_run_id
+    yield Node(depth, position, gist(title or ("continued" if is_continued else ""), 60), report)
     for call in outline.calls.values():
         for child in call.children:
             yield from family_of(child, depth + 1, call.opening.position, call.name)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from agentnb import events as ev
 from agentnb.context.outline import Outline
-from agentnb.views.lines import Line, line_of
+from agentnb.views.lines import Line, Row, extent
 
 RUN_KINDS = ("run_started", "run_paused", "run_completed", "run_failed")
 SHORTEST_AXIS_MS = 1.0
@@ -29,10 +29,10 @@ def outlines_of(events: Iterable[ev.Event]) -> list[Outline]:
     return list(outlines.values())
 
 
-def lines_of(events: Sequence[ev.Event], live: bool = False) -> list[Line]:
+def rows_of(events: Sequence[ev.Event]) -> list[Row]:
     rows = [row for outline in outlines_of(events) for row in outline.rows]
     rows += [event for event in events if event.kind in RUN_KINDS]
-    return sorted((line_of(row, live) for row in rows), key=lambda line: line.position)
+    return sorted(rows, key=extent)
 
 
 class Waterfall:

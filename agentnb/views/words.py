@@ -1,24 +1,14 @@
 """Figures as people read them."""
 
 from agentnb.context.preview import Preview
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+from agentnb.words import plural as plural
+from agentnb.words import size as size
 
 
 def dollars(cost: float | None) -> str:
     if cost is None:
         return "unknown"
     return f"${cost:,.2f}" if cost >= 0.1 or not cost else f"${cost:.4f}" if cost >= 0.0001 else "<$0.0001"
-
-
-def size(count: float) -> str:
-    for unit in ("bytes", "kB", "MB"):
-        if count < 1000:
-            return f"{count:.{0 if unit == 'bytes' else 1}f} {unit}"
-        count /= 1000
-    return f"{count:.1f} GB"
 
 
 def cost_of_edits(preview: Preview) -> str:
@@ -45,4 +35,5 @@ def tokens(count: int) -> str:
 
 def quoted(name: str) -> str:
     """A name as one word of a command."""
-    return f'"{name}"' if " " in name else name
+    mark = "'" if '"' in name else '"'
+    return f"{mark}{name}{mark}" if " " in name or name[0] in "-'\"" else name

@@ -16,6 +16,7 @@ from tests.standin import StandIn, call, turn
 from tests.views.helpers import write_steps
 
 STEPS = 100
+SET_UP = "%load_ext agentnb\n%agent use long"
 # Each resolves to the milliseconds until the frame after the one in which the page has changed.
 PAINTED = """
 const painted = (began, isDone) => new Promise(resolve => {
@@ -48,7 +49,7 @@ def long_session(folder):
     with jupyterlab(folder) as lab:
         received = []
         lab.page.on("websocket", lambda socket: socket.on("framereceived", lambda frame: received.append(len(frame))))
-        lab.start(cells=["%load_ext agentnb\n%agent use long", "%agent timeline"])
+        lab.start(cells=[SET_UP, "%agent timeline"])
         lab.command("notebook:run-cell")
         paints, sizes = [], []
         for _ in range(8):
@@ -56,7 +57,11 @@ def long_session(folder):
             received.clear()
             paints.append(lab.page.evaluate(RUN_CELL))
             sizes.append(sum(received))
-        print(f"  paint: {statistics.median(paints[1:]):.0f} ms; the first in a kernel: {paints[0]:.0f} ms")
+        print(f"  paint: {statistics.median(paints[1:]):.0f} ms; the first in a page: {paints[0]:.0f} ms")
+        lab.restart_kernel()
+        lab.run(SET_UP)
+        lab.page.wait_for_timeout(4000)  # the extension loads the SDK in the background
+        print(f"  the first paint in a new kernel: {lab.page.evaluate(RUN_CELL):.0f} ms")
         print(f"  sent: {statistics.median(sizes[1:]) / 1000:.0f} kB; the first in a page: {sizes[0] / 1000:.0f} kB")
         worked = processor_ms(lab)
         selections = [lab.page.evaluate(SELECT, nth) for nth in range(2, 22)]
@@ -66,6 +71,12 @@ def long_session(folder):
         widget.get_by_label("Search").fill("count(77)")
         widget.get_by_text("100 found").wait_for()
         print(f"  first search: {time.perf_counter() - began:.1f} s")
+        began = time.perf_counter()
+        editor = lab.widget("%agent context")
+        opened = time.perf_counter()
+        editor.get_by_role("checkbox").last.click()
+        editor.get_by_text("%agent drop").wait_for()
+        print(f"  context editor: opens in {opened - began:.1f} s; a tick takes {time.perf_counter() - opened:.1f} s")
 
 
 def in_a_cell(folder):

@@ -84,6 +84,10 @@ class Lab:
         expect(widget).to_be_visible()
         return widget
 
+    def restart_kernel(self):
+        self.page.evaluate("async () => void await jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        self._wait_for_kernel()
+
     def saved(self, name="analysis"):
         self.command("docmanager:save")
         return nbformat.read(self.folder / f"{name}.ipynb", 4)

@@ -164,3 +164,12 @@ def test_hostile_content_does_nothing_live_or_reopened(lab, log, trap):
     outputs = lab.page.locator(".jp-OutputArea-output")
     assert outputs.locator("script, iframe, svg, mjx-container, a[href^='javascript']").count() == 0
     assert lab.page.evaluate("window.attacked") is None and asked == []
+
+
+def test_after_a_restart_a_widget_gives_way_to_its_saved_view(lab):
+    output = lab.run("%agent context")
+    expect(output.locator(".anb-widget")).to_be_visible()
+    lab.restart_kernel()
+    expect(output.locator(".anb-saved")).to_be_visible()
+    expect(output.locator(".anb-widget")).to_have_count(0)
+    lab.run(SET_UP)

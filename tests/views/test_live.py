@@ -16,6 +16,20 @@ class Talker(nb.ScriptedModel):
         return super().complete(request, on_delta)
 
 talker = Talker(["The end."])"""
+SLOW_STARTER = """
+import os, sys, time
+
+def wait_for(name):
+    while not os.path.exists(name):
+        time.sleep(0.01)
+
+class Keyless(nb.ScriptedModel):
+    def check(self, tools):
+        wait_for("refuse")
+        raise nb.MissingKey("No key.")
+
+keyless = Keyless(["Never said."])
+slow = nb.ScriptedModel([lambda request: wait_for("answer") or f"Templates loaded: {'jinja2' in sys.modules}"])"""
 
 
 def test_the_answer_streams_in_few_updates_and_never_shows_the_key(start_kernel, tmp_path):
@@ -32,6 +46,24 @@ def test_the_answer_streams_in_few_updates_and_never_shows_the_key(start_kernel,
     result = kernel.collect(request)
     assert result.outputs == [], "the draft is replaced, not followed"
     assert result.updates[-1]["text/plain"].startswith("The end.") and "word " not in result.updates[-1]["text/plain"]
+
+
+def test_a_new_kernel_shows_that_it_works_at_once_and_loads_no_templates_before_the_answer(start_kernel, tmp_path):
+    kernel = start_kernel()
+    kernel.run(SLOW_STARTER)
+
+    def let_go_after(awaited, name):
+        while kernel.client.get_iopub_msg(timeout=20)["content"].get("data", {}).get("text/plain") != awaited:
+            pass
+        (tmp_path / name).touch()
+
+    request = kernel.send("%%agent -m keyless\nGo")
+    let_go_after("running ", "refuse")
+    refused = kernel.collect(request)
+    assert "No key" in refused.error["evalue"] and refused.updates[-1] == {"text/plain": ""}
+    request = kernel.send("%%agent -m slow\nGo")
+    let_go_after("running scripted model", "answer")
+    assert kernel.collect(request).updates[-1]["text/plain"].startswith("Templates loaded: False")
 
 
 def test_a_terminal_gets_plain_text(api, tmp_path):

@@ -5,6 +5,10 @@ import pytest
 import agentnb as nb
 from agentnb import events as ev
 from agentnb.context.outline import Outline
+from agentnb.formats.scribe import NO_RESULT
+from agentnb.harness import calls
+from agentnb.harness.toolbox import record_use
+from agentnb.views.markup import markdown
 from agentnb.views.page import page
 from agentnb.views.run import Draft, run_view
 from tests import standin
@@ -95,10 +99,57 @@ def test_plots_tables_and_the_sandboxs_notices_need_no_unfolding(session):
     write(session, ev.ToolCompleted(*head, "", 5, *shown, sandbox), ev.RunCompleted("Done.", 9))
     html = session.last_run._repr_mimebundle_()["text/html"]
     folded = re.sub(r"</summary>.*?</details>", "", html, flags=re.DOTALL)
+    assert words(folded).count("rom the python call at position 1") == 2
     assert PNG in folded and "<td>5076</td>" in folded
     assert "Restored without: file." in folded and ">unconfined</mark>" in folded
     assert "it is open" in html and '<span class="kn">import</span>' in html
     assert "unconfined" in session._repr_mimebundle_()["text/plain"]
+
+
+def test_a_nested_runs_plot_goes_by_the_call_that_the_reader_can_see():
+    def outline(started, *bodies):
+        return Outline.of(ev.new_event("s", n, "r", body) for n, body in enumerate([started, *bodies]))
+
+    plot = ev.ToolCompleted("inner", 1, 0, "python", "", 5, [{"media_type": "image/png", "data": PNG}])
+    parent = outline(ev.RunStarted("Go"), ev.ModelReminded("…"), ev.ToolStarted("outer", 1, 0, "artist", {}))
+    parent.adopt(outline(ev.RunStarted("Draw", parent_tool_call_id="outer"), plot))
+    assert "From the artist call at position 2" in words(run_view(parent)["text/html"])
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [
+        (calls.UNKNOWN, "unknown"),
+        (NO_RESULT, "unknown"),
+        (calls.NOT_RUN, "skipped"),
+        (calls.INTERRUPTED, "interrupted"),
+        ("ValueError: no", "failed"),
+    ],
+)
+def test_only_a_call_that_went_wrong_is_called_failed(session, error, status):
+    head = ("call_1", 1, 0, "order")
+    write(session, ev.RunStarted("Go"), ev.ToolStarted(*head, {}), ev.ToolFailed(*head, error, None))
+    view = run_view(Outline.of(session[:]))
+    assert f"({status})" in view["text/plain"] and f">{status}</b>" in view["text/html"]
+
+
+def test_a_call_tells_of_the_credentials_that_it_used(session):
+    def fetch() -> str:
+        """Fetch."""
+        for page_number in range(3):
+            record_use(nb.current_call(), {"credential": "forge", "action": f"GET /issues/{page_number}"})
+        return "Fetched."
+
+    run = session.run("Go", scripted(call("fetch"), "Done.", tools=[fetch]))
+    assert all("Used the credential forge in 3 requests" in shown for shown in both(run))
+    assert "forge: GET /issues/2" in both(run)[0] and "credential_used" not in both(run)[1]
+    assert "Credential  forge: GET /issues/2" in session._repr_mimebundle_()["text/plain"]
+
+
+def test_a_markdown_image_is_a_link_that_says_so():
+    html = markdown("![chart](https://example.org/a.png) ![](plot.png) ![<b>](data:image/png;base64,AAAA)")
+    assert words(html) == "[Image: chart] [Image: plot.png] [Image: <b>]"
+    assert re.findall(r'href="(.*?)"', html) == ["https://example.org/a.png"] and "<img" not in html
 
 
 def test_a_cell_shows_only_its_own_steps(session):

@@ -1,16 +1,21 @@
+import gc
 import re
+import weakref
 
 import pytest
 
 from agentnb import events as ev
+from agentnb.notebook.arguments import Arguments
 from agentnb.notebook.showing import Output
 from agentnb.notebook.widgets.context import ContextEditor
 from agentnb.notebook.widgets.decisions import Decisions
 from agentnb.notebook.widgets.timeline import Timeline
 from agentnb.notebook.widgets.tree import Tree
 from agentnb.views.diff import diff_view
-from agentnb.views.waterfall import Waterfall, lines_of
-from tests.views.helpers import call, click, echo, scripted, words, write_steps
+from agentnb.views.lines import lines_of
+from agentnb.views.waterfall import Waterfall, rows_of
+from agentnb.views.words import quoted
+from tests.views.helpers import call, click, echo, scripted, words, write, write_steps
 
 
 def test_parallel_calls_overlap_and_a_pause_takes_no_room():
@@ -25,8 +30,19 @@ def test_parallel_calls_overlap_and_a_pause_takes_no_room():
         (9002, ev.StepCompleted(2, 6, [], "end_turn", None, None, 500, 2000)),
     ]
     events = [ev.new_event("s", n, "r", body)._replace(timestamp=at) for n, (at, body) in enumerate(timed)]
-    lines = lines_of(events)
+    lines = lines_of(rows_of(events))
     assert list(filter(None, map(Waterfall(events, lines).bar, lines))) == [(0, 25, 0), (0, 50, 0), (50, 50, 25)]
+
+
+def test_a_step_that_died_is_not_running_when_its_session_is():
+    bodies = [ev.RunStarted("Go"), ev.StepStarted(1, "m", 1, 1), ev.StepStarted(1, "m", 1, 1)]
+    events = [ev.new_event("s", n, "r", body) for n, body in enumerate(bodies)]
+    assert [line.status for line in lines_of(rows_of(events), events)[1:]] == ["unfinished", "running"]
+
+
+@pytest.mark.parametrize("name", ["plain", "two words", 'the "best" one', "'quoted'", "-m"])
+def test_a_name_in_a_command_to_paste_reads_back(name):
+    assert Arguments(quoted(name), "use NAME", ()).word() == name
 
 
 def test_the_timeline_reaches_and_finds_everything_in_a_long_session(session, notebook):
@@ -43,6 +59,38 @@ def test_the_timeline_reaches_and_finds_everything_in_a_long_session(session, no
     assert "1 found" in click(timeline, "search", search="COUNT(321)", only="Tool calls")
     assert timeline.selected.position == 4 * 321 - 1
     assert "Nothing matches." in click(timeline, "search", search="", only="Errors")
+
+
+def test_a_search_finds_text_as_it_was_written(session, notebook):
+    session.run("First", scripted(call("echo", text='say "hi" to C:\\Users'), "Said.", tools=[echo]))
+    session.emit("note", {"text": "Remember"})
+    timeline = Timeline(notebook, "main")
+    found = {'text=say "HI" to c:\\users': 1, "echo": 2, "said.": 2, "first": 1, "remember": 1, "tool_use": 0}
+    for typed, count in found.items():
+        assert f"· {count} found" in click(timeline, "search", search=typed)
+
+
+def test_a_call_is_whole_however_many_events_it_spans(session, notebook):
+    head, between = ("call_1", 1, 0, "fetch"), [ev.ModelReminded("Still here.")] * 400
+    write(session, ev.RunStarted("Go"), ev.ToolStarted(*head, {"site": "birds"}), *between)
+    write(session, ev.ToolCompleted(*head, "All pages.", 5))
+    timeline = Timeline(notebook, "main")
+    for position in (402, 1):
+        shown = click(timeline, "seek", position)
+        assert '"site": "birds"' in shown and "All pages." in shown
+
+
+def test_running_a_cell_again_frees_its_widgets(session, notebook):
+    def shown():
+        (editor := ContextEditor(notebook, "main")).open()
+        return weakref.ref(editor)
+
+    notebook.cells.id = "a cell"
+    earlier = shown()
+    notebook.shell.execution_count += 1
+    later = [shown(), shown()]
+    gc.collect()
+    assert earlier() is None and all(editor() for editor in later)
 
 
 def test_the_scrubber_shows_the_request_the_context_and_the_variables_as_they_were(session, notebook):
@@ -107,6 +155,7 @@ def test_the_editor_previews_and_then_writes_what_its_commands_would(session, no
     write_steps(session, 4)
     twin, editor = session.fork(name="twin"), ContextEditor(notebook, "main")
     assert "holds 5 of 9 items" in click(editor, "leave", "2:8") and len(session) == 18
+    assert "Positions 1:9 of this session are left out" in click(editor, "toggle_request")
     click(editor, "pin", 12)
     click(editor, "open_editor", 0)
     assert "Give the text" in click(editor, "close_editor", "keep", **{"text-0": " "})
@@ -139,6 +188,7 @@ def test_a_decision_is_refused_once_the_session_has_moved_on(session, notebook):
     assert "moved on" in click(second, "approve", call_id)
     assert [e.body[2:] for e in session if e.kind == "approval_decided"] == [(False, "Too risky")]
     assert session.last_run.status == "completed"
+    assert "(denied)" in Timeline(notebook, "main").plain()
 
 
 def test_a_diff_starts_where_the_branches_part(session, notebook):

@@ -10,7 +10,7 @@ from agentnb.views.diff import diff_view
 from agentnb.views.report import Report
 from agentnb.views.run import heading, plain_stop
 from agentnb.views.text import gist
-from agentnb.views.words import plural
+from agentnb.words import plural
 
 
 @command("look", "status")

@@ -1,6 +1,7 @@
 """`%agent context`: choose what the model sees, and watch the request change."""
 
 from agentnb import events as ev
+from agentnb.collector import collector_paused
 from agentnb.context import edits
 from agentnb.context.outline import Outline
 from agentnb.context.preview import Row, preview
@@ -29,6 +30,7 @@ class ContextEditor(Panel):
         self._name = name
         self._history = History(notebook.store)
         self._page = 0  # counted from the end
+        self.shows_request = False
         self._start_afresh()
 
     def html(self, interactive: bool) -> str:
@@ -49,6 +51,7 @@ class ContextEditor(Panel):
     def plain(self) -> str:
         return plain_context(self._preview, self._rows())
 
+    @collector_paused()
     def request(self) -> list[Part]:
         return message_parts(Transcript.of(self.draft.events()).layout().messages())
 
@@ -99,6 +102,10 @@ class ContextEditor(Panel):
         self._page = max(min(self._page + click.number, (len(self._preview.rows) - 1) // PAGE), 0)
 
     @operation()
+    def toggle_request(self, click: Click) -> None:
+        self.shows_request = not self.shows_request
+
+    @operation()
     def reset(self, click: Click) -> None:
         self._start_afresh()
 
@@ -130,10 +137,7 @@ class ContextEditor(Panel):
     def _tick(self, span: str, wanted: bool) -> None:
         """`span` is a position, or the first and the last of a drag."""
         ends = [Click(end, {}).number for end in span.split(":")]
-        self.draft.wanted |= {position: wanted for position in self.draft.items if ends[0] <= position <= ends[-1]}
-        for turn in Transcript.of(self.draft.events()).turns if wanted else ():
-            if any(ends[0] <= item.position <= ends[-1] for item in turn.items):
-                self.draft.wanted[turn.head.position] = True  # a result cannot be sent without its call
+        self.draft.tick(ends[0], ends[-1], wanted)
         self._revise()
 
     def _rows(self) -> list[Row]:
@@ -146,7 +150,7 @@ class ContextEditor(Panel):
         started = [event for event in events if event.kind == "run_started"][-1:]
         self._labels = Report(Outline.of(started)).labels
         self.draft, self.editing = Draft(events), None
-        self._revise()
+        self._preview = preview(events)
 
     def _revise(self) -> None:
         self.draft.revise()

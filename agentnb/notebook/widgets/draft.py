@@ -2,11 +2,13 @@
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from agentnb import events as ev
 from agentnb.context import edits
-from agentnb.context.turns import Item
+from agentnb.context.transcript import Transcript
+from agentnb.context.turns import Item, Turn
 
 Selecting = Literal["slice", "drop", "pin"]
 
@@ -21,13 +23,29 @@ class Change(NamedTuple):
 
 
 class Draft:
+    """It folds the history once, when first needed. The commands' own checks would each fold it again."""
+
     def __init__(self, events: Sequence[ev.Event]) -> None:
         self._events = events
-        self.items = {item.position: item for item in edits.items_of(events)}
         self.wanted: dict[int, bool] = {}
         self.pins: set[int] = set()
         self.texts: dict[int, str] = {}
         self.changes: list[Change] = []
+
+    @cached_property
+    def _turns(self) -> list[Turn]:
+        return Transcript.of(self._events).turns
+
+    @cached_property
+    def items(self) -> dict[int, Item]:
+        return {item.position: item for turn in self._turns for item in turn.items}
+
+    def tick(self, first: int, last: int, wanted: bool) -> None:
+        for turn in self._turns:
+            ticked = [item.position for item in turn.items if first <= item.position <= last]
+            if ticked and wanted:
+                ticked.append(turn.head.position)  # a result cannot be sent without its call
+            self.wanted |= dict.fromkeys(ticked, wanted)
 
     def revise(self) -> None:
         self.changes = list(self._changes())
@@ -48,11 +66,11 @@ class Draft:
         if pins := self.pins - removed:
             yield self._select("pin", pins)
         for position, text in sorted(self.texts.items()):
-            yield Change(f"{position} {text}", edits.rewrite(self._events, position, text))
+            yield Change(f"{position} {text}", ev.ContextEdited("edit", target=position, text=text))
 
     def _select(self, operation: Selecting, chosen: Collection[int]) -> Change:
         ranges = ranges_of(list(self.items.values()), chosen)
-        return Change(ranges, edits.select(operation, self._events, ranges))
+        return Change(ranges, ev.ContextEdited(operation, edits.ranges_in(len(self._events), ranges)))
 
 
 def ranges_of(items: Sequence[Item], chosen: Collection[int]) -> str:

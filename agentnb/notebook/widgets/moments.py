@@ -9,7 +9,7 @@ from agentnb.context.transcript import Transcript
 from agentnb.store.store import Store
 from agentnb.views.context import message_parts
 from agentnb.views.lines import Part, as_json
-from agentnb.views.words import plural
+from agentnb.words import plural
 
 
 def request_at(events: Sequence[ev.Event]) -> list[Part]:

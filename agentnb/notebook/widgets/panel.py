@@ -3,19 +3,18 @@
 import secrets
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
-
-import anywidget
-import traitlets
-from IPython.display import display
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from agentnb.api.session import Session
 from agentnb.errors import AgentnbError, UsageError
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import Output, is_interactive
 from agentnb.store.sessions import Point
-from agentnb.views.html import asset, bundle, render, stylesheet
+from agentnb.views.html import bundle, render
 from agentnb.views.words import quoted
+
+if TYPE_CHECKING:
+    from agentnb.notebook.widgets.frame import Frame
 
 Method = TypeVar("Method", bound=Callable[..., None])
 
@@ -40,13 +39,6 @@ def operation(*, writes: bool = False) -> Callable[[Method], Method]:
         return method
 
     return mark
-
-
-class Frame(anywidget.AnyWidget):
-    _esm = asset("widget.js")
-    _css = stylesheet() + stylesheet("widget.css")
-    html = traitlets.Unicode().tag(sync=True)
-    ticket = traitlets.Unicode().tag(sync=True)
 
 
 class Panel:
@@ -79,10 +71,11 @@ class Panel:
         self._saved.show(bundle(self.plain(), self.html(interactive=False), classes))
 
     def open(self) -> None:
+        from agentnb.notebook.widgets.frame import Frame  # slow to load, so only once the saved view is on its way
+
         self.frame = Frame(html=self.html(interactive=True), ticket=self._ticket)
         self.frame.on_msg(lambda _frame, message, _buffers: self.receive(message))
-        view = {"model_id": self.frame.model_id, "version_major": 2, "version_minor": 1}
-        display({"application/vnd.jupyter.widget-view+json": view, "text/plain": ""}, raw=True)
+        self.frame.show_in(self.notebook.cells.id, self.notebook.shell.execution_count)
 
     def is_current(self) -> bool:
         """Asked every few seconds by a view that follows its session."""

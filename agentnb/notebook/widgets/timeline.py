@@ -1,10 +1,10 @@
 """`%agent timeline`: a waterfall to scrub through, search, rewind and fork."""
 
 import itertools
-from collections.abc import Callable
+from bisect import bisect_left
 from dataclasses import replace
-from typing import ClassVar
 
+from agentnb.collector import collector_paused
 from agentnb.context.outline import Outline
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.widgets import moments
@@ -12,14 +12,15 @@ from agentnb.notebook.widgets.history import History
 from agentnb.notebook.widgets.panel import Click, Panel, operation
 from agentnb.store.sessions import Point
 from agentnb.views.html import render
-from agentnb.views.lines import Line, Part
+from agentnb.views.lines import Line, Part, Row, extent, lines_of
 from agentnb.views.nesting import with_children
 from agentnb.views.report import Report
+from agentnb.views.search import FILTERS, Index
 from agentnb.views.session import plain_timeline
 from agentnb.views.stretch import Stretch
 from agentnb.views.text import Room
-from agentnb.views.waterfall import lines_of
-from agentnb.views.words import plural, quoted
+from agentnb.views.words import quoted
+from agentnb.words import plural
 
 PAGE = 120  # events
 MOST_MATCHES = 60
@@ -27,21 +28,17 @@ MOST_MATCHES = 60
 
 class Timeline(Panel):
     TABS = ("Details", "Request", "Context", "Variables")
-    FILTERS: ClassVar[dict[str, Callable[[Line], bool]]] = {
-        "Everything": lambda line: True,
-        "Steps": lambda line: line.kind == "step",
-        "Tool calls": lambda line: line.kind == "call",
-        "Errors": lambda line: line.status == "failed",
-        "Prompts": lambda line: line.kind == "prompt",
-    }
+    FILTERS = tuple(FILTERS)
 
     def __init__(self, notebook: Notebook, name: str) -> None:
         super().__init__(notebook)
         self.tab = self.TABS[0]
-        self.matches: list[Line] = []
+        self.matches: list[Row] = []
+        self._found: list[tuple[int, int]] = []  # their extents
         self._wanted = ("", "Everything")
         self._history = History(notebook.store)
-        self._searchable: tuple[Point | None, list[tuple[Line, str]]] = (None, [])
+        self._indexed: Point | None = None
+        self._index = Index([])
         self._look_at(name)
 
     # What is shown
@@ -49,9 +46,11 @@ class Timeline(Panel):
     def html(self, interactive: bool) -> str:
         stretch = self._stretch
         if interactive and self.is_filtered:
-            page = sum(line.end < self.at for line in self.matches[:-1]) // MOST_MATCHES * MOST_MATCHES
-            lines = self.matches[page : page + MOST_MATCHES]
-            events = self._history.until(stretch.head)[lines[0].position :] if lines else []
+            chosen = bisect_left(self._found[:-1], (self.selected.position if self.selected else 0,))
+            first = chosen - chosen % MOST_MATCHES
+            events = self._history.until(stretch.head)
+            lines = lines_of(self.matches[first : first + MOST_MATCHES], events if stretch.live else ())
+            events = events[lines[0].position : lines[-1].position + 1] if lines else []
             stretch = replace(stretch, lines=lines, events=events)
         room = Room(characters=40_000, characters_each=20_000, image_bytes=1_000_000)
         return render("timeline", title=self._name, stretch=stretch, room=room, panel=interactive and self)
@@ -76,6 +75,7 @@ class Timeline(Panel):
     def has_next(self) -> bool:
         return self._neighbour(1) is not None
 
+    @collector_paused()
     def parts(self) -> list[Part]:
         if self.tab == "Details":
             return self.selected.parts if self.selected else []
@@ -105,8 +105,7 @@ class Timeline(Panel):
 
     @operation()
     def select(self, click: Click) -> None:
-        lines = self.matches if self.is_filtered else self._stretch.lines
-        self._go_to(next((line.end for line in lines if line.position == click.number), click.number))
+        self._go_to(dict(self._listed()).get(click.number, click.number))
 
     @operation()
     def seek(self, click: Click) -> None:
@@ -127,10 +126,10 @@ class Timeline(Panel):
     @operation()
     def search(self, click: Click) -> None:
         only = click.fields.get("only", "")
-        self._wanted = (click.fields.get("search", "").strip().lower(), only if only in self.FILTERS else "Everything")
+        self._wanted = (click.fields.get("search", "").strip(), only if only in FILTERS else "Everything")
         self._find()
         if self.matches:
-            self._go_to(self.matches[0].end)
+            self._go_to(self._found[0][1])
 
     @operation(writes=True)
     def rewind(self, click: Click) -> None:
@@ -169,19 +168,22 @@ class Timeline(Panel):
             start = max(min(self.at - PAGE // 2, length - PAGE), 0)
             self._stretch = Stretch.read(self.notebook.store, head or seen.head, start, PAGE)
 
+    def _listed(self) -> list[tuple[int, int]]:
+        """Where each row of the list starts and ends."""
+        return self._found if self.is_filtered else [(line.position, line.end) for line in self._stretch.lines]
+
     def _neighbour(self, direction: int) -> int | None:
         """Where the line that is next in that direction ends. It may lie beyond what has been read."""
         stretch = self._stretch
-        ends = [line.end for line in (self.matches if self.is_filtered else stretch.lines)]
+        ends = [end for _, end in self._listed()]
         if not self.is_filtered:
             ends += [end for end in (stretch.start - 1, stretch.stop) if 0 <= end < stretch.head.length]
         ahead = [end for end in ends if (end - self.at) * direction > 0]
-        return min(ahead, key=lambda end: end * direction, default=None)
+        return (min if direction > 0 else max)(ahead, default=None)
 
     def _find(self) -> None:
-        head, (words, only) = self._stretch.head, self._wanted
-        if self.is_filtered and self._searchable[0] != head:
-            lines = lines_of(self._history.until(head), self._stretch.live)
-            self._searchable = (head, [(line, line.text.lower()) for line in lines])
-        searched = self._searchable[1] if self.is_filtered else []
-        self.matches = [line for line, text in searched if words in text and self.FILTERS[only](line)]
+        head = self._stretch.head
+        if self.is_filtered and self._indexed != head:
+            self._indexed, self._index = head, Index(self._history.until(head))
+        self.matches = self._index.find(*self._wanted) if self.is_filtered else []
+        self._found = list(map(extent, self.matches))
