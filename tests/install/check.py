@@ -2,8 +2,9 @@
 
 python tests/install/check.py [wheel] [git]
 
-Each way gets a clean environment outside the checkout, with no Node on its PATH. Both install the last commit. It
-needs git and a package index, and takes minutes, so pytest leaves it alone.
+Each way gets a clean environment outside the checkout, with no Node on its PATH. Both install the last commit, and
+the wheel is also opened in JupyterLab. It needs git, Chromium and a package index, and takes
+minutes, so pytest leaves it alone.
 """
 
 import argparse
@@ -54,6 +55,7 @@ def check(way: str, folder: Path) -> None:
 
     sources = run("git", "-C", "source", "ls-files", "agentnb", "extensions").splitlines()
     shutil.copytree(folder / "source" / "notebooks", folder / "notebooks")
+    shutil.copy(folder / "source" / "tests" / "browser" / "lab.py", folder)
     shutil.rmtree(folder / "source")  # so that nothing can be found there by accident
 
     print(run("python", HERE / "installed.py", *sources), end="")
@@ -61,6 +63,10 @@ def check(way: str, folder: Path) -> None:
     assert "5,076 g on average" in shown, shown
     assert "data:image/png" in (folder / "build" / "01-quickstart.html").read_text(encoding="utf-8")
     print("  the quick start answers, with its plot")
+
+    if way == "wheel":
+        run("pip", "install", "--quiet", "playwright")  # only now, so that it cannot supply what the wheel forgot
+        print(run("python", shutil.copy(HERE / "in_jupyterlab.py", folder)), end="")
 
 
 def main() -> None:
