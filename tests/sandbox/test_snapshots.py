@@ -4,7 +4,7 @@ import pytest
 from agentnb.errors import SandboxError
 from agentnb.sandbox.local import LocalSandbox
 from agentnb.sandbox.parcel import Parcel
-from agentnb.sandbox.snapshots import blobs_of
+from agentnb.sandbox.snapshots import State, blobs_of
 from agentnb.store.blob_folder import BlobFolder
 from tests.sandbox.helpers import run, share, variable
 
@@ -112,6 +112,13 @@ def test_what_is_lost_is_named(pair):
 
 def test_a_restored_box_can_be_snapshotted_again(pair):
     assert pair[2].snapshot().lost == {}
+
+
+def test_only_the_codes_own_names_count_as_variables(start, blobs):
+    box = start()
+    run(box, "x = 1")
+    entries = State.load(blobs, box.snapshot().digest).entries
+    assert [entry.names for entry in entries if entry.kind == "variables"] == [["x"]]
 
 
 def test_branches_do_not_see_each_other(start, backend):

@@ -59,8 +59,8 @@ class Encoder:
             raise Refused("it leads outside the workspace")
         if not os.path.exists(path):
             names = [name for name, value in variables.items() if not is_a(value, "types", "ModuleType")]
-            held = ", ".join([name for name in names if not name.startswith("_")] + sorted(os.listdir(workspace)))
-            raise Refused(f"the sandbox has no such variable or file. It holds: {held or 'nothing'}")
+            held = ", ".join(names + sorted(os.listdir(workspace))) or "nothing"
+            raise Refused(f"the sandbox has no such variable or file. It holds: {held}")
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise Refused("it is not a plain file. For a folder, have it packed into an archive first")

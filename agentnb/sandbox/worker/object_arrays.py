@@ -6,7 +6,7 @@ import pickle
 import sys
 from collections.abc import Callable
 from types import NoneType
-from typing import Any
+from typing import Any, Literal
 
 from xxhash import xxh3_128_digest
 
@@ -41,7 +41,7 @@ class ObjectArrays:
         self._earlier, self._recent = self._recent, {}
 
 
-def rebuilt(items: bytes, shape: tuple[int, ...], order: str) -> Any:
+def rebuilt(items: bytes, shape: tuple[int, ...], order: Literal["C", "F"]) -> Any:
     import numpy
 
     return numpy.fromiter(pickle.loads(items), object).reshape(shape, order=order)

@@ -82,7 +82,7 @@ class Shell(InteractiveShell):
     def start(cls) -> "Shell":
         warnings.filterwarnings("ignore", "To exit: use|.* is non-interactive, and thus cannot be shown")
         cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
-        return cls.instance(
+        shell = cls.instance(
             config=Config({"HistoryManager": {"enabled": False}}),
             ipython_dir=os.path.expanduser("~/.ipython"),
             colors="nocolor",
@@ -90,6 +90,8 @@ class Shell(InteractiveShell):
             displayhook_class=LastExpression,
             display_pub_class=Publisher,
         )
+        shell.user_ns_hidden.update(shell.user_ns)
+        return shell
 
     def execute(self, source: str) -> Message:
         self.displays, self.error, self.source = Displays(), None, source
