@@ -1,7 +1,6 @@
 """Importing and exporting sessions."""
 
 import os
-import sys
 import tempfile
 import warnings
 from collections.abc import Iterable, Sequence
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 from agentnb.api.line import NOWHERE, Entry, all_lines
 from agentnb.api.session import Session
+from agentnb.collector import collector_paused
 from agentnb.errors import UsageError
 from agentnb.formats.bundle import Bundle, Pull, gather
 from agentnb.formats.conversation import Notes
@@ -59,11 +59,12 @@ def listed(words: Sequence[str], total: int) -> str:
 
 
 def progress_bar(files: Sequence[Path]) -> Iterable[Path]:
-    from tqdm import tqdm
+    from tqdm.auto import tqdm
 
-    return tqdm(files, "Importing", file=sys.stdout, unit=" files", delay=0.5, leave=False)
+    return tqdm(files, "Importing", unit=" files", delay=0.5, leave=False)
 
 
+@collector_paused()
 def import_(store: Store, path: str | os.PathLike[str]) -> Imported:
     path = Path(path).expanduser()
     importer, failed = Importer(store), []
@@ -82,7 +83,7 @@ def import_(store: Store, path: str | os.PathLike[str]) -> Imported:
         nothing = "it holds no Claude Code transcript, no list of messages and no agentnb export"
         raise UsageError("\n".join(failed[:MAX_LISTED])) if failed else Refused(path, nothing)
     if failed:
-        warnings.warn(f"Left out {plural(len(failed), 'file')}. {failed[0]}", stacklevel=3)
+        warnings.warn(f"Left out {plural(len(failed), 'file')}. {failed[0]}", stacklevel=4)
     sessions = (Session(store.location, session_id=session_id) for session_id in importer.session_ids)
     return Imported(sessions, importer.added, importer.notes, failed)
 
@@ -126,6 +127,7 @@ class Cells(NamedTuple):
     entries: Sequence[Entry]
 
 
+@collector_paused()
 def export(
     store: Store,
     path: str | os.PathLike[str],

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from agentnb import events as ev
 from agentnb.errors import SessionBusy
 from agentnb.sandbox.parcel import Parcel
-from agentnb.store import erasure
+from agentnb.store import erasure, relations
 from agentnb.store.sessions import LEFT_BEHIND
 from agentnb.store.store import Store
 from agentnb.tools import boxes
@@ -45,10 +45,10 @@ def needed_blobs(store: Store, given_up: Collection[str], latest_only: bool) -> 
     for event in erasure.events_with_blobs(store):
         written.setdefault(event.session_id, []).append(event)
     snapshots, parcels = set(), set()
-    for session_id in erasure.reachable(store, given_up):
+    for spans in relations.lineages(store, relations.reachable(store, given_up)).values():
         taken: list[str] = []
         shared: list[str] = []
-        for span in store.sessions.spans(store.sessions.head(session_id)):
+        for span in spans:
             for event in written.get(span.session_id, ()):
                 if event.position >= span.length:
                     break
@@ -68,14 +68,14 @@ def needed_blobs(store: Store, given_up: Collection[str], latest_only: bool) -> 
 
 def forget(store: Store, session_id: str, confirm: bool) -> list[Doomed]:
     with alone(store) if confirm else store.db.held():
-        sessions = store.sessions
-        doomed = []
-        for member, relation in erasure.family_of(store, session_id).items():
-            inherited = sessions.inherited(member)
-            own = sessions.length(member) - (inherited[-1].length if inherited else 0)
-            doomed.append(Doomed(member, sessions.name_of(member), relation, own))
+        family = relations.family_of(store, session_id)
+        names = {member: name for name, member in store.sessions.names().items()}
+        own = {
+            member: head.length - (inherited[-1].length if inherited else 0)
+            for member, (*inherited, head) in relations.lineages(store, family).items()
+        }
         if confirm:
             boxes.close_surplus(set(), keep=0)
-            erasure.erase(store, [member.session_id for member in doomed])
+            erasure.erase(store, family)
             store.blobs.keep_only(needed_blobs(store, (), latest_only=False))
-        return doomed
+        return [Doomed(member, names.get(member), relation, own[member]) for member, relation in family.items()]

@@ -1,14 +1,16 @@
 """Sessions apart from their log: what an export holds."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from agentnb import events as ev
+from agentnb.errors import LogError
 from agentnb.messages import Json
 from agentnb.redaction import redact
 from agentnb.store import sql
+from agentnb.store.relations import lineages
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
 
@@ -33,6 +35,10 @@ class Part(NamedTuple):
     @property
     def length(self) -> int:
         return self.first + len(self.events)
+
+    def until(self, length: int) -> "Part":
+        """The name is the whole session's."""
+        return self if length >= self.length else self._replace(name=None, events=self.events[: length - self.first])
 
 
 class Pull(NamedTuple):
@@ -70,10 +76,19 @@ class Bundle:
         return point.session_id in self.parts and 0 <= point.length <= self.parts[point.session_id].length
 
 
-def part_of(store: Store, end: Point, name: str | None) -> Part:
-    inherited = store.sessions.inherited(end.session_id)
-    fork_of = inherited[-1] if inherited else None
-    return Part(end.session_id, name, fork_of, store.read(end, fork_of.length if fork_of else 0))
+def parts_in(store: Store, session_ids: Collection[str]) -> dict[str, Part]:
+    """Those of these sessions that the log has, whole, oldest first. The log must be held."""
+    if not (found := lineages(store, session_ids)):
+        return {}
+    names = {session_id: name for name, session_id in store.sessions.names().items()}
+    parts = {id: Part(id, names.get(id), spans[-2] if spans[1:] else None, []) for id, spans in found.items()}
+    for event in store.own_events(list(parts)):
+        if event.position < found[event.session_id][-1].length:  # on PostgreSQL, a run may be adding to it
+            parts[event.session_id].events.append(event)
+    for session_id, part in parts.items():
+        if part.length != found[session_id][-1].length:
+            raise LogError(f"{store.location} is damaged: session {session_id} lacks some of its events.")
+    return parts
 
 
 def gather(store: Store, session_ids: Sequence[str], more: Sequence[Point] = ()) -> Bundle:
@@ -83,15 +98,16 @@ def gather(store: Store, session_ids: Sequence[str], more: Sequence[Point] = ())
     with store.db.held():
         for call_id, session_id, length in sql.select(store, CHILD_RUNS, (), {}).itertuples(index=False):
             children.setdefault(call_id, []).append(Point(session_id, int(length)))
-        names = {session_id: name for name, session_id in store.sessions.names().items()}
-        wanted = [*more, *map(store.sessions.head, session_ids)]
+        whole = parts_in(store, session_ids)
+        wanted = [*more, *(Point(part.session_id, part.length) for part in whole.values())]
         while wanted:
-            end = wanted.pop()
-            if end.session_id not in parts or parts[end.session_id].length < end.length:
-                is_whole = end == store.sessions.head(end.session_id)
-                part = parts[end.session_id] = part_of(store, end, names.get(end.session_id) if is_whole else None)
-                calls = (event.body.tool_call_id for event in part.events if isinstance(event.body, ev.ToolStarted))
-                wanted += [*filter(None, [part.fork_of]), *(child for id in calls for child in children.get(id, ()))]
+            whole |= parts_in(store, {end.session_id for end in wanted if end.session_id not in whole})
+            ends, wanted = wanted, []
+            for session_id, length in ends:
+                if session_id not in parts or parts[session_id].length < length:
+                    part = parts[session_id] = whole[session_id].until(length)
+                    calls = (event.body.tool_call_id for event in part.events if isinstance(event.body, ev.ToolStarted))
+                    wanted += [*filter(None, [part.fork_of]), *(end for id in calls for end in children.get(id, ()))]
         ordered = [parts[session_id] for _, session_id in store.sessions.numbered() if session_id in parts]
     return Bundle({part.session_id: without_keys(part) for part in ordered}, list(session_ids))
 

@@ -85,7 +85,7 @@ class Importer:
             return
         waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
         with self._store.db.transaction():
-            placement = Placement(self._store, batch := Batch(self._store))
+            placement = Placement(self._store, batch := Batch(self._store), waiting)
             self.session_ids |= dict.fromkeys(placement.place(conversation) for conversation in waiting)
             batch.write()
         self.added += len(batch.events)

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -12,12 +13,13 @@ import duckdb
 
 from agentnb.blobs import Blobs
 from agentnb.errors import AgentnbError, LogError
-from agentnb.formats.bundle import Bundle, Pull, part_of
+from agentnb.formats.bundle import Bundle, Pull, parts_in
 from agentnb.formats.cargo import Cargo, HoldsKey, refuse_keys
 from agentnb.formats.conversation import Malformed
 from agentnb.formats.json_files import Refused, reading
 from agentnb.store.blob_folder import BlobFolder
 from agentnb.store.duckdb_file import DuckDBFile
+from agentnb.store.file_locks import TurnLock, beside
 from agentnb.store.sessions import NewSession
 from agentnb.store.store import Store
 
@@ -88,12 +90,12 @@ def holds_key(pull: Pull) -> bool:
 def opened(path: Path) -> Iterator[tuple[Bundle, Blobs]]:
     """The contents of an export, or of any log, as yet unchecked. It is a copy that is opened, never the file."""
     with tempfile.TemporaryDirectory(prefix="agentnb-") as folder:
-        copy = Path(folder, "given.duckdb")
-        with reading(path):
-            shutil.copyfile(path, copy)
+        copy, real = Path(folder, "given.duckdb"), path.resolve()
+        with reading(path), kept_still(real):
+            shutil.copyfile(real, copy)
             for suffix in ("wal", "tail"):  # what a log that was not closed has yet to take in
-                if Path(f"{path}.{suffix}").is_file():
-                    shutil.copyfile(f"{path}.{suffix}", f"{copy}.{suffix}")
+                if beside(real, suffix).is_file():
+                    shutil.copyfile(beside(real, suffix), beside(copy, suffix))
         refuse_code(copy, path)
         with scratch_store(copy) as store:
             try:
@@ -101,7 +103,20 @@ def opened(path: Path) -> Iterator[tuple[Bundle, Blobs]]:
             except (AgentnbError, Malformed, LookupError, TypeError, ValueError, RecursionError) as error:
                 cause = str(error).replace(str(copy), "it") if isinstance(error, AgentnbError) else f"{error!r:.200}"
                 raise Refused(path, f"it is not a sound agentnb log: {cause.rstrip('.')}") from None
-            yield bundle, RecordBlobs(store) if is_export else BlobFolder(Path(f"{path}.blobs"))
+            yield bundle, RecordBlobs(store) if is_export else BlobFolder(beside(real, "blobs"))
+
+
+@contextmanager
+def kept_still(path: Path) -> Iterator[None]:
+    """A log in use is not copied half-way through a write. An export has no lock, and gets none."""
+    if not os.access(beside(path, "lock"), os.W_OK):
+        yield
+        return
+    (lock := TurnLock(path)).acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def refuse_code(copy: Path, path: Path) -> None:
@@ -119,10 +134,10 @@ def refuse_code(copy: Path, path: Path) -> None:
 def bundle_in(store: Store) -> tuple[Bundle, bool]:
     """And whether the file is an export."""
     with store.db.held():
-        names = {session_id: name for name, session_id in store.sessions.names().items()}
-        parts = {id: part_of(store, store.sessions.head(id), names.get(id)) for _, id in store.sessions.numbered()}
-        if not all(isinstance(session_id, str) for session_id in parts):
+        session_ids = [session_id for _, session_id in store.sessions.numbered()]
+        if not all(isinstance(session_id, str) for session_id in session_ids):
             raise Malformed("a session has no id")
+        parts = parts_in(store, session_ids)
         if not (records := store.records("export")):
             return Bundle(parts, list(parts)), False
         about, blobs = records[-1][2], RecordBlobs(store)

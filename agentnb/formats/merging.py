@@ -5,7 +5,7 @@ from agentnb.blobs import Blobs
 from agentnb.context.progress import Progress
 from agentnb.formats import validation
 from agentnb.formats.batch import Batch
-from agentnb.formats.bundle import Bundle, Part, part_of, without_keys
+from agentnb.formats.bundle import Bundle, Part, parts_in, without_keys
 from agentnb.formats.cargo import Cargo
 from agentnb.formats.conversation import Malformed
 from agentnb.store import sql
@@ -20,15 +20,13 @@ def merge(store: Store, bundle: Bundle, blobs: Blobs) -> tuple[int, Cargo]:
     validation.check(bundle, {run_id: (session_id, parent or None) for run_id, session_id, parent in known})
     cargo = Cargo(blobs, store.blobs)
     with store.db.transaction():
-        existing = {session_id for _, session_id in store.sessions.numbered()}
+        ours, batch = parts_in(store, bundle.parts), Batch(store)
         parts = [without_keys(part) for part in bundle.parts.values()]
-        rests = [rest_of(store, part) if part.session_id in existing else part.events for part in parts]
-        batch = Batch(store)
+        rests = [rest_of(part, ours[part.session_id]) if part.session_id in ours else part.events for part in parts]
         for part, rest in zip(parts, rests, strict=True):
-            is_new = part.session_id not in existing
-            if is_new:
+            if not (had := ours.get(part.session_id)):
                 batch.create(part.session_id, part.fork_of)
-            if part.name and (is_new or (rest and not store.sessions.name_of(part.session_id))):
+            if part.name and (not had or (rest and not had.name)):
                 batch.name(part.session_id, part.name)
             unused = unused_approvals(bundle, part)
             batch.events += [cargo.carry(disarmed(event, unused)) for event in rest]
@@ -36,8 +34,7 @@ def merge(store: Store, bundle: Bundle, blobs: Blobs) -> tuple[int, Cargo]:
     return len(batch.events), cargo
 
 
-def rest_of(store: Store, part: Part) -> list[ev.Event]:
-    ours = part_of(store, store.sessions.head(part.session_id), None)
+def rest_of(part: Part, ours: Part) -> list[ev.Event]:
     if ours.fork_of != part.fork_of or any(a.id != b.id for a, b in zip(ours.events, part.events, strict=False)):
         raise Malformed(
             f"the session {part.name or part.session_id} has gone one way in the file and another in this log."

@@ -13,10 +13,13 @@ from agentnb.messages import Json, text_block
 
 STOP_REASONS = {"stop": "end_turn", "tool_calls": "tool_use", "function_call": "tool_use", "length": "max_tokens"}
 MAX_WRAPPERS = 3
+# Types of a result's parts, each with the field that tells it from a tool's own data that has a `type`.
+PARTS = {"text": "text", "input_text": "text", "image": "source", "document": "source", "image_url": "image_url"}
 
 
 def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and "role" in value
+    """A person in a record's metadata may have a role too."""
+    return isinstance(value, dict) and "role" in value and ("content" in value or "tool_calls" in value)
 
 
 def is_message_list(value: Any) -> bool:
@@ -116,6 +119,8 @@ class Reader:
             holder = message | {"content": json.dumps(content, ensure_ascii=False)} if is_data else message
             yield self._result(optional(message, "tool_call_id", str), holder, time)
         elif role in ("user", "system", "developer"):
+            if "content" not in message:
+                raise Malformed("`content` is missing")
             yield from self._said(role, fields.parts_of(message.get("content")), time)
         else:
             raise Malformed(f"the role {role!r:.40} is none of system, developer, user, assistant and tool")
@@ -149,8 +154,10 @@ class Reader:
         return reply
 
     def _result(self, call_id: str | None, holder: Json, time: float | None) -> Item:
-        """Ids repeat, so it answers the first open call with its id. With no id, the first open call."""
-        slot = next((slot for slot, call in self._open.items() if call_id in (call["id"], None)), None)
+        """Ids repeat, so it answers the first open call with its id. With no id, the first to the tool it names."""
+        slots = [slot for slot, call in self._open.items() if call_id in (call["id"], None)]
+        name = holder.get("name") or holder.get("tool_name")
+        slot = min(slots, key=lambda slot: self._open[slot]["name"] != name, default=None)
         if slot is None:
             raise Malformed(f"the result for {call_id!r:.60} answers no call of the reply before it")
         del self._open[slot]
@@ -158,7 +165,8 @@ class Reader:
 
 
 def is_parts(content: Any) -> bool:
-    return isinstance(content, list) and bool(content) and all(isinstance(p, dict) and "type" in p for p in content)
+    parts = [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
+    return any(part.get("type") == kind and field in part for part in parts for kind, field in PARTS.items())
 
 
 def call_of(function: Json, call_id: str | None) -> Json:

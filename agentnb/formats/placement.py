@@ -6,11 +6,13 @@ of its conversation's family, so that the few sessions that can share its beginn
 
 import hashlib
 import itertools
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from agentnb import events as ev
 from agentnb.formats.batch import Batch
+from agentnb.formats.bundle import Bundle, parts_in
 from agentnb.formats.conversation import Conversation, Item
 from agentnb.formats.scribe import MARK_SHIFT, Scribe
 from agentnb.messages import Json
@@ -18,10 +20,25 @@ from agentnb.store.sessions import Point
 from agentnb.store.store import Store
 
 FAMILY_CHARS = len("ses_") + 12
+STEM_CHARS = FAMILY_CHARS + 4  # with a hash of its owner. Its number follows
 
 
 def hex_digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def family_of(conversation: Conversation) -> str:
+    return f"ses_{hex_digest(conversation.family)}"[:FAMILY_CHARS]
+
+
+def families_in(conversations: Collection[Conversation]) -> set[str]:
+    """With those of their sub-agents, which several branches may share."""
+    families: set[str] = set()
+    while conversations:
+        families.update(map(family_of, conversations))
+        calls = (children for conversation in conversations for children in conversation.children.values())
+        conversations = {id(child): child for children in calls for child in children}.values()
+    return families
 
 
 def marks_of(items: Iterable[Item]) -> list[int]:
@@ -40,43 +57,53 @@ class Match(NamedTuple):
 
 
 class Placement:
-    def __init__(self, store: Store, batch: Batch) -> None:
-        self._store, self._batch = store, batch
-        self._families: dict[str, list[str]] = {}
-        for _, session_id in store.sessions.numbered():
-            self._families.setdefault(session_id[:FAMILY_CHARS], []).append(session_id)
+    """For `conversations`, whose families it reads at once."""
+
+    def __init__(self, store: Store, batch: Batch, conversations: Collection[Conversation]) -> None:
+        self._batch, families = batch, families_in(conversations)
+        kin = Bundle(parts_in(store, [id for _, id in store.sessions.numbered() if id[:FAMILY_CHARS] in families]), [])
         self._histories: dict[str, list[ev.Event]] = {}
+        self._stems: dict[str, list[str]] = defaultdict(list)
+        self._holders: dict[str, dict[int, dict[str, None]]] = defaultdict(dict)  # a family -> a mark -> its sessions
+        self._unindexed: dict[str, list[str]] = defaultdict(list)  # most families are never asked about again
         self._placed: set[int] = set()
+        for session_id in kin.parts:
+            self._note(session_id, kin.history(session_id))
 
     def place(self, conversation: Conversation, parentage: Json | None = None) -> str:
         """The id of the session that holds it."""
-        family, marks = f"ses_{hex_digest(conversation.family)[:12]}", marks_of(conversation.items)
-        stem = family + hex_digest(conversation.owner)[:4]
-        matches = [self._match(member, marks) for member in self._families.get(family, ())]
-        own = [match for match in matches if match.session_id.startswith(stem)]
-        fitting = [match for match in own if match.is_whole or match.items == len(marks)]
-        best = max(matches, key=lambda match: (match.items, match in fitting), default=None)
-        if not conversation.branches:
-            best = max(fitting, key=lambda match: match.items, default=None)
-        is_new = best not in fitting
-        if not best or is_new:
-            best = self._create(f"{stem}{len(own):x}", best if best and best.items else None)
-        if is_new or best.items < len(marks):
-            self._write(conversation, marks, best, parentage or {})
+        family, marks = family_of(conversation), marks_of(conversation.items)
+        stem = (family + hex_digest(conversation.owner))[:STEM_CHARS]
+        closest = self._closest(family, marks)
+        # Without branches, a session that it could go on is the only one with that session's last item.
+        matches = [self._match(id, marks) for id in itertools.islice(closest, None if conversation.branches else 1)]
+        fitting = (m for m in matches if m.session_id.startswith(stem) and (m.is_whole or m.items == len(marks)))
+        found = next(fitting, None)
+        match = found or self._create(stem, matches[0] if matches and conversation.branches else None)
+        if not found or match.items < len(marks):
+            self._write(conversation, marks, match, parentage or {})
             if conversation.name:
-                self._batch.name(
-                    best.session_id, conversation.name, takes_from=stem if conversation.branches else best.session_id
-                )
-        self._place_children(conversation, marks, best.session_id)
-        return best.session_id
+                earlier_branches = self._stems[stem] if conversation.branches else ()
+                self._batch.name(match.session_id, conversation.name, takes_from=earlier_branches)
+        self._place_children(conversation, marks, match.session_id)
+        return match.session_id
 
-    def _history(self, session_id: str) -> list[ev.Event]:
+    def _note(self, session_id: str, history: list[ev.Event]) -> None:
         if session_id not in self._histories:
-            self._histories[session_id] = self._store.history(session_id)
-        return self._histories[session_id]
+            self._stems[session_id[:STEM_CHARS]].append(session_id)
+        self._histories[session_id] = history
+        self._unindexed[session_id[:FAMILY_CHARS]].append(session_id)
+
+    def _closest(self, family: str, marks: Sequence[int]) -> Iterable[str]:
+        """The sessions that have the most of these items."""
+        holders = self._holders[family]
+        for session_id in dict.fromkeys(self._unindexed.pop(family, ())):
+            for event in self._histories[session_id]:
+                holders.setdefault(event.id >> MARK_SHIFT, {})[session_id] = None
+        return next((holders[mark] for mark in reversed(marks) if mark in holders), ())
 
     def _match(self, session_id: str, marks: Sequence[int]) -> Match:
-        history, items, events = self._history(session_id), 0, 0
+        history, items, events = self._histories[session_id], 0, 0
         written = itertools.groupby(history, lambda event: event.id >> MARK_SHIFT)
         for mark, (theirs, group) in zip(marks, written, strict=False):
             if mark != theirs:
@@ -84,27 +111,27 @@ class Placement:
             items, events = items + 1, events + len(list(group))
         return Match(session_id, items, events, events == len(history))
 
-    def _create(self, session_id: str, shared: Match | None) -> Match:
+    def _create(self, stem: str, shared: Match | None) -> Match:
+        # Forgetting leaves gaps among the numbers.
+        numbered = (f"{stem}{number:x}" for number in itertools.count(len(self._stems[stem])))
+        session_id = next(id for id in numbered if id not in self._histories)
         self._batch.create(session_id, Point(shared.session_id, shared.events) if shared else None)
-        self._families.setdefault(session_id[:FAMILY_CHARS], []).append(session_id)
-        self._histories[session_id] = self._history(shared.session_id)[: shared.events] if shared else []
+        self._note(session_id, self._histories[shared.session_id][: shared.events] if shared else [])
         return Match(session_id, shared.items, shared.events, True) if shared else Match(session_id, 0, 0, True)
 
     def _write(self, conversation: Conversation, marks: Sequence[int], end: Match, parentage: Json) -> None:
-        scribe, items = (
-            Scribe(end.session_id, self._history(end.session_id), conversation, parentage),
-            conversation.items,
-        )
+        items = conversation.items
+        scribe = Scribe(end.session_id, self._histories[end.session_id], conversation, parentage)
         for index in range(end.items, len(items)):
             scribe.write(items[index], marks[index], items[index + 1] if index + 1 < len(items) else None)
-        self._histories[end.session_id] = scribe.events
+        self._note(end.session_id, scribe.events)
         self._batch.events += scribe.events[end.events :]
 
     def _place_children(self, conversation: Conversation, marks: Sequence[int], session_id: str) -> None:
         if not conversation.children:
             return
         keys = {mark: item.key for mark, item in zip(marks, conversation.items, strict=True)}
-        for event in self._history(session_id):
+        for event in self._histories[session_id]:
             if isinstance(body := event.body, ev.ToolStarted):
                 for child in conversation.children.get((keys.get(event.id >> MARK_SHIFT, ""), body.slot), ()):
                     if id(child) not in self._placed:

@@ -16,6 +16,7 @@ from agentnb.formats.conversation import Malformed
 from agentnb.formats.log_file import RecordBlobs, scratch_store
 from agentnb.sandbox.parcel import Parcel
 from agentnb.sandbox.snapshots import Entry, State
+from agentnb.store import duckdb_file
 from tests.formats.transcripts import ODD_VALUES, places_in
 
 call = nb.ScriptedModel.call
@@ -90,6 +91,19 @@ def test_it_lists_and_carries_the_sandboxes_data_but_no_key(log, session, other,
     assert nb.Log(exported.path)["leaky"].last_run.prompt == "[key removed]"
     other.import_(exported)
     assert other["main"].pull("y") == 42
+
+
+def test_a_log_in_use_is_imported_with_its_latest_events(log, session, other, monkeypatch):
+    def copy_slowly(source, target):
+        copy(source, target)
+        log.close()  # as its process does when idle: the tail moves into the file, which has been copied
+
+    copy = shutil.copyfile
+    monkeypatch.setattr(shutil, "copyfile", copy_slowly)
+    monkeypatch.setattr(duckdb_file, "LINGER_SECONDS", 0.2)
+    log.close()
+    note = session.emit("note")
+    assert other.import_(log.path)[0][:] == [note]
 
 
 def test_a_page_and_a_table(log, worked, tmp_path):

@@ -7,6 +7,7 @@ import agentnb as nb
 from agentnb.formats import json_files
 from agentnb.formats.conversation import Notes
 from agentnb.formats.importer import conversations_in
+from agentnb.store.duckdb_file import DuckDBFile
 from tests.formats.transcripts import ODD_VALUES, ClaudeCode, chat, places_in, text, totals, use, write_lines
 from tests.standin import say
 
@@ -36,6 +37,7 @@ FORMS = {
     "a record": json.dumps({"messages": chat(), "id": 1}, indent=2),
     "records": json.dumps([{"traj": chat()}]),
     "wrapped records": json.dumps({"results": [{"request": {"messages": chat()}}]}),
+    "among people": json.dumps([{"role": "customer", "team": [{"role": "user", "name": "Ada"}], "traj": chat()}]),
     "anthropic": json.dumps(
         {
             "system": [text("Be brief.")],
@@ -71,6 +73,49 @@ def test_equal_trials_stay_apart_and_a_grown_file_adds_only_the_rest(log, tmp_pa
     assert totals(log) == (6, 3, 0)
 
 
+def test_results_without_ids_go_by_name_and_data_with_a_type_is_kept(log, tmp_path):
+    calls = [{"function": {"name": name, "arguments": {}}} for name in ("flights", "weather")]
+    flights = [{"type": "direct", "text": "SK 1"}]
+    results = [{"role": "tool", "name": "weather", "content": [text("Rain")]}, {"role": "tool", "content": flights}]
+    log.import_(write_lines(tmp_path / "t.jsonl", [chat()[1], {"role": "assistant", "tool_calls": calls}, *results]))
+    assert dict(log.sql("SELECT name, output FROM tool_calls").values) == {
+        "flights": json.dumps(flights),
+        "weather": "Rain",
+    }
+
+
+def greeted(question):
+    return [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}, *chat(question)[1:]]
+
+
+def test_a_forgotten_conversation_comes_back_beside_those_that_began_alike(log, tmp_path):
+    for name in "ab":
+        write_lines(tmp_path / "in" / f"{name}.jsonl", greeted(name))
+    log.import_(tmp_path / "in")
+    log.forget("a", confirm=True)
+    log.import_(tmp_path / "in")
+    assert [log[name].last_run.prompt for name in "ab"] == ["a", "b"]
+    assert log.sql("FROM sessions").session_id.is_unique
+
+
+def test_many_alike_files_take_few_queries_and_keep_their_names_as_they_grow(log, tmp_path, monkeypatch):
+    def write(number, more=()):
+        write_lines(tmp_path / "in" / f"{number:02}" / "chat.jsonl", [*greeted(str(number)), *more])
+
+    for number in range(40):
+        write(number)
+    names = [session.name for session in log.import_(tmp_path / "in")]
+    queries, rows = [], DuckDBFile.rows
+    monkeypatch.setattr(DuckDBFile, "rows", lambda *arguments: queries.append(1) or rows(*arguments))
+    write(1, more=chat("More.")[1:])
+    log.import_(tmp_path / "in")
+    nb.Log(tmp_path / "other.duckdb").import_(log.export(tmp_path / "all.duckdb"))
+    log.gc()
+    assert len(queries) < 60
+    assert [session.name for session in log.sessions().items] == names
+    assert log["chat-2"].last_run.prompt == "More."
+
+
 def test_a_name_in_use_is_not_taken(log, session, tmp_path):
     session.emit("note")
     assert log.import_(write_lines(tmp_path / "main.jsonl", chat()))[0].name == "main-2"
@@ -96,9 +141,10 @@ GOOD = json.dumps(chat()).encode()
         (b'{"role": "user", ', "not JSON"),
         (b'[{"role": "user", "content": "caf\xe9"}]', "not UTF-8"),
         (b'[{"role": "user", "content": 5}]', "neither text nor a list"),
+        (b'[{"role": "system", "content": "x"}, {"role": "user", "text": "y"}]', "`content` is missing"),
         (b'[{"role": "narrator", "content": "x"}]', "role 'narrator'"),
         (b'[{"role": "tool", "tool_call_id": "c9", "content": "x"}]', "answers no call"),
-        (b'[{"role": "assistant", "usage": {"input_tokens": -1}}]', "not a count"),
+        (b'[{"role": "assistant", "content": "x", "usage": {"input_tokens": -1}}]', "not a count"),
         (b'[{"role": "user", "content": "x", "timestamp": "Tuesday"}]', "not a time"),
         (b"[" * 101 + b"]" * 101, "limit of 100"),
         (b"[" * 100_000, "limit of 100"),
