@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from agentnb.errors import UsageError
+from agentnb.interrupts import POLL_SECONDS, Job
 from agentnb.store.store import Store
 
 if TYPE_CHECKING:
@@ -16,6 +17,8 @@ VIEWS = ("sessions", "events", "runs", "steps", "tool_calls")
 
 
 def select(store: Store, query: str, parameters: Sequence[Any], frames: Mapping[str, Any]) -> "DataFrame":
+    if taken := [name for name in frames if name.lower() in VIEWS]:
+        raise UsageError(f"{taken[0]} is one of the log's views. Pass the frame under another name.")
     # A cursor is a connection of its own, so nothing that a query sets or registers outlives it.
     with store.db.as_duckdb() as connection, connection.cursor() as cursor:
         if not cursor.execute("FROM duckdb_views() WHERE database_name = 'memory' AND view_name = 'runs'").fetchall():
@@ -28,13 +31,26 @@ def select(store: Store, query: str, parameters: Sequence[Any], frames: Mapping[
             # A read-only transaction is not enough: `COMMIT; INSERT …` would leave it.
             statements = cursor.extract_statements(query)
             if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
-                raise UsageError("The log is read-only in SQL: give exactly one SELECT.")
+                pivot = " A PIVOT is one if it lists its values: ON model IN ('a', 'b')." * ("pivot" in query.lower())
+                raise UsageError(f"The log is read-only in SQL: give exactly one SELECT.{pivot}")
             for name, frame in frames.items():
-                if name.lower() not in VIEWS:
-                    cursor.register(name, frame)
+                cursor.register(name, frame)
             cursor.execute("BEGIN TRANSACTION READ ONLY")
-            return cursor.execute(statements[0], parameters).df()
+            return answer(cursor, statements[0], parameters)
         except duckdb.CatalogException as error:
             raise UsageError(f"{str(error).splitlines()[0]} The views are {', '.join(VIEWS)}.") from None
         except duckdb.Error as error:
             raise UsageError(str(error)) from None
+
+
+def answer(cursor: duckdb.DuckDBPyConnection, query: duckdb.Statement, parameters: Sequence[Any]) -> "DataFrame":
+    """In a thread: left to itself, DuckDB often sits out an interrupt until the query ends, with the log held."""
+    job = Job(lambda: cursor.execute(query, parameters).df())
+    try:
+        while not job.done.wait(POLL_SECONDS):
+            pass
+    finally:
+        while not job.done.is_set():
+            cursor.interrupt()
+            job.done.wait(POLL_SECONDS)
+    return job.result()

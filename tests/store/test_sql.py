@@ -1,7 +1,10 @@
+import time
+
 import pandas as pd
 import pytest
 
 import agentnb as nb
+from tests.helpers import interrupt_when
 from tests.store.helpers import call, scripted, with_a_child
 
 COLUMNS = {
@@ -69,3 +72,17 @@ def test_sql_cannot_write(log, tmp_path):
         ).score[0]
         == 3
     )
+
+
+@pytest.mark.parametrize("location", ["duckdb"], indirect=True)
+def test_mistakes_are_named_and_an_interrupt_stays_one(log):
+    with pytest.raises(nb.UsageError, match="runs is one of the log's views"):
+        log.sql("from runs", runs=pd.DataFrame({"a": [1]}))
+    with pytest.raises(nb.UsageError, match="ON model IN"):
+        log.sql("pivot steps on model using sum(cost)")
+    assert "a" in log.sql("pivot (select model, cost from steps) on model in ('a') using sum(cost)")
+    began = time.process_time()
+    interrupt_when(lambda: time.process_time() > began + 0.1)
+    with pytest.raises(KeyboardInterrupt):
+        log.sql("select count(*) from range(1e10::bigint) where range % 7 = 3")
+    assert log.sql("from events").empty

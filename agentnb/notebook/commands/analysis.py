@@ -8,6 +8,7 @@ from agentnb.notebook.arguments import Arguments
 from agentnb.notebook.commands.registry import command
 from agentnb.notebook.commands.running import finder
 from agentnb.notebook.notebook import Notebook
+from agentnb.store.sql import VIEWS
 
 
 @command("look", "sql QUERY")
@@ -17,7 +18,8 @@ def sql(notebook: Notebook, arguments: Arguments) -> Any:
         raise arguments.mistake("Give a query, such as: select * from steps.")
     kinds = tuple(sys.modules[library].DataFrame for library in ("pandas", "polars") if library in sys.modules)
     namespace = notebook.shell.user_ns
-    frames = {name: namespace[name] for name in re.findall(r"\w+", query) if isinstance(namespace.get(name), kinds)}
+    words = [word for word in re.findall(r"\w+", query) if word.lower() not in VIEWS]
+    frames = {word: namespace[word] for word in words if isinstance(namespace.get(word), kinds)}
     return notebook.log.sql(query, **frames)
 
 
