@@ -35,7 +35,7 @@ class MapJob:
         self._finished = queue.SimpleQueue[Future[Result]]()
 
     def work(self, name: str, concurrency: int, progress: bool) -> None:
-        from tqdm import tqdm
+        from tqdm.auto import tqdm  # a widget in a notebook, where stderr shows on red
 
         self._check()
         done = len(self._rows) - len(self._waiting)
@@ -69,7 +69,9 @@ class MapJob:
         }
         table = pd.DataFrame(columns).astype({"cost": float})
         table["output"] = pd.Series(columns["output"], dtype=object)  # a missing one must not turn integers to floats
-        return table.set_axis(pd.Index([row.label for row in self._rows])) if keeps_labels else table
+        if keeps_labels and self._rows:
+            table.index = self._rows[0].labels.take([row.item for row in self._rows])
+        return table
 
     def _check(self) -> None:
         """What would fail every row is raised instead. A worker has keys of its own, so it checks its own."""

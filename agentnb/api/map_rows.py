@@ -4,13 +4,16 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agentnb.api.session import PathLike, checked, offers_of
 from agentnb.api.tasks import Result
 from agentnb.errors import UsageError
 from agentnb.harness.agent import Agent
 from agentnb.sharing import Offer
+
+if TYPE_CHECKING:
+    from pandas import Index
 
 Template = str | Callable[[Any], str]
 Variables = Mapping[str, Any] | Callable[[Any], Mapping[str, Any]]
@@ -19,7 +22,8 @@ Files = PathLike | Sequence[PathLike] | Callable[[Any], PathLike | Sequence[Path
 
 @dataclass
 class Row:
-    label: Any  # in the input's index
+    labels: "Index[Any]"  # the input's
+    item: int  # its place among those
     prompt: str | None  # None goes on with the run that is forked
     agent: Agent
     offers: Sequence[Offer]
@@ -34,11 +38,11 @@ def rows_of(
     """For each item, for each agent, `n` rows."""
     is_for_all = not callable(variables) and not callable(files)
     for_all = offers_for(None, variables, files) if is_for_all else []
-    rows = []
-    for label, item in labelled(prompts):
+    rows, (labels, items) = [], labelled(prompts)
+    for place, (label, item) in enumerate(zip(labels, items, strict=True)):
         prompt = None if prompts is None else prompt_for(label, item, template)
         offers = for_all if is_for_all else offers_for(item, variables, files)
-        rows += [Row(label, prompt, agent, offers) for agent, _ in itertools.product(agents, range(n))]
+        rows += [Row(labels, place, prompt, agent, offers) for agent, _ in itertools.product(agents, range(n))]
     return rows
 
 
@@ -57,18 +61,21 @@ def agents_of(given: Agent | Sequence[Agent] | None) -> list[Agent]:
     return agents
 
 
-def labelled(prompts: Any) -> Iterable[tuple[Any, Any]]:
+def labelled(prompts: Any) -> "tuple[Index[Any], list[Any]]":
     import pandas as pd
 
+    if hasattr(prompts, "columns") and hasattr(prompts, "to_pandas"):  # polars or Arrow, which would give its columns
+        prompts = prompts.to_pandas()
     if isinstance(prompts, pd.DataFrame):
-        return zip(prompts.index, prompts.to_dict("records"), strict=True)
-    if isinstance(prompts, pd.Series | Mapping):
-        return prompts.items()
-    if prompts is None or isinstance(prompts, str):
-        return [(0, prompts)]
-    if not isinstance(prompts, Iterable):
+        return prompts.index, prompts.to_dict("records")
+    if isinstance(prompts, pd.Series):
+        return prompts.index, list(prompts)
+    if isinstance(prompts, Mapping):
+        return pd.Index(list(prompts)), list(prompts.values())
+    if not isinstance(prompts, Iterable | None):
         raise UsageError(f"map takes a list of prompts, or a DataFrame and a template, not {prompts!r:.60}.")
-    return enumerate(prompts)
+    items = [prompts] if isinstance(prompts, str | None) else list(prompts)
+    return pd.RangeIndex(len(items)), items
 
 
 def prompt_for(label: Any, item: Any, template: Template | None) -> str:

@@ -51,7 +51,7 @@ def place(store: Store, job: str, rows: Sequence[Row], fork_of: Point | None) ->
         earlier.pop(None, None)
         results = dict(results_in(store, [session_id for key in keys for session_id in earlier[key]]))
         taken = store.sessions.names()
-        free_names = (name for number in itertools.count() if (name := f"{job}/{number}") not in taken)
+        free_names = (name for number in itertools.count() if (name := f"{job[:180]}/{number}") not in taken)
         made, records = [], []
         for row, key in zip(rows, keys, strict=True):
             code, had = codes[row.agent], earlier[key]

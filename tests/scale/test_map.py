@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
+import polars
 import pytest
 
 import agentnb as nb
@@ -57,6 +58,9 @@ def test_a_frame_fills_a_template_and_keeps_its_index(log):
     assert table.output.to_dict() == {"x": [3, 0.5], "y": [4, 1]}
     assert table.prompt["x"] == "[3, 0.5]"
     assert log.map([], agent(Echo())).empty
+    indexed = frame.set_index(["n", "weight kg"]).assign(prompt=["a", "b"])
+    assert list(indexed.join(log.map(indexed, agent(Echo()), n=2).text).text) == list("aabb")
+    assert list(log.map(polars.DataFrame({"n": [3, 4]}), agent(Echo()), template="{n}").text) == ["3", "4"]
 
 
 def test_each_row_can_have_files_and_variables_of_its_own(log, tmp_path, monkeypatch):
