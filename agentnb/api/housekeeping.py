@@ -1,13 +1,14 @@
 """Giving space back, and erasing for good."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from agentnb import events as ev
 from agentnb.errors import SessionBusy
 from agentnb.sandbox.parcel import Parcel
 from agentnb.store import erasure, relations
+from agentnb.store.blob_folder import MissingBlob
 from agentnb.store.sessions import LEFT_BEHIND
 from agentnb.store.store import Store
 from agentnb.tools import boxes
@@ -59,8 +60,9 @@ def needed_blobs(store: Store, given_up: Collection[str], latest_only: bool) -> 
         snapshots.update(taken)
         parcels.update(shared)
     needed = set(parcels)
-    for digest in filter(store.blobs.has, snapshots):
-        needed |= blobs_of(store.blobs, digest)
+    for digest in snapshots:
+        with suppress(MissingBlob):  # it was given up before, and perhaps freed only in part
+            needed |= blobs_of(store.blobs, digest)
     for digest in filter(store.blobs.has, parcels):
         needed |= Parcel.load(store.blobs, digest).chunks()
     return needed

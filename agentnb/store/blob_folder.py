@@ -5,12 +5,28 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Set
+from collections.abc import Callable, Set
+from contextlib import suppress
 from pathlib import Path
 
 from agentnb.errors import LogError
 
 DIGEST = re.compile(r"[0-9a-f]{64}")
+
+
+class MissingBlob(LogError):
+    pass
+
+
+def verified(digest: str, read: Callable[[str], bytes | None], place: object) -> bytes:
+    """What `read` finds for this digest, which may come from an imported file."""
+    if not DIGEST.fullmatch(digest):
+        raise LogError(f"{digest[:80]!r} is not a blob's digest.")
+    if (data := read(digest)) is None:
+        raise MissingBlob(f"Blob {digest[:12]} is missing from {place}.")
+    if hashlib.sha256(data).hexdigest() != digest:
+        raise LogError(f"Blob {digest[:12]} in {place} is damaged.")
+    return data
 
 
 class BlobFolder:
@@ -33,16 +49,7 @@ class BlobFolder:
             return not DIGEST.fullmatch(digest) or digest in self._unsynced or (self.folder / digest).exists()
 
     def get(self, digest: str) -> bytes:
-        if not DIGEST.fullmatch(digest):
-            raise LogError(f"{digest[:80]!r} is not a blob's digest.")
-        try:
-            with self._lock:
-                data = Path(self._unsynced.get(digest) or self.folder / digest).read_bytes()
-        except FileNotFoundError:
-            raise LogError(f"Blob {digest[:12]} is missing from {self.folder}.") from None
-        if hashlib.sha256(data).hexdigest() != digest:
-            raise LogError(f"Blob {digest[:12]} in {self.folder} is damaged.")
-        return data
+        return verified(digest, self._read, self.folder)
 
     def sync(self) -> None:
         with self._lock:
@@ -67,6 +74,11 @@ class BlobFolder:
                 if not dry_run:
                     path.unlink()
         return freed
+
+    def _read(self, digest: str) -> bytes | None:
+        with self._lock, suppress(FileNotFoundError):
+            return Path(self._unsynced.get(digest) or self.folder / digest).read_bytes()
+        return None
 
     def _write(self, data: bytes | memoryview) -> str:
         path = None

@@ -3,8 +3,7 @@
 import hashlib
 from collections.abc import Set
 
-from agentnb.errors import LogError
-from agentnb.store.blob_folder import DIGEST
+from agentnb.store.blob_folder import DIGEST, verified
 from agentnb.store.database import Database
 
 
@@ -22,14 +21,7 @@ class BlobTable:
         return not DIGEST.fullmatch(digest) or bool(self._db.rows("SELECT 1 FROM log.blobs WHERE digest = ?", digest))
 
     def get(self, digest: str) -> bytes:
-        if not DIGEST.fullmatch(digest):
-            raise LogError(f"{digest[:80]!r} is not a blob's digest.")
-        if not (rows := self._db.rows("SELECT data FROM log.blobs WHERE digest = ?", digest)):
-            raise LogError(f"Blob {digest[:12]} is missing from {self._db.location}.")
-        data: bytes = rows[0][0]
-        if hashlib.sha256(data).hexdigest() != digest:
-            raise LogError(f"Blob {digest[:12]} in {self._db.location} is damaged.")
-        return data
+        return verified(digest, self._read, self._db.location)
 
     def sync(self) -> None:
         """Each was committed as it was put."""
@@ -40,3 +32,6 @@ class BlobTable:
         if surplus and not dry_run:
             self._db.erase({"blobs": ("digest", surplus)})
         return sum(surplus.values())
+
+    def _read(self, digest: str) -> bytes | None:
+        return next((data for (data,) in self._db.rows("SELECT data FROM log.blobs WHERE digest = ?", digest)), None)

@@ -3,6 +3,8 @@ import secrets
 import pytest
 
 import agentnb as nb
+from agentnb import events as ev
+from agentnb.sandbox.snapshots import Entry, State
 from agentnb.store.addresses import is_address
 from agentnb.tools import boxes
 from tests.store.helpers import call, scripted, with_a_child
@@ -61,6 +63,16 @@ def test_gc_frees_only_what_is_given_up_and_snapshots_come_from_the_log(log, sto
     assert session.pull("n") == 2
     assert log.gc("main") > 50_000
     assert (log.gc("main"), session[:]) == (0, events)
+
+
+def test_gc_finishes_what_a_killed_one_left(log, store):
+    snapshot = State([Entry(kind="file", names=["a"], runs=[[store.blobs.put(b"a chunk")]])]).store(store.blobs)
+    closing = ev.ToolCompleted("call_1", 1, 0, "python", "", 1.0, sandbox={"snapshot": snapshot})
+    store.append([ev.new_event(log.session("main").id, 0, None, closing)])
+    assert log.gc() == 0
+    store.blobs.keep_only({snapshot})
+    assert log.gc() > 0
+    assert not store.blobs.has(snapshot)
 
 
 def test_neither_runs_while_a_session_is_at_work(log, store):
