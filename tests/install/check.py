@@ -3,8 +3,8 @@
 python tests/install/check.py [wheel] [git]
 
 Each way gets a clean environment outside the checkout, with no Node on its PATH. Both install the last commit, and
-the wheel is also opened in JupyterLab. It needs git, Chromium and a package index, and takes
-minutes, so pytest leaves it alone.
+the wheel is also opened in JupyterLab. It needs git, Chromium and a package index, and takes minutes, so pytest leaves
+it alone.
 """
 
 import argparse
