@@ -1,7 +1,7 @@
 """An export as a log of its own, in one DuckDB file. Its records hold the blobs and the notebooks' cells."""
 
 import base64
-import hashlib
+import json
 import os
 import shutil
 import tempfile
@@ -12,7 +12,7 @@ from pathlib import Path
 import duckdb
 
 from agentnb.blobs import Blobs
-from agentnb.errors import AgentnbError, LogError
+from agentnb.errors import AgentnbError
 from agentnb.formats.bundle import Bundle, Pull, parts_in
 from agentnb.formats.cargo import Cargo, HoldsKey, refuse_keys
 from agentnb.formats.conversation import Malformed
@@ -23,6 +23,7 @@ from agentnb.store.file_locks import TurnLock, beside
 from agentnb.store.sessions import NewSession
 from agentnb.store.store import Store
 
+BLOBS_AT_A_TIME = 32
 # A file can define these, and reading it would run them. A log has none.
 CODE_IN_FILE = """
     SELECT 'a view' FROM duckdb_views() WHERE database_name = 'given'
@@ -34,26 +35,21 @@ CODE_IN_FILE = """
 """
 
 
-class RecordBlobs:
-    def __init__(self, store: Store) -> None:
-        self.size = 0  # of what was put
-        self._store = store
-        self._written: set[str] = set()
+def pack(blobs: BlobFolder, store: Store) -> int:
+    """Copy every blob into the log's records, and return their bytes."""
+    files = list(blobs.folder.glob("*"))
+    for start in range(0, len(files), BLOBS_AT_A_TIME):
+        some = files[start : start + BLOBS_AT_A_TIME]
+        store.add_records("blob", "", [{"base64": base64.b64encode(file.read_bytes()).decode()} for file in some])
+    return sum(file.stat().st_size for file in files)
 
-    def put(self, data: bytes | memoryview) -> str:
-        digest = hashlib.sha256(data).hexdigest()
-        if digest not in self._written:
-            self._store.add_record("blob", digest, {"base64": base64.b64encode(data).decode()})
-            self._written.add(digest)
-            self.size += len(data)
-        return digest
 
-    def get(self, digest: str) -> bytes:
-        for _, _, record in self._store.records("blob", digest):
-            text = record.get("base64") if isinstance(record, dict) else None
-            if isinstance(text, str) and hashlib.sha256(data := base64.b64decode(text)).hexdigest() == digest:
-                return data
-        raise LogError(f"Blob {digest[:12]} is missing or damaged.")
+def unpack(store: Store, blobs: BlobFolder) -> None:
+    """In one pass: the records have no index, so finding each blob there would read them all again."""
+    with store.db.as_duckdb() as connection:
+        records = connection.execute("SELECT payload FROM log.records WHERE topic = 'blob'")
+        for (payload,) in iter(records.fetchone, None):
+            blobs.put(base64.b64decode(json.loads(payload)["base64"]))
 
 
 @contextmanager
@@ -65,7 +61,7 @@ def scratch_store(path: Path) -> Iterator[Store]:
 def write(bundle: Bundle, blobs: Blobs, path: Path) -> tuple[Cargo, int]:
     """`path` is in a folder of its own. Returns what was carried, and its bytes."""
     with scratch_store(path) as store, store.db.transaction():
-        cargo = Cargo(blobs, carried := RecordBlobs(store))
+        cargo = Cargo(blobs, carried := BlobFolder(beside(path, "carried")))
         store.sessions.create_many([NewSession(p.session_id, p.name, p.fork_of) for p in bundle.parts.values()])
         if events := [cargo.carry(event) for event in bundle.events()]:
             store.append_many(events)
@@ -75,7 +71,7 @@ def write(bundle: Bundle, blobs: Blobs, path: Path) -> tuple[Cargo, int]:
             if not holds_key(pull)
         ]
         store.add_record("export", "", {"chosen": bundle.chosen, "lines": bundle.lines, "pulls": pulls})
-    return cargo, carried.size
+        return cargo, pack(carried, store)
 
 
 def holds_key(pull: Pull) -> bool:
@@ -99,11 +95,11 @@ def opened(path: Path) -> Iterator[tuple[Bundle, Blobs]]:
         refuse_code(copy, path)
         with scratch_store(copy) as store:
             try:
-                bundle, is_export = bundle_in(store)
+                bundle, is_export = bundle_in(store, carried := BlobFolder(beside(copy, "carried")))
             except (AgentnbError, Malformed, LookupError, TypeError, ValueError, RecursionError) as error:
                 cause = str(error).replace(str(copy), "it") if isinstance(error, AgentnbError) else f"{error!r:.200}"
                 raise Refused(path, f"it is not a sound agentnb log: {cause.rstrip('.')}") from None
-            yield bundle, RecordBlobs(store) if is_export else BlobFolder(beside(real, "blobs"))
+            yield bundle, carried if is_export else BlobFolder(beside(real, "blobs"))
 
 
 @contextmanager
@@ -131,8 +127,8 @@ def refuse_code(copy: Path, path: Path) -> None:
         raise Refused(path, f"it holds {found[0][0]}, which no agentnb log does")
 
 
-def bundle_in(store: Store) -> tuple[Bundle, bool]:
-    """And whether the file is an export."""
+def bundle_in(store: Store, blobs: BlobFolder) -> tuple[Bundle, bool]:
+    """And whether the file is an export, whose data is then in `blobs`."""
     with store.db.held():
         session_ids = [session_id for _, session_id in store.sessions.numbered()]
         if not all(isinstance(session_id, str) for session_id in session_ids):
@@ -140,6 +136,7 @@ def bundle_in(store: Store) -> tuple[Bundle, bool]:
         parts = parts_in(store, session_ids)
         if not (records := store.records("export")):
             return Bundle(parts, list(parts)), False
-        about, blobs = records[-1][2], RecordBlobs(store)
+        about = records[-1][2]
+        unpack(store, blobs)
         pulls = [Pull(str(p["snapshot"]), str(p["name"]), [*map(blobs.get, p["parts"])]) for p in about["pulls"]]
         return Bundle(parts, [id for id in about["chosen"] if id in parts], list(about["lines"]), pulls), True

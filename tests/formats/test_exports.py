@@ -13,10 +13,11 @@ from agentnb.formats import html_page, parquet, validation
 from agentnb.formats.bundle import Bundle, gather
 from agentnb.formats.cargo import Cargo
 from agentnb.formats.conversation import Malformed
-from agentnb.formats.log_file import RecordBlobs, scratch_store
+from agentnb.formats.log_file import pack, scratch_store
 from agentnb.sandbox.parcel import Parcel
 from agentnb.sandbox.snapshots import Entry, State
 from agentnb.store import duckdb_file
+from agentnb.store.blob_folder import BlobFolder
 from tests.formats.transcripts import ODD_VALUES, places_in
 
 call = nb.ScriptedModel.call
@@ -93,6 +94,20 @@ def test_it_lists_and_carries_the_sandboxes_data_but_no_key(log, session, other,
     assert other["main"].pull("y") == 42
 
 
+def test_a_snapshot_of_many_files_travels_in_few_queries(log, session, other, tmp_path, monkeypatch):
+    blobs, contents = log._store.blobs, [b"file %d" % number for number in range(100)]
+    entries = [Entry(kind="file", names=[data.decode()], runs=[[blobs.put(data)]]) for data in contents]
+    session.run("Write.", agent(call("recall", query="x"), "Done."))
+    snapshot = {"sandbox": {"snapshot": State(entries).store(blobs)}}
+    with log._store.db.held():
+        log._store.db.rows(edited("tool_completed", snapshot).replace("events", "log.events"))
+    queries, rows = [], duckdb_file.DuckDBFile.rows
+    monkeypatch.setattr(duckdb_file.DuckDBFile, "rows", lambda *arguments: queries.append(1) or rows(*arguments))
+    other.import_(log.export(tmp_path / "all.duckdb"))
+    assert len(queries) < 60
+    assert [other._store.blobs.get(entry.chunks()[0]) for entry in entries] == contents
+
+
 def test_a_log_in_use_is_imported_with_its_latest_events(log, session, other, monkeypatch):
     def copy_slowly(source, target):
         copy(source, target)
@@ -141,6 +156,7 @@ def tampered(exported, tmp_path, statement):
         ("ALTER TABLE names RENAME TO n; CREATE VIEW names AS FROM n", "a view"),
         ("CREATE MACRO max(x) AS 1", "a macro"),
         ("DROP TABLE names; CREATE TABLE names (serial BIGINT, name AS ('x'))", "a computed column"),
+        ("INSERT INTO records VALUES (99, 'blob', '', '{}')", "not a sound"),
         ("DROP TABLE agentnb", "not an agentnb log"),
         ("DELETE FROM events WHERE position = 2", "lacks some of its events"),
         ("UPDATE events SET payload = '{' WHERE position = 0", "not a sound"),
@@ -183,7 +199,8 @@ def test_a_file_cannot_name_a_path_of_the_host(sound, other, tmp_path):
     assert not other._store.blobs.has(naming_ours[0].payload["shares"][0]["parcel"])
 
     with scratch_store(path) as store:
-        reaching.store(RecordBlobs(store))
+        reaching.store(carried := BlobFolder(tmp_path / "carried"))
+        pack(carried, store)
     third = nb.Log(tmp_path / "third.duckdb")
     [carrying] = third.import_(path)
     assert Parcel.load(third._store.blobs, carrying[0].payload["shares"][0]["parcel"]) == Parcel()
