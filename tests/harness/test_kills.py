@@ -1,5 +1,24 @@
-from tests.kill_campaign import campaign
+import pytest
+
+from tests.kill_campaign import housekeeping, imports, migrations, runs
 
 
 def test_kills_at_random_moments_lose_and_repeat_nothing(tmp_path):
-    assert campaign(20, tmp_path)["runs"] >= 2
+    assert runs.campaign(20, tmp_path)["runs"] >= 2
+
+
+def test_a_killed_import_leaves_whole_sessions_and_a_second_adds_only_the_rest(tmp_path):
+    assert imports.campaign(4, tmp_path)["inside an import"] == 4
+
+
+def test_a_killed_migration_leaves_one_format_or_the_other(tmp_path):
+    assert migrations.campaign(4, tmp_path, tails=[False])["inside opening an older log"] == 4
+
+
+@pytest.mark.xfail(strict=True, reason="a log is migrated before its tail is stored")
+def test_the_events_in_a_tail_are_migrated_too(tmp_path):
+    assert migrations.campaign(4, tmp_path, tails=[True])["inside opening an older log"]
+
+
+def test_a_killed_forget_or_gc_harms_no_other_session(tmp_path):
+    assert housekeeping.campaign(4, tmp_path)["inside forget"] >= 1

@@ -1,22 +1,12 @@
-"""Kills a busy process at seeded random moments, again and again, and checks what the log holds.
+"""Each job makes parallel calls, runs a child, uses the sandbox, and is then forked and finished a second time."""
 
-    python -m tests.kill_campaign [KILLS]
-
-Each job makes parallel calls, runs a child, uses the sandbox, and is then rewound and finished a second time.
-"""
-
-import os
 import random
-import signal
-import subprocess
-import sys
-import tempfile
 import time
 from collections import Counter
-from pathlib import Path
 
 import agentnb as nb
-from tests.helpers import ROOT, assert_all_closed, prompt_of, results
+from tests.helpers import assert_all_closed, prompt_of, results
+from tests.kill_campaign.workers import workers
 from tests.standin import StandIn, call, think, turn
 
 ADD_ONE = "n = globals().get('n', 0) + 1; open('count', 'a').write('x'); print(n, len(open('count').read()))"
@@ -74,8 +64,7 @@ def work(first_job, last_job):
         note("done", job)
 
 
-def serve():
-    """Forks a worker for each line of input, so that a kill costs no start-up."""
+def load():
     import anthropic  # noqa: F401
     import docstring_parser  # noqa: F401
 
@@ -84,12 +73,6 @@ def serve():
     import agentnb.sandbox.box
 
     agentnb.models.preload().join()
-    for line in sys.stdin:
-        if not (pid := os.fork()):
-            print(os.getpid(), flush=True)
-            work(*map(int, line.split()))
-            os._exit(0)
-        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
 
 
 def lines_of(path):
@@ -98,30 +81,22 @@ def lines_of(path):
 
 def campaign(kills, folder, seed=0):
     rng = random.Random(seed)
-    with StandIn() as api:
+    with StandIn() as api, workers(__name__, folder, api.env) as start_worker:
         api.respond, api.keep_requests = respond, False
-        command = [sys.executable, "-c", "from tests.kill_campaign import serve; serve()"]
-        env = os.environ | api.env | {"PYTHONPATH": str(ROOT)}
-        with subprocess.Popen(
-            command, cwd=folder, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        ) as server:
 
-            def start(more_jobs):
-                job = len(lines_of(folder / "done"))
-                print(job, job + more_jobs, file=server.stdin, flush=True)
-                return int(server.stdout.readline())
+        def start(more_jobs):
+            job = len(lines_of(folder / "done"))
+            return start_worker(job, job + more_jobs)
 
-            for _ in range(kills):
-                acknowledged, pid = len(lines_of(folder / "acknowledged")), start(1000)
-                # Counting events rather than seconds spreads the kills over the work on any machine.
-                wanted, deadline = acknowledged + rng.randrange(16), time.monotonic() + 60
+        for _ in range(kills):
+            # Counting events rather than seconds spreads the kills over the work on any machine.
+            wanted, deadline = len(lines_of(folder / "acknowledged")) + rng.randrange(16), time.monotonic() + 60
+            with start(1000):
                 while len(lines_of(folder / "acknowledged")) < wanted and time.monotonic() < deadline:
                     time.sleep(0.002)
                 time.sleep(rng.expovariate(1 / 0.02))
-                os.kill(pid, signal.SIGKILL)
-                assert server.stdout.readline().strip() == str(-signal.SIGKILL), "the worker failed by itself"
-            start(1)
-            assert server.stdout.readline().strip() == "0"
+        with start(1) as worker:
+            worker.wait_for("finished")
         assert api.refused == []
     return check(folder)
 
@@ -141,9 +116,3 @@ def check(folder):
     assert {text.strip() for text in runs.text} == {"2 2"}, "the sandbox's state did not follow the log"
     assert_all_closed(log)
     return {"acknowledged events": len(acknowledged), "runs": len(runs)}
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        kills = int(sys.argv[1]) if len(sys.argv) > 1 else 200
-        print(f"{kills} kills, nothing lost or repeated:", campaign(kills, Path(folder)))
