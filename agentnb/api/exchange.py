@@ -205,7 +205,7 @@ def write(store: Store, bundle: Bundle, path: Path) -> Exported:
                 cells=sum(len(line["entries"]) for line in bundle.lines),
                 shared=list(cargo.shared),
                 snapshots=cargo.snapshots,
-                pulls=list(dict.fromkeys(pull.name for pull in bundle.pulls if not log_file.holds_key(pull))),
+                pulls=list(cargo.pulled),
                 data_bytes=data_bytes,
                 left_out=list(cargo.left_out),
             )

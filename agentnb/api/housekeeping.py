@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from agentnb import events as ev
-from agentnb.errors import SessionBusy
+from agentnb.errors import SessionBusy, UsageError
 from agentnb.sandbox.parcel import Parcel
 from agentnb.store import erasure, relations
 from agentnb.store.blob_folder import MissingBlob
@@ -69,6 +69,8 @@ def needed_blobs(store: Store, given_up: Collection[str], latest_only: bool) -> 
 
 
 def forget(store: Store, session_id: str, confirm: bool) -> list[Doomed]:
+    if store.record_keys("export"):  # its data is among its records, where nothing tells whose it is
+        raise UsageError(f"{store.location} is an export. Delete it, and export only the sessions to keep.")
     with alone(store) if confirm else store.db.held():
         family = relations.family_of(store, session_id)
         names = {member: name for name, member in store.sessions.names().items()}

@@ -12,6 +12,8 @@ from pydantic import TypeAdapter
 from agentnb import events as ev
 from agentnb.blobs import Blobs
 from agentnb.errors import AgentnbError
+from agentnb.formats.bundle import Pull
+from agentnb.messages import Json
 from agentnb.redaction import redact
 from agentnb.sandbox.parcel import Parcel
 from agentnb.sandbox.snapshots import State
@@ -23,6 +25,7 @@ LONGEST_KEY = 1024
 class Cargo:
     def __init__(self, source: Blobs, target: Blobs) -> None:
         self.shared: dict[str, None] = {}  # the names of what was carried
+        self.pulled: dict[str, None] = {}
         self.left_out: dict[str, None] = {}
         self._source, self._target = source, target
         self._parcels: dict[str, str] = {}
@@ -43,6 +46,15 @@ class Cargo:
             sandbox = body.sandbox | {"snapshot": self.snapshot(body.sandbox["snapshot"])}
             return event._replace(body=body._replace(sandbox=sandbox))
         return event
+
+    def pull(self, pull: Pull) -> Json | None:
+        try:
+            refuse_keys(b"".join(pull.parts).decode("latin-1"))
+        except HoldsKey as error:
+            self._leave_out(pull.name, error)
+            return None
+        self.pulled[pull.name], parts = None, [*map(self._target.put, pull.parts)]
+        return {"snapshot": self.snapshot(pull.snapshot), "name": pull.name, "parts": parts}
 
     def snapshot(self, digest: str) -> str:
         if digest not in self._snapshots:

@@ -14,7 +14,7 @@ import duckdb
 from agentnb.blobs import Blobs
 from agentnb.errors import AgentnbError
 from agentnb.formats.bundle import Bundle, Pull, parts_in
-from agentnb.formats.cargo import Cargo, HoldsKey, refuse_keys
+from agentnb.formats.cargo import Cargo
 from agentnb.formats.conversation import Malformed
 from agentnb.formats.json_files import Refused, reading
 from agentnb.store.blob_folder import BlobFolder
@@ -65,21 +65,9 @@ def write(bundle: Bundle, blobs: Blobs, path: Path) -> tuple[Cargo, int]:
         store.sessions.create_many([NewSession(p.session_id, p.name, p.fork_of) for p in bundle.parts.values()])
         if events := [cargo.carry(event) for event in bundle.events()]:
             store.append_many(events)
-        pulls = [
-            {"snapshot": cargo.snapshot(pull.snapshot), "name": pull.name, "parts": [*map(carried.put, pull.parts)]}
-            for pull in bundle.pulls
-            if not holds_key(pull)
-        ]
+        pulls = list(filter(None, map(cargo.pull, bundle.pulls)))
         store.add_record("export", "", {"chosen": bundle.chosen, "lines": bundle.lines, "pulls": pulls})
         return cargo, pack(carried, store)
-
-
-def holds_key(pull: Pull) -> bool:
-    try:
-        refuse_keys(b"".join(pull.parts).decode("latin-1"))
-    except HoldsKey:
-        return True
-    return False
 
 
 @contextmanager

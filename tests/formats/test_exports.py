@@ -92,6 +92,8 @@ def test_it_lists_and_carries_the_sandboxes_data_but_no_key(log, session, other,
     assert nb.Log(exported.path)["leaky"].last_run.prompt == "[key removed]"
     other.import_(exported)
     assert other["main"].pull("y") == 42
+    with pytest.raises(nb.UsageError, match="is an export"):  # it would keep the session's data
+        nb.Log(exported.path).forget("main", confirm=True)
 
 
 def test_a_snapshot_of_many_files_travels_in_few_queries(log, session, other, tmp_path, monkeypatch):

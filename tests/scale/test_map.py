@@ -52,6 +52,14 @@ def test_rows_keep_their_order_and_no_more_than_so_many_work_at_once(log, capsys
     assert "$9.00" in capsys.readouterr().err
 
 
+def test_in_a_notebook_the_bar_is_a_widget_and_the_table_joins_the_views(start_kernel):
+    kernel = start_kernel()
+    kernel.run("import time; slow = nb.ScriptedModel([lambda request: time.sleep(0.6) or 'Done.'])")
+    [bar] = kernel.run("mine = runs = nb.Log().map(['a'], nb.Agent(slow, sandbox=False))").outputs
+    assert "application/vnd.jupyter.widget-view+json" in bar
+    assert "Done." in kernel.run("%agent sql select mine.text, steps from runs join mine using (run_id)").text
+
+
 def test_a_frame_fills_a_template_and_keeps_its_index(log):
     frame = pd.DataFrame({"n": [3, 4], "weight kg": [0.5, 1.0]}, index=["x", "y"])
     table = log.map(frame, agent(Echo(), output=list[float]), template="[{n}, {weight kg}]")
