@@ -7,7 +7,7 @@ from concurrent.futures import Executor, Future, InvalidStateError, ThreadPoolEx
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from agentnb.api import tasks
+from agentnb.api import housekeeping, tasks
 from agentnb.api.pace import Pace
 from agentnb.context.progress import derived_id
 from agentnb.errors import UsageError
@@ -80,6 +80,7 @@ def submit(
     with store.db.held():
         if not store.sessions.exists(task.session_id):
             store.sessions.create(session_id=task.session_id)
+        housekeeping.reserve(store, task.session_id, started)
 
     handed, future = executor.submit(tasks.Task.run_id, task), Future[Run]()
     handed.add_done_callback(lambda _: settle(future, lambda: Run(store, store.run_events(handed.result()), agent)))

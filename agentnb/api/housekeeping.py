@@ -30,6 +30,13 @@ def alone(store: Store) -> Iterator[None]:
         yield
 
 
+def reserve(store: Store, session_id: str, started: ev.RunStarted | None) -> None:
+    """Keep what is shared with a run that waits in an executor's queue: no event names it until the run begins."""
+    if started and started.shares:
+        parcels = [share["parcel"] for share in started.shares]
+        store.add_record("reserved", str(started.child_key), {"session_id": session_id, "parcels": parcels})
+
+
 def gc(store: Store, given_up: Sequence[str], branches: bool, history: bool, dry_run: bool) -> int:
     with alone(store):
         left_behind = [id for name, id in store.sessions.names().items() if branches and LEFT_BEHIND.fullmatch(name)]
@@ -43,10 +50,14 @@ def needed_blobs(store: Store, given_up: Collection[str], latest_only: bool) -> 
     from agentnb.sandbox.snapshots import blobs_of
 
     written: dict[str, list[ev.Event]] = {}
+    reserved = {key: record for _, key, record in store.records("reserved")}
     for event in erasure.events_with_blobs(store):
         written.setdefault(event.session_id, []).append(event)
-    snapshots, parcels = set(), set()
-    for spans in relations.lineages(store, relations.reachable(store, given_up)).values():
+        reserved.pop(getattr(event.body, "child_key", ""), None)
+    kept = relations.lineages(store, relations.reachable(store, given_up))
+    parcels = {parcel for record in reserved.values() if record["session_id"] in kept for parcel in record["parcels"]}
+    snapshots = set()
+    for spans in kept.values():
         taken: list[str] = []
         shared: list[str] = []
         for span in spans:

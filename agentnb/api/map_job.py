@@ -7,7 +7,7 @@ from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from agentnb.api import tasks
+from agentnb.api import housekeeping, tasks
 from agentnb.api.executors import Threads, check_travels
 from agentnb.api.map_rows import Row
 from agentnb.api.pace import Pace
@@ -88,6 +88,7 @@ class MapJob:
             row = self._waiting.popleft()
             offers = () if row.result.run_id else row.offers  # a run that has begun has them already
             started = tasks.opening(self._store, row.agent, row.prompt, offers, row.session_id) if row.prompt else None
+            housekeeping.reserve(self._store, row.session_id, started)
             task = Task(self._store.location, row.session_id, row.agent, started, self._pace, self._host)
             future = self._executor.submit(Task.result, task)
             self._working[future] = row, task

@@ -85,6 +85,20 @@ def test_each_row_can_have_files_and_variables_of_its_own(log, tmp_path, monkeyp
     assert list(read().replayed) == [True, False]
 
 
+def test_gc_keeps_what_is_shared_with_a_run_that_waits_for_a_worker(log):
+    class Collecting(ThreadPoolExecutor):
+        def submit(self, *work):
+            freed.append(log.gc())
+            return super().submit(*work)
+
+    freed = []
+    with Collecting() as pool:
+        log.map(["a"], agent(Echo()), variables={"x": 1}, executor=pool)
+        log.submit(pool, "b", agent(Echo()), session="submitted", variables={"x": 2}).result()
+    assert freed == [0, 0]
+    assert log.gc("map/0") and log.gc("submitted")
+
+
 def test_again_it_does_only_what_is_new_or_changed(log):
     model = Echo()
     first = log.map(["a", "b", "b"], agent(model))
