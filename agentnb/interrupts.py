@@ -19,18 +19,25 @@ _held = False  # whether the main thread is holding its signal back
 
 
 class Job(threading.Thread, Generic[T]):
-    """A function running in a thread that can be interrupted. It sees the caller's context variables."""
+    """A function to run in a thread that can be interrupted. It sees its maker's context variables."""
 
     def __init__(self, work: Callable[[], T], when_done: Callable[[], None] = lambda: None) -> None:
         super().__init__(daemon=True, name="agentnb-job")
         self._work, self._when_done = work, when_done
         self._variables = contextvars.copy_context()
         self._guard = threading.Lock()
-        self._working = self._interrupted = self._deferred = False
+        self._working = self.is_interrupted = self._deferred = False
         self._shields = 0
-        self.done = threading.Event()
+        self.is_done = False
+        # Not an Event: an interrupt that falls inside its `wait` can leave it locked for good.
+        self._until_done = threading.Lock()
+        self._until_done.acquire()
         self.error: BaseException | None = None
-        self.start()
+
+    def start(self) -> None:
+        # For a moment a new thread has its starter's id. An interrupt would kill it then, and this would never return.
+        with uninterrupted():
+            super().start()
 
     def run(self) -> None:
         try:
@@ -45,14 +52,19 @@ class Job(threading.Thread, Generic[T]):
                     self._working = False
         except BaseException as error:
             self.error = error
-        self.done.set()
+        self.is_done = True
+        self._until_done.release()
         self._when_done()
+
+    def wait(self, seconds: float) -> bool:
+        """Whether it is done."""
+        return self.is_done or self._until_done.acquire(timeout=seconds) or self.is_done
 
     def interrupt(self) -> None:
         with self._guard:
-            if self._interrupted:
+            if self.is_interrupted:
                 return
-            self._interrupted = True
+            self.is_interrupted = True
             if self._shields or not self._working:
                 self._deferred = True
             else:
@@ -78,19 +90,28 @@ class Job(threading.Thread, Generic[T]):
         return self._result
 
 
-def wait_for(jobs: Sequence[Job[Any]], grace: float = GRACE_SECONDS) -> None:
+def run_all(jobs: Sequence[Job[Any]], grace: float = GRACE_SECONDS) -> None:
     """An interrupt is passed on to the jobs. One that is stuck in a system call is left behind after `grace`."""
+    if isinstance(caller := threading.current_thread(), Job) and caller.is_interrupted:
+        raise KeyboardInterrupt  # again: a tool caught it, or it fell in a destructor
     try:
         for job in jobs:
-            while not job.done.wait(POLL_SECONDS):
+            job.start()
+        for job in jobs:
+            while not job.wait(POLL_SECONDS):
                 pass
     except KeyboardInterrupt:
-        for job in jobs:
-            job.interrupt()
-        deadline = time.monotonic() + grace
-        for job in jobs:
-            job.done.wait(max(0, deadline - time.monotonic()))
+        stop_all(jobs, grace)
         raise
+
+
+def stop_all(jobs: Sequence[Job[Any]], grace: float) -> None:
+    started = [job for job in jobs if job.ident]
+    for job in started:
+        job.interrupt()
+    deadline = time.monotonic() + grace
+    for job in started:
+        job.wait(max(0, deadline - time.monotonic()))
 
 
 def interruptibly(work: Callable[[], T], grace: float = 0.0) -> T:
@@ -98,7 +119,7 @@ def interruptibly(work: Callable[[], T], grace: float = 0.0) -> T:
     if not isinstance(threading.current_thread(), Job):
         return work()
     job = Job(work)
-    wait_for([job], grace)
+    run_all([job], grace)
     return job.result()
 
 

@@ -1,7 +1,6 @@
 """Handing runs to any `concurrent.futures.Executor`."""
 
 import pickle
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
@@ -15,7 +14,7 @@ from agentnb.harness import runs
 from agentnb.harness.agent import Agent
 from agentnb.harness.nesting import CallHost
 from agentnb.harness.run import Run
-from agentnb.interrupts import Job
+from agentnb.interrupts import Job, stop_all
 from agentnb.sharing import Offer
 from agentnb.store.sessions import new_id
 from agentnb.store.store import Store
@@ -33,16 +32,13 @@ class Threads(Executor):
     def submit(self, work: Callable[..., T], /, *arguments: Any, **options: Any) -> Future[T]:
         future = Future[T]()
         future.set_running_or_notify_cancel()
-        self._jobs = [job for job in self._jobs if not job.done.is_set()]
+        self._jobs = [job for job in self._jobs if not job.is_done]
         self._jobs.append(Job(lambda: settle(future, lambda: work(*arguments, **options))))
+        self._jobs[-1].start()
         return future
 
     def interrupt(self) -> None:
-        for job in self._jobs:
-            job.interrupt()
-        deadline = time.monotonic() + STOPPING_SECONDS
-        for job in self._jobs:
-            job.done.wait(max(0, deadline - time.monotonic()))
+        stop_all(self._jobs, STOPPING_SECONDS)
 
 
 def settle(future: Future[T], work: Callable[[], T]) -> None:

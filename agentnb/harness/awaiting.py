@@ -66,6 +66,7 @@ async def in_thread(work: Callable[[], T]) -> T:
             loop.call_soon_threadsafe(finished.set)
 
     job = Job(work_for_caller, when_done=report)
+    job.start()
     try:
         await finished.wait()
     except asyncio.CancelledError:

@@ -18,6 +18,7 @@ from agentnb.tools.protocol import Outcome, Tool, running_call
 
 UNKNOWN = "The process stopped during this call, so its outcome is unknown. Check before you make it again."
 INTERRUPTED = "The user interrupted this call. It may have done part of its work."
+LEFT_OPEN = "This call was not run to its end: the user moved on."
 NOT_RUN = "This call was not run: the user moved on."
 
 # Function tools whose last call was over in a moment. Any other may keep the interpreter from letting go of the log.
@@ -46,7 +47,7 @@ def make_calls(wake: Wake) -> None:
             interrupts.interruptibly(runners[0].run, interrupts.GRACE_SECONDS / 2)
         else:
             jobs = [interrupts.Job(runner.run) for runner in runners]
-            interrupts.wait_for(jobs)
+            interrupts.run_all(jobs)
             for job in jobs:
                 job.result()
     except KeyboardInterrupt:

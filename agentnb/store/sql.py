@@ -47,10 +47,11 @@ def answer(cursor: duckdb.DuckDBPyConnection, query: duckdb.Statement, parameter
     """In a thread: left to itself, DuckDB often sits out an interrupt until the query ends, with the log held."""
     job = Job(lambda: cursor.execute(query, parameters).df())
     try:
-        while not job.done.wait(POLL_SECONDS):
+        job.start()
+        while not job.wait(POLL_SECONDS):
             pass
     finally:
-        while not job.done.is_set():
+        while job.ident and not job.is_done:
             cursor.interrupt()
-            job.done.wait(POLL_SECONDS)
+            job.wait(POLL_SECONDS)
     return job.result()
