@@ -8,7 +8,7 @@ RARELY = 200_000  # new objects between collections
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
+def collector_slowed() -> Iterator[None]:
     """Otherwise, reading a long history sets off a walk over every object of every loaded library.
 
     It is slowed and not switched off, since other threads go on meanwhile, and a forked child stays as it was.

@@ -8,7 +8,7 @@ from agentnb import events as ev
 from agentnb.errors import SessionBusy, UsageError
 from agentnb.sandbox.parcel import Parcel
 from agentnb.store import erasure, relations
-from agentnb.store.blob_folder import MissingBlob
+from agentnb.store.blob_folder import DIGEST, MissingBlob
 from agentnb.store.sessions import LEFT_BEHIND
 from agentnb.store.store import Store
 from agentnb.tools import boxes
@@ -71,7 +71,7 @@ def needed_blobs(store: Store, given_up: Collection[str], latest_only: bool) -> 
         snapshots.update(taken)
         parcels.update(shared)
     needed = set(parcels)
-    for digest in snapshots:
+    for digest in filter(DIGEST.fullmatch, snapshots):  # a sandbox of the user's own may keep its snapshots elsewhere
         with suppress(MissingBlob):  # it was given up before, and perhaps freed only in part
             needed |= blobs_of(store.blobs, digest)
     for digest in filter(store.blobs.has, parcels):

@@ -24,7 +24,8 @@ class Again:
         at, started = opening.position, Progress.of(events[: opening.position + 1]).started
         last_work = max(event.position for event in events if event.run_id)
         latest = [e.body for e in Transcript.of(events).edits if e.position > last_work and e.position > at]
-        edits = []
+        undone = (e.body for e in events[last_work:] if isinstance(e.body, ev.ContextEdited))
+        edits = [edit for edit in undone if edit.operation == "undo" and (edit.target or 0) < at]
         for edit in latest:
             assert isinstance(edit, ev.ContextEdited)
             ranges = [[start, min(stop, at)] for start, stop in edit.ranges if start < at]
@@ -32,7 +33,7 @@ class Again:
                 started = started._replace(prompt=edit.text)
             elif edit.operation == "edit" and (edit.target or 0) < at:
                 edits.append(edit)
-            elif edit.operation in ("slice", "drop", "pin") and ranges:
+            elif edit.operation == "slice" or (edit.operation in ("drop", "pin") and ranges):
                 edits.append(edit._replace(ranges=ranges))
         is_whole_run = opening.kind == "run_started" and not started.continues_run_id
         started = started._replace(parent_run_id=None, parent_tool_call_id=None, child_key=None)

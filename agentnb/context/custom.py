@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from agentnb import events as ev
-from agentnb.collector import collector_paused
+from agentnb.collector import collector_slowed
 from agentnb.context.rendering import Shown, reply_blocks
 from agentnb.context.transcript import Transcript
 from agentnb.errors import UsageError
@@ -46,7 +46,7 @@ def without_thinking(message: Json) -> Json:
     return {"role": message["role"], "content": blocks}
 
 
-@collector_paused()
+@collector_slowed()
 def sent_request(events: Sequence[ev.Event]) -> Json:
     """The request that the last of `events`, a `step_started`, announced."""
     step, transcript = events[-1].body, Transcript.of(events)

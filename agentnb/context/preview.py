@@ -1,11 +1,12 @@
 """What the next request will hold, item by item, and what the edits since the last one cost."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from agentnb import events as ev
-from agentnb.collector import collector_paused
+from agentnb.collector import collector_slowed
+from agentnb.context.layout import Layout
 from agentnb.context.reading import text_of_event
 from agentnb.context.rendering import Gap, Shown, render, size_of
 from agentnb.context.transcript import Transcript
@@ -13,8 +14,7 @@ from agentnb.context.turns import Turn
 from agentnb.messages import THINKING_BLOCKS, Json
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     position: int
     label: str
     excerpt: str
@@ -37,11 +37,13 @@ class Preview:
     edits: list[ev.Event]  # those in force
 
 
-@collector_paused()
+@collector_slowed()
 def preview(events: Sequence[ev.Event]) -> Preview:
     last_step = next((event.position for event in reversed(events) if event.kind == "step_started"), -1)
     transcript = Transcript.of(events[: last_step + 1])
-    before = list(transcript.layout().messages())
+    last = transcript.layout()
+    before = list(last.messages())
+    before_tokens = last.tokens - Layout(last.setup, 0).tokens
     for event in events[last_step + 1 :]:
         transcript.apply(event)
     layout = transcript.layout()
@@ -55,18 +57,20 @@ def preview(events: Sequence[ev.Event]) -> Preview:
         return sum(size_of(message).tokens for message in part)
 
     shown = {piece.turn: piece for piece in layout.pieces if isinstance(piece, Shown)}
-    rows = [row for turn in transcript.turns for row in rows_of(turn, shown.get(turn), layout.setup)]
+    scale = transcript.tokens_per_estimate
+    rows = [row for turn in transcript.turns for row in rows_of(turn, shown.get(turn), layout.setup, scale)]
     for gap in layout.pieces:
         if isinstance(gap, Gap) and gap.summary:
             text = gap.summary.payload["text"]
-            rows.append(Row(gap.summary.position, "summary", excerpt(text), size(render(gap, layout.setup)), "sent"))
-    setup_tokens = layout.tokens - size(messages)
+            tokens = scaled(size(render(gap, layout.setup)))
+            rows.append(Row(gap.summary.position, "summary", excerpt(text), tokens, "sent"))
+    setup_tokens, uncached = Layout(layout.setup, 0).tokens, size(before[same:])
     return Preview(
-        [replace(row, tokens=scaled(row.tokens)) for row in sorted(rows, key=lambda row: row.position)],
+        sorted(rows),
         scaled(setup_tokens),
         scaled(layout.tokens),
-        scaled(setup_tokens + size(before[:same])) if before else 0,
-        scaled(size(before[same:])),
+        scaled(setup_tokens + before_tokens - uncached) if before else 0,
+        scaled(uncached),
         sum(
             turn.thought_after is not None and has_thinking(turn) for turn, piece in shown.items() if not piece.thinking
         ),
@@ -84,7 +88,7 @@ def excerpt(text: str) -> str:
     return words[:160] + "…" * (len(words) > 160)
 
 
-def rows_of(turn: Turn, piece: Shown | None, setup: Json) -> Iterator[Row]:
+def rows_of(turn: Turn, piece: Shown | None, setup: Json, scale: float) -> Iterator[Row]:
     messages = render(piece or Shown(turn, False, True), setup)
     blocks = dict(zip(turn.results, messages.pop()["content"], strict=True)) if turn.results else {}
     for item in turn.items:
@@ -97,4 +101,4 @@ def rows_of(turn: Turn, piece: Shown | None, setup: Json) -> Iterator[Row]:
             tokens = size_of(blocks[item]).tokens if piece else len(text) // 4
         state: Literal["sent", "left out", "pointer", "summarised"]
         state = ("sent" if item.shown else "pointer") if piece else "summarised" if turn.summary else "left out"
-        yield Row(item.position, label, excerpt(text), tokens, state, item.pinned, item.edit is not None)
+        yield Row(item.position, label, excerpt(text), round(tokens * scale), state, item.pinned, item.edit is not None)

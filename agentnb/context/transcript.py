@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from agentnb import events as ev
-from agentnb.collector import collector_paused
+from agentnb.collector import collector_slowed
 from agentnb.context.layout import Layout
 from agentnb.context.rendering import DEFAULT_SETUP
 from agentnb.context.turns import Item, Turn, covered, note_server_work
@@ -13,7 +13,7 @@ from agentnb.messages import Json, Message, copied
 VALID_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
-@collector_paused()
+@collector_slowed()
 def default_context(events: Iterable[ev.Event], setup: Json | None = None) -> list[Json]:
     """The messages that these events stand for, after every slice, edit and trim among them."""
     messages: list[Json] = copied(Transcript.of(events).layout(setup).messages())
@@ -36,7 +36,7 @@ class Transcript:
         self._tools_started: dict[int, int] = {}
 
     @classmethod
-    @collector_paused()
+    @collector_slowed()
     def of(cls, events: Iterable[ev.Event]) -> "Transcript":
         transcript = cls()
         for event in events:

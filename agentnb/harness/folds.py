@@ -4,7 +4,7 @@ from collections import deque
 from contextlib import suppress
 from typing import NamedTuple
 
-from agentnb.collector import collector_paused
+from agentnb.collector import collector_slowed
 from agentnb.context.progress import Progress
 from agentnb.context.transcript import Transcript
 from agentnb.events import Event
@@ -27,7 +27,7 @@ _kept: deque[list[Folds]] = deque(maxlen=2)  # whoever empties a list has its fo
 
 def folds_of(store: Store, session_id: str) -> Folds:
     head = store.sessions.head(session_id)
-    with collector_paused():
+    with collector_slowed():
         folds = Folds([], Progress(), Transcript())
         for holder in list(_kept):
             with suppress(IndexError):

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 
 from agentnb import events as ev
 from agentnb.errors import Conflict
@@ -16,6 +17,9 @@ from agentnb.tools import boxes
 open_journals: dict[str, "Journal"] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=open_journals.clear)
+
+# Replies and results that came when the log could not be written, as on a full disk. The next wake here keeps them.
+_refused: dict[tuple[Store, str], list[ev.Event]] = {}
 
 
 class Journal:
@@ -37,6 +41,7 @@ class Journal:
     def claimed(cls, store: Store, session_id: str, listener: Listener | None = None) -> Iterator["Journal"]:
         try:
             with store.claims.claim(session_id) as epoch:
+                write_what_was_refused(store, session_id, epoch)
                 journal = open_journals[session_id] = cls(store, session_id, epoch, listener)
                 try:
                     yield journal
@@ -44,6 +49,8 @@ class Journal:
                     with journal.lock:
                         journal.closed = True
                         del open_journals[session_id]
+                        if results := list(takewhile(is_result, journal.events[journal._committed :])):
+                            _refused[store, session_id] = results
                 if journal._committed == len(journal.events):
                     folds.keep(journal._folds)
         finally:
@@ -71,6 +78,19 @@ class Journal:
                     self.store.append(batch, self._epoch)
                     self._committed += len(batch)
             self.store.announce(batch, *self._listeners)
+
+
+def is_result(event: ev.Event) -> bool:
+    """Not one with a snapshot, which the log may have refused too."""
+    return isinstance(event.body, (ev.StepCompleted, *ev.CALL_ENDS)) and not getattr(event.body, "sandbox", None)
+
+
+def write_what_was_refused(store: Store, session_id: str, epoch: int) -> None:
+    results = _refused.get((store, session_id))
+    if results and results[0].position == store.sessions.length(session_id):
+        store.append(results, epoch)
+        store.announce(results)
+    _refused.pop((store, session_id), None)
 
 
 def emit(store: Store, session_id: str, body: ev.Emitted, kind: str) -> ev.Event:

@@ -56,10 +56,10 @@ class BlobFolder:
             if not self._unsynced:
                 return
             try:
-                while self._unsynced:
-                    digest, path = self._unsynced.popitem()
+                for digest, path in list(self._unsynced.items()):
                     sync_path(path, os.O_RDWR)
                     os.replace(path, self.folder / digest)
+                    del self._unsynced[digest]  # only now, so that no later append passes over a blob that failed
                 sync_folder(self.folder)
                 sync_folder(self.folder.parent)
             except OSError as error:
@@ -87,6 +87,9 @@ class BlobFolder:
             descriptor, path = tempfile.mkstemp(dir=self.folder, prefix="new-")
             with open(descriptor, "wb") as file:
                 file.write(data)
+                file.flush()
+                if hasattr(os, "posix_fadvise"):  # which starts the disk on it now, and so shortens the sync
+                    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
         except OSError as error:
             if path:
                 os.unlink(path)

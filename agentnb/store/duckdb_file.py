@@ -17,6 +17,7 @@ import duckdb
 from agentnb.errors import LogError
 from agentnb.interrupts import uninterrupted
 from agentnb.store import duckdb_tables as tables
+from agentnb.store import schema
 from agentnb.store.blob_folder import BlobFolder, sync_path
 from agentnb.store.database import Doomed, Row, T
 from agentnb.store.file_locks import SessionFileLocks, TurnLock, beside
@@ -156,7 +157,10 @@ class DuckDBFile:
         if self._tail:
             return
         if not self._may_create and not self.path.exists():
-            raise LogError(f"{self.path} was deleted or moved while in use. Put it back, or open a log anew.")
+            raise LogError(
+                f"{self.path} was deleted or moved while in use. Put it back, or start a new one: with nb.Log, or in "
+                "a notebook with %reload_ext agentnb."
+            )
         try:
             is_untouched = self._lock.acquire() and self._left_as and self._left_as == self._stamp()
             if not is_untouched or len(self.known) > MOST_KNOWN:
@@ -186,13 +190,15 @@ class DuckDBFile:
             tables.create(self._connection, self.path)
         self._inode = self.path.stat().st_ino
         tables.attach(self._connection, self.path)
-        if "format" not in self.known:
-            tables.bring_up_to_date(self._connection, self.path)
-            self.known["format"] = True
+        version = self.known.get("format") or tables.format_of(self._connection, self.path)
         self._tail = Tail(self._tail_path)
         self._tail.rows = tables.not_yet_stored(self._connection, self._tail.rows)
         if not self._tail.rows:
             self._tail.contents.clear()
+        if version < len(schema.MIGRATIONS):
+            self._store_tail()  # first, since its rows are in the old format
+            tables.migrate(self._connection, version, self.path)
+        self.known["format"] = len(schema.MIGRATIONS)
         self._may_create = False
         self._last_used = self._turn_began = time.monotonic()
         threading.Thread(target=self._release_when_idle, args=[self._tail], daemon=True, name="agentnb-log").start()

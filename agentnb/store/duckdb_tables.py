@@ -48,13 +48,18 @@ def attach(connection: DuckDBPyConnection, path: Path, alias: str = "log", optio
     connection.execute(f"ATTACH '{quoted}' AS {alias} (TYPE duckdb, ROW_GROUP_SIZE {ROW_GROUP_SIZE}{options})")
 
 
-def bring_up_to_date(connection: DuckDBPyConnection, path: Path) -> None:
+def format_of(connection: DuckDBPyConnection, path: Path) -> int:
     try:
-        version = connection.execute(schema.FORMAT).fetchall()[0][0]
+        version: int = connection.execute(schema.FORMAT).fetchall()[0][0]
     except (duckdb.CatalogException, duckdb.BinderException):
         raise LogError(f"{path} is a DuckDB database, but not an agentnb log. Choose another path.") from None
-    if schema.migrate(connection.execute, version, str(path)):
-        connection.execute("CHECKPOINT log")
+    schema.refuse_newer(version, str(path))
+    return version
+
+
+def migrate(connection: DuckDBPyConnection, version: int, path: Path) -> None:
+    schema.migrate(connection.execute, version, str(path))
+    connection.execute("CHECKPOINT log")
 
 
 @contextmanager

@@ -52,6 +52,7 @@ class TurnLock:
         self._lock = file_lock(beside(log, "lock"))
         # Held while waiting for the lock, so that its holder sees the wait and cannot come straight back in.
         self._queue = file_lock(beside(log, "queue"))
+        self._met_suspended = False  # a failing run tries several writes, and need not wait at each
 
     def acquire(self) -> bool:
         """Whether nobody else has had it since we did."""
@@ -78,11 +79,13 @@ class TurnLock:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             with suppress(Timeout):
-                self._lock.acquire(SUSPENSION_SECONDS, poll_interval=0.001)
+                self._lock.acquire(0 if self._met_suspended else SUSPENSION_SECONDS, poll_interval=0.001)
+                self._met_suspended = False
                 return
             holder = self._holder().partition(" ")[0]
             who = f"Process {holder}" if holder.isdigit() else "Another process"
-            if holder.isdigit() and is_suspended(int(holder)):
+            self._met_suspended = holder.isdigit() and is_suspended(int(holder))
+            if self._met_suspended:
                 raise LogError(f"{who} holds {self._log}, and is suspended. Resume it or end it.")
             if time.monotonic() > deadline:
                 raise LogError(f"{who} has held {self._log} for {PATIENCE_SECONDS:g} s. Wait for it, or end it.")

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from agentnb.collector import collector_paused
+from agentnb.collector import collector_slowed
 from agentnb.events import Emitted, Event, body_of, fields_of
 from agentnb.messages import Json
 from agentnb.store.database import Row
@@ -54,7 +54,7 @@ FIGURES: dict[str, Callable[[object], object]] = {  # in the order of their colu
 }
 
 
-@collector_paused()
+@collector_slowed()
 def events_of(rows: Sequence[Row], contents: Mapping[str, str]) -> list[Event]:
     """The payloads are parsed as one list, which is much faster than a call for each."""
     texts = [with_large_parts(row[PAYLOAD], contents) if MARK in row[PAYLOAD] else row[PAYLOAD] for row in rows]

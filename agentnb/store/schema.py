@@ -52,12 +52,16 @@ FORMAT = "SELECT max(format) FROM log.agentnb"
 STORED_CONTENTS = "SELECT hash FROM log.contents WHERE hash = ANY(?)"
 
 
-def migrate(execute: Callable[[str], object], version: int, location: str, postgresql: bool = False) -> bool:
-    """Whether there was anything to do. A migration commits with its version, so a crash leaves no half of one."""
+def refuse_newer(version: int, location: str) -> None:
     if version > len(MIGRATIONS):
         raise LogError(
             f"{location} has log format {version}, and this agentnb reads up to {len(MIGRATIONS)}. Upgrade agentnb."
         )
+
+
+def migrate(execute: Callable[[str], object], version: int, location: str, postgresql: bool = False) -> None:
+    """A migration commits with its version, so a crash leaves no half of one."""
+    refuse_newer(version, location)
     for number, migration in enumerate(MIGRATIONS[version:], version + 1):
         execute("BEGIN")
         try:
@@ -70,4 +74,3 @@ def migrate(execute: Callable[[str], object], version: int, location: str, postg
             with suppress(Exception):
                 execute("ROLLBACK")
             raise
-    return version < len(MIGRATIONS)

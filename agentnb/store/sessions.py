@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from agentnb.errors import LogError, UsageError
+from agentnb.errors import Conflict, LogError, UsageError
 from agentnb.store.database import Database, Row
 from agentnb.store.payloads import dumps
 
@@ -62,6 +62,9 @@ class Sessions:
     def create_many(self, sessions: Sequence[NewSession]) -> None:
         """All or none. A fork comes after its parent. A name that is taken moves, as in `move_name`."""
         with self._db.transaction():
+            ids = [session.session_id for session in sessions]
+            if len(set(ids)) < len(ids) or self._db.rows("SELECT 1 FROM log.sessions WHERE session_id = ANY(?)", ids):
+                raise Conflict("A new session cannot have the id of another.")
             add_numbered(self._db, "sessions", [self._new_row(id, fork_of) for id, _, fork_of in sessions])
             taken = self.names()
             free: dict[str, str] = {}

@@ -66,7 +66,7 @@ class Tail:
             if line[:9] == b"%08x " % zlib.crc32(line[9:-1]):
                 rows, contents = json.loads(line[9:])
                 self._note(rows, contents, len(line))
-            elif number == len(lines):  # cut short by the crash, so never acknowledged
+            elif number == len(lines) and (b"\0" in line or not line.endswith(b"\n")):  # torn, so never acknowledged
                 self._file.truncate(self.size)
             else:
                 raise LogError(f"Line {number} of {path} is damaged. Delete the file to give up the events in it.")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from agentnb import events as ev
-from agentnb.collector import collector_paused
+from agentnb.collector import collector_slowed
 from agentnb.context.outline import CallSpan, StepSpan
 from agentnb.context.rendering import result_text
 from agentnb.views.lines import Row, event_line, server_work, status_of
@@ -26,7 +26,7 @@ FILTERS: dict[str, Callable[[Row], bool]] = {
 
 
 class Index:
-    @collector_paused()
+    @collector_slowed()
     def __init__(self, events: Sequence[ev.Event]) -> None:
         self._rows = rows_of(events)
         self._texts = [words_in(row).lower() for row in self._rows]

@@ -1,8 +1,7 @@
 """Figures as people read them."""
 
 from agentnb.context.preview import Preview
-from agentnb.words import plural as plural
-from agentnb.words import size as size
+from agentnb.words import plural
 
 
 def dollars(cost: float | None) -> str:

@@ -190,3 +190,17 @@ def test_a_summary_covers_what_a_fresh_run_did_not_see_and_goes_through_middlewa
     worked.run("fresh", agent(add), fresh=True)
     worked.compact(agent(middleware=[lambda request, ask: seen.append(text(request.messages)) or ask(request)]))
     assert "calls add" in seen[0] and "alone" in seen[0]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_sent"),
+    [(lambda s: None, lambda s: s.slice("4:"), False), (lambda s: s.drop("0:4"), lambda s: s.undo(), True)],
+)
+def test_a_retry_keeps_a_slice_that_leaves_out_all_before_it_and_an_undo(api, session, before, after, is_sent):
+    api.respond = lambda body: "Fine."
+    session.run("Earlier.", agent())
+    before(session)
+    session.run("Later.", agent())
+    after(session)
+    session.retry(agent=agent())
+    assert ("Earlier." in text(api.requests[-1])) == is_sent

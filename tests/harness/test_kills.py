@@ -1,5 +1,3 @@
-import pytest
-
 from tests.kill_campaign import housekeeping, imports, migrations, runs
 
 
@@ -11,13 +9,8 @@ def test_a_killed_import_leaves_whole_sessions_and_a_second_adds_only_the_rest(t
     assert imports.campaign(4, tmp_path)["inside an import"] == 4
 
 
-def test_a_killed_migration_leaves_one_format_or_the_other(tmp_path):
-    assert migrations.campaign(4, tmp_path, tails=[False])["inside opening an older log"] == 4
-
-
-@pytest.mark.xfail(strict=True, reason="a log is migrated before its tail is stored")
-def test_the_events_in_a_tail_are_migrated_too(tmp_path):
-    assert migrations.campaign(4, tmp_path, tails=[True])["inside opening an older log"]
+def test_a_killed_migration_leaves_one_format_or_the_other_with_the_events_in_the_tail(tmp_path):
+    assert migrations.campaign(6, tmp_path)["inside opening an older log"] == 6
 
 
 def test_a_killed_forget_or_gc_harms_no_other_session(tmp_path):

@@ -68,11 +68,11 @@ def prepare(folder, with_tail):
     return original
 
 
-def campaign(kills, folder, seed=0, tails=(False, True)):
+def campaign(kills, folder, seed=0):
     inside = Counter()
     with workers(__name__, folder) as start_worker:
-        for number, with_tail in enumerate(tails):
-            original, share = prepare(folder / str(number), with_tail), (kills + number) // len(tails)
+        for with_tail in (False, True):
+            original, share = prepare(folder / str(with_tail), with_tail), (kills + with_tail) // 2
             counts, (version, after) = kill_during(start_worker, original, share, check, seed, read)
             _, before = read(original)
             sessions = {id: [*map(rewritten, events)] for id, events in before.sessions.items()}

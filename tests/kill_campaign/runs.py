@@ -72,7 +72,7 @@ def load():
     import agentnb.models
     import agentnb.sandbox.box
 
-    agentnb.models.preload().join()
+    agentnb.models.Claude.warm_up()
 
 
 def lines_of(path):

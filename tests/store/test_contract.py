@@ -46,6 +46,8 @@ def test_many_sessions_and_events_go_in_at_once_or_not_at_all(log, store):
     fill(store, old, 1)
     made = [NewSession("ses_a", "a"), NewSession("ses_b", "b", Point("ses_a", 1)), NewSession("ses_c")]
     store.sessions.create_many(made)
+    with pytest.raises(nb.Conflict):
+        store.sessions.create_many(made[2:])
     events = [note("ses_a", 0)._replace(timestamp=None), note("ses_b", 1, text="x" * 5000), note("ses_a", 1)]
     with pytest.raises(nb.Conflict):
         store.append_many([*events, note("ses_c", 1)])

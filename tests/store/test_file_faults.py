@@ -11,7 +11,7 @@ import pytest
 
 import agentnb as nb
 from agentnb.store import file_locks
-from tests.store.helpers import fill, output_of
+from tests.store.helpers import call, fill, output_of, scripted
 
 KILLED_AFTER_THREE = """
     from agentnb.store import duckdb_file
@@ -38,6 +38,9 @@ def test_a_line_that_a_crash_cut_short_is_dropped_and_other_damage_is_reported(p
     whole = tail.read_bytes()
     tail.write_bytes(whole.replace(b"note", b"nose", 1))
     with pytest.raises(nb.LogError, match=r"Line 1 of .*tail is damaged"):
+        nb.Log(path)
+    tail.write_bytes(whole[:-4] + b"???\n")
+    with pytest.raises(nb.LogError, match=r"Line 3 of .*tail is damaged"):
         nb.Log(path)
     tail.write_bytes(whole[:-1])
     nb.Log(path)["main"].emit("note", {"n": "next"})
@@ -215,6 +218,31 @@ def test_a_damaged_file_is_reported_and_left_as_it_is(log, store, path, damage):
     assert path.read_bytes() == damage(whole)
     path.write_bytes(whole)
     assert log["main"][:] == events
+
+
+def test_a_result_that_the_log_could_not_take_is_kept_for_the_next_wake(log, path, tmp_path):
+    def move() -> str:
+        log.close()
+        path.rename(tmp_path / "away")
+        return "Moved."
+
+    agent, session = scripted(call("move"), "Done.", tools=[move]), log.session("main")
+    with pytest.raises(nb.LogError, match="moved"):
+        session.run("Go.", agent)
+    (tmp_path / "away").rename(path)
+    assert session.wake(agent).text == "Done."
+    assert list(log.sql("select output from tool_calls").output) == ["Moved."]
+
+
+def test_no_event_is_written_past_a_blob_that_could_not_be_synced(store, path):
+    digest, id = store.blobs.put(b"data"), store.sessions.create()
+    (in_the_way := Path(f"{path}.blobs", digest)).mkdir()
+    for _ in range(2):
+        with pytest.raises(nb.LogError, match="Cannot write"):
+            fill(store, id, 1)
+    in_the_way.rmdir()
+    fill(store, id, 1)
+    assert store.blobs.get(digest) == b"data"
 
 
 def test_a_damaged_blob(store, path):
