@@ -1,5 +1,7 @@
 """Every error that agentnb raises on purpose. Each message names the cause and, where there is one, the way on."""
 
+from types import UnionType
+
 
 class AgentnbError(Exception):
     """Something the user can act on. A notebook shows its message, without a traceback."""
@@ -67,3 +69,9 @@ class ThinkingRejected(ModelError):
 
 class Refusal(ModelError):
     """The model declined to answer."""
+
+
+def require(value: object, kind: type | UnionType, takes: str) -> None:
+    """`takes` says what is wanted, as in "system= takes text"."""
+    if not isinstance(value, kind):
+        raise UsageError(f"{takes}, not {' '.join(repr(value)[:60].split())}.")

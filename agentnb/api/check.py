@@ -21,7 +21,7 @@ from agentnb.store.sessions import new_id
 from agentnb.store.store import Store
 from agentnb.tools import boxes
 from agentnb.tools.protocol import Outcome, Tool, ToolCall, running_call
-from agentnb.views.words import plural
+from agentnb.words import plural
 
 if TYPE_CHECKING:
     from agentnb.api.session import Session

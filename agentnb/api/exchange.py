@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from agentnb.api.line import NOWHERE, Entry, all_lines
 from agentnb.api.session import Session
-from agentnb.collector import collector_paused
+from agentnb.collector import collector_slowed
 from agentnb.errors import UsageError
 from agentnb.formats.bundle import Bundle, Pull, gather
 from agentnb.formats.conversation import Notes
@@ -19,7 +19,7 @@ from agentnb.formats.json_files import Refused
 from agentnb.messages import Json
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
-from agentnb.views.words import plural, size
+from agentnb.words import plural, size
 
 MAX_LISTED = 10
 
@@ -64,7 +64,7 @@ def progress_bar(files: Sequence[Path]) -> Iterable[Path]:
     return tqdm(files, "Importing", unit=" files", delay=0.5, leave=False)
 
 
-@collector_paused()
+@collector_slowed()
 def import_(store: Store, path: str | os.PathLike[str]) -> Imported:
     path = Path(path).expanduser()
     importer, failed = Importer(store), []
@@ -127,7 +127,7 @@ class Cells(NamedTuple):
     entries: Sequence[Entry]
 
 
-@collector_paused()
+@collector_slowed()
 def export(
     store: Store,
     path: str | os.PathLike[str],

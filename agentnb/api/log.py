@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from agentnb.api import analysis, exchange, housekeeping
 from agentnb.api.session import PathLike, Session, checked
-from agentnb.errors import LogError, UsageError
+from agentnb.errors import LogError, UsageError, require
 from agentnb.events import Event
 from agentnb.harness.agent import Agent
 from agentnb.harness.run import Run
@@ -38,6 +38,7 @@ class Log:
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        require(path, str | os.PathLike | None, "A log is opened by its path or its URL")
         self._location = address_of(str(path)) if is_address(path) else prepared(DEFAULT_PATH if path is None else path)
         self._store.db.open()
 
@@ -69,6 +70,7 @@ class Log:
         return self.session(name)
 
     def __contains__(self, name: str) -> bool:
+        require(name, str, "A session is given by its name or its id")
         return bool(self._store.sessions.named(name)) or self._store.sessions.exists(name)
 
     def sessions(self, cursor: str | None = None, limit: int = 100) -> Page[Session]:
@@ -78,15 +80,18 @@ class Log:
 
     def notes(self, space: str = "default", cursor: str | None = None, limit: int = 100) -> Page[tuple[str, str]]:
         """A page of the titles and texts that agents keep in `Memory`, oldest first."""
+        require(space, str, "A space is given by its name")
         return list_notes(self._store, space, cursor, limit)
 
     def run(self, run_id: str) -> Run:
+        require(run_id, str, "A run is given by its id")
         if not (events := self._store.run_events(run_id)):
             raise UsageError(f"There is no run {run_id}. The `runs` view lists them.")
         return Run(self._store, events)
 
     def sql(self, query: str, parameters: Sequence[Any] = (), /, **frames: Any) -> DataFrame:
         """One SELECT over the views, and over any frames passed by name. It cannot change the log."""
+        require(query, str, "A query is text")
         return sql.select(self._store, query, parameters, frames)
 
     def map(
@@ -163,6 +168,8 @@ class Log:
 
     def subscribe(self, listener: Callable[[Event], object], *kinds: str) -> Callable[[], None]:
         """Call `listener` with each event (of these kinds) that this process commits. Returns a way to stop."""
+        if not callable(listener) or not all(isinstance(kind, str) for kind in kinds):
+            raise UsageError('Give a function, and then any kinds of event: subscribe(print, "step_completed").')
 
         def listen(event: Event) -> None:
             if not kinds or event.kind in kinds:
@@ -200,7 +207,7 @@ class Log:
 
 def prepared(given: str | os.PathLike[str]) -> str:
     """The real path, with its folder made. A folder called `.agentnb` is private, and ignored by git."""
-    if re.match(r"[\w+]{2,}://", os.fspath(given)):
+    if re.match(r"[\w+]{2,}://|:memory:", os.fspath(given)):
         raise UsageError("A log is a file, or a URL that starts with postgresql://.")
     path = Path(given).expanduser().resolve()
     if path.is_dir():

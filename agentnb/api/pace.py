@@ -4,15 +4,12 @@ import random
 import re
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from agentnb import events as ev
 from agentnb import interrupts
-from agentnb.harness.agent import Agent
 from agentnb.harness.limits import Pause
 from agentnb.messages import Json
-from agentnb.models import Reply, Request
 from agentnb.store.sessions import new_id
 from agentnb.store.store import store_at
 
@@ -34,8 +31,9 @@ class Pace:
     id: str = field(default_factory=lambda: new_id("job"))
     _serial: int = 0
 
-    def budgeted(self, agent: Agent) -> Agent:
-        return agent if self.budget is None else agent.replace(middleware=[self._within_budget, *agent.middleware])
+    def admit(self) -> None:
+        if self.is_spent():
+            raise Pause("budget")
 
     def is_spent(self) -> bool:
         if self.budget is None:
@@ -52,11 +50,6 @@ class Pace:
             self._tell({"not_before": time.time() + body.retry_in})
         if isinstance(body, ev.StepCompleted | ev.StepFailed) and body.cost and self.budget is not None:
             self._tell({"cost": body.cost})
-
-    def _within_budget(self, request: Request, call_next: Callable[[Request], Reply]) -> Reply:
-        if self.is_spent():
-            raise Pause("budget")
-        return call_next(request)
 
     def _wait(self) -> None:
         self._catch_up()

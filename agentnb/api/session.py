@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
 from agentnb import events as ev
 from agentnb.api import commands
@@ -14,7 +14,7 @@ from agentnb.context.preview import Preview, preview
 from agentnb.context.progress import Progress
 from agentnb.context.reading import working_code
 from agentnb.context.transcript import default_context
-from agentnb.errors import UsageError
+from agentnb.errors import UsageError, require
 from agentnb.harness import journal, runs
 from agentnb.harness.agent import Agent
 from agentnb.harness.run import Run
@@ -123,7 +123,7 @@ class Session:
         fresh: show the model no history.
         """
         agent = checked(agent) or Agent()
-        offers = offers_of(variables or {}, [files] if isinstance(files, str | os.PathLike) else files, Path.cwd())
+        offers = offers_of({} if variables is None else variables, files, Path.cwd())
         command = commands.prompt(self._store, prompt, agent, offers, Options(steps, on_event=on_event), fresh)
         run: Run = self._perform(command) if key is None else self._play(key, command)
         run.read_as(agent.output)
@@ -138,14 +138,15 @@ class Session:
 
     def approve(self, tool_call_id: str, agent: Agent | None = None) -> Run:
         """Let the call that waits run, and go on."""
-        return self._wake(agent, Options(decisions={tool_call_id: Decision(True)}))
+        return self._wake(agent, decision(tool_call_id, True))
 
     def deny(self, tool_call_id: str, reason: str = "", agent: Agent | None = None) -> Run:
         """Tell the model that the call was not allowed, and go on."""
-        return self._wake(agent, Options(decisions={tool_call_id: Decision(False, reason)}))
+        return self._wake(agent, decision(tool_call_id, False, reason))
 
     def retry(self, position: int | None = None, agent: Agent | None = None, *, steps: int | None = None) -> Run:
         """Rewind to just before the run, step or tool call at `position` (by default the last run), and do it again."""
+        require(position, SupportsIndex | None, "retry takes a position, and then agent=")
         run: Run = self._perform(commands.retry(self._store, finder(agent), Options(steps), position))
         return run
 
@@ -184,7 +185,7 @@ class Session:
         """Go back to just before `position`. What came after stays in the log, as `name~1`."""
         with self._store.db.transaction():
             self._store.claims.require_idle(self.id)
-            name, fork_id = self.name, self.fork(position).id
+            name, fork_id = self.name, self.fork(edits.position_in(len(self), position, or_end=True)).id
             if name:
                 self._store.sessions.move_name(name, fork_id)
         self._id = self._id and fork_id
@@ -194,7 +195,7 @@ class Session:
 
     def context(self, agent: Agent | None = None) -> list[Json]:
         """The messages that the next step would send: with `agent`, or else with the last step's tools and prompt."""
-        events = self[:]
+        agent, events = checked(agent), self[:]
         if agent and agent.context is not default_context:
             return list(agent.context(events))
         setup = agent.setup(agent.models[0]) if agent else None
@@ -290,7 +291,8 @@ class Session:
     def _play(self, key: str, command: Command) -> Any:
         if not (name := self.name):
             raise UsageError("key= needs a session with a name, since a changed prompt rewinds the name.")
-        line = _lines.get((self._store, name)) or Line(self._store, f"keys:{name}")
+        line = _lines.get((self._store, name))
+        line = line if line and line.is_on_record() else Line(self._store, f"keys:{name}")
         _lines.clear()  # only the latest is worth keeping
         try:
             return line.play(str(key), name, command, source=name).run
@@ -300,18 +302,25 @@ class Session:
 
 
 def checked(agent: Agent | None) -> Agent | None:
-    if agent is not None and not isinstance(agent, Agent):
-        raise UsageError(f"agent= takes an nb.Agent, not {agent!r:.60}.")
+    require(agent, Agent | None, "agent= takes an nb.Agent")
     return agent
+
+
+def decision(tool_call_id: str, approved: bool, reason: str = "") -> Options:
+    require(tool_call_id, str, 'A call is named by its id, such as run.approvals[0]["tool_call_id"]')
+    require(reason, str, "The reason is text")
+    return Options(decisions={tool_call_id: Decision(approved, reason)})
 
 
 def finder(agent: Agent | None) -> AgentFinder:
     return lambda recorded: checked(agent) or commands.recorded_agent(recorded)
 
 
-def offers_of(variables: Mapping[str, Any], files: Sequence[PathLike], folder: Path) -> list[Offer]:
+def offers_of(variables: Mapping[str, Any], files: PathLike | Sequence[PathLike] | None, folder: Path) -> list[Offer]:
+    require(variables, Mapping, 'variables= takes a dict of names and values, such as {"df": df}')
     offers = [offer_variable(name, value, variables.keys()) for name, value in variables.items()]
-    return offers + [offer_path(path, folder) for path in files]
+    paths = [files] if isinstance(files, str | os.PathLike) else files or ()
+    return offers + [offer_path(path, folder) for path in paths]
 
 
 def pull(store: Store, at: Point, name: str, agent: Agent | None) -> Any:

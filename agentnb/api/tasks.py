@@ -73,11 +73,11 @@ class Task:
 
     def _run(self) -> Run:
         """It waits for any other harness, such as that of a worker whose death the database has yet to notice."""
-        store, options = store_at(self.location), Options(on_event=self._follow)
+        store, options = store_at(self.location), Options(on_event=self._follow, admit=self.pace.admit)
         while True:
             wake: Wake | None = None
             try:
-                with runs.waking(store, self.session_id, self.pace.budgeted(self.agent), options, self.host) as wake:
+                with runs.waking(store, self.session_id, self.agent, options, self.host) as wake:
                     earlier = self._start_or_resume(wake)
                 return Run.among(store, wake.journal.events, earlier) if earlier else runs.result(wake, self.host)
             except (SessionBusy, Disconnected):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from agentnb.errors import UsageError
 from agentnb.formats.conversation import Malformed, Notes
 from agentnb.redaction import redact
-from agentnb.views.words import size
+from agentnb.words import size
 
 MAX_FILE_BYTES = 1_000_000_000
 MAX_DEPTH = 100

@@ -134,7 +134,7 @@ def check(bundle: Bundle, known_runs: Mapping[str, tuple[str, str | None]]) -> N
 
 
 def check_part(part: Part, runs: dict[str, tuple[str, str | None]]) -> None:
-    if not ID.fullmatch(part.session_id):
+    if not (ID.fullmatch(part.session_id) and part.session_id.startswith("ses_")):
         raise Malformed(f"{part.session_id!r:.60} is not a session's id")
     if part.name is not None:
         check_name(part.name)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from agentnb import models
 from agentnb.context.rendering import DEFAULT_SETUP
 from agentnb.context.transcript import default_context
-from agentnb.errors import UsageError
+from agentnb.errors import UsageError, require
 from agentnb.events import Event
 from agentnb.harness import output
 from agentnb.harness.toolbox import RECALL, AgentTool, Toolbox
@@ -89,15 +89,15 @@ class Agent:
         self.tools = list(self.tools)
         self.resources = listed(self.resources)
         for resource in self.resources:
-            if not isinstance(resource, Grant):
-                raise UsageError(f"resources= takes nb.Git(url) and nb.Network(host), not {resource!r:.60}.")
-        self.middleware = [self.middleware] if callable(self.middleware) else list(self.middleware or ())
+            require(resource, Grant, "resources= takes nb.Git(url) and nb.Network(host)")
+        self.middleware = listed(self.middleware or ())
         if not all(map(callable, [self.context, *self.middleware])):
             raise UsageError("context= takes a function, and middleware= a list of functions.")
-        if not isinstance(self.system, str | None):
-            raise UsageError(f"system= takes text, not {self.system!r:.60}.")
-        if not isinstance(self.output, Hashable):
-            raise UsageError(f"output= takes a type, such as a pydantic model or list[int], not {self.output!r:.60}.")
+        require(self.name, str, "name= takes text")
+        require(self.description, str | None, "description= takes text")
+        require(self.system, str | None, "system= takes text")
+        require(self.approve, bool, "approve= takes True or False (for one tool, use @nb.tool(approve=…))")
+        require(self.output, Hashable, "output= takes a type, such as a pydantic model or list[int]")
         for limit in ("max_steps", "budget", "retries", "max_result_chars"):
             value = getattr(self, limit)
             is_unlimited = value is None and limit != "retries"
@@ -150,7 +150,7 @@ class Agent:
             return LocalSandbox() if self.sandbox else None
         if self.sandbox == "unconfined":
             return LocalSandbox(confinement="unconfined")
-        if not hasattr(self.sandbox, "provision"):
+        if isinstance(self.sandbox, type) or not hasattr(self.sandbox, "provision"):
             raise UsageError(f'sandbox= takes True, False, "unconfined" or a sandbox object, not {self.sandbox!r:.60}.')
         return self.sandbox
 
@@ -173,7 +173,7 @@ class Agent:
         )
         if self.output:
             system = f"{system}\n\n{output.instructions(self.output)}".lstrip()
-        result_chars = min(self.max_result_chars or model.context_window, model.context_window // 2)
+        result_chars = min(int(self.max_result_chars or 0) or model.context_window, model.context_window // 2)
         own = {"system": system, "tools": tools, "settings": model.settings, "max_result_chars": result_chars}
         setup: Json = json.loads(redact(json.dumps(DEFAULT_SETUP | own)))
         return setup

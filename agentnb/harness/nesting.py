@@ -78,6 +78,7 @@ class CallHost:
             approve=self.wake.gated,
             on_event=options.on_event or mine.on_event,
             on_delta=options.on_delta or mine.on_delta,
+            admit=options.admit or mine.admit,
         )
 
     @contextmanager

@@ -6,7 +6,7 @@ from typing import Any
 
 from agentnb import events as ev
 from agentnb.context.progress import Progress, derived_id
-from agentnb.errors import UsageError
+from agentnb.errors import UsageError, require
 from agentnb.harness import calls
 from agentnb.harness.agent import Agent
 from agentnb.harness.journal import Journal
@@ -22,10 +22,9 @@ DIED = "The process stopped before the reply was stored."
 
 
 def opening(agent: Agent, prompt: str, **more: Any) -> ev.RunStarted:
-    if not isinstance(prompt, str) or not prompt.strip():
-        raise UsageError(
-            "The prompt is empty." if isinstance(prompt, str) else f"A prompt is text, not {prompt!r:.60}."
-        )
+    require(prompt, str, "A prompt is text")
+    if not prompt.strip():
+        raise UsageError("The prompt is empty.")
     return ev.RunStarted(prompt, agent=agent.outline(), **more)
 
 
@@ -114,7 +113,8 @@ def supersede(wake: Wake) -> None:
         close_dead_step(wake)
         for call in list(progress.calls.values()):
             if call.started or call.requested or not call.attempts:
-                calls.close_unrun(wake, call, calls.UNKNOWN if call.started else calls.NOT_RUN)
+                why = calls.LEFT_OPEN if call.suspended else calls.UNKNOWN if call.started else calls.NOT_RUN
+                calls.close_unrun(wake, call, why)
         if not progress.stop:
             wake.journal.add(ev.RunPaused("superseded", progress.ms))
 

@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 import time
+from collections.abc import Sequence
 
 from agentnb import events as ev
 from agentnb import interrupts
 from agentnb.context import custom
 from agentnb.context.transcript import default_context
 from agentnb.context.trimming import next_trim
-from agentnb.errors import ContextOverflow, ModelError, ModelUnavailable, Refusal, ThinkingRejected, UsageError
+from agentnb.errors import ContextOverflow, ModelError, ModelUnavailable, Refusal, ThinkingRejected, require
 from agentnb.harness.wake import Wake, since
 from agentnb.messages import Json, copied
 from agentnb.models import Reply, Request
@@ -27,6 +28,8 @@ def take_step(wake: Wake) -> None:
     wake.meter.admit_step()
     misses, max_tokens, forgot_thinking = 0, None, False
     while True:
+        if wake.options.admit:
+            wake.options.admit()
         attempt = Attempt(wake, max_tokens)
         try:
             attempt.make()
@@ -102,12 +105,12 @@ class Attempt:
         agent, default = self.wake.agent, self.default
         self.journal.commit()  # it may take any time, or never return
         messages = default.messages if agent.context is default_context else agent.context(tuple(self.journal.events))
+        require(messages, Sequence, "A context function must return a list of messages")
         call = self.send
         for middleware in reversed(agent.middleware):
             call = functools.partial(lambda around, inner, request: around(request, inner), middleware, call)
         reply = call(dataclasses.replace(default, tools=copied(default.tools), messages=copied(messages)))
-        if not isinstance(reply, Reply):
-            raise UsageError(f"Middleware must return the reply, as in `return call_next(request)`, not {reply!r:.60}.")
+        require(reply, Reply, "Middleware must return the reply, as in `return call_next(request)`")
         if not self.wake.progress.open_step:  # it answered by itself
             self.announce(default)
         return reply

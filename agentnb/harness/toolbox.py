@@ -31,6 +31,10 @@ class Toolbox:
         self._sandbox = sandbox
         self.searches = [spec for spec in specs if isinstance(spec, ToolSearch)]
         self.providers = [spec for spec in specs if isinstance(spec, dict)]
+        if not all("type" in spec for spec in self.providers):
+            raise UsageError(
+                'A dict among the tools is one of the provider\'s own, so it has a "type". Yours are functions.'
+            )
         if len(self.searches) > 1:
             raise UsageError("An agent takes one ToolSearch. Put all the deferred tools in it.")
         members = [
@@ -79,6 +83,8 @@ class Toolbox:
         if isinstance(spec, Agent):
             return AgentTool(spec)
         if hasattr(spec, "invoke") and hasattr(spec, "needs_approval"):
+            if isinstance(spec, type):
+                raise UsageError(f"{spec.__name__} is a class. Make a tool of it: {spec.__name__}().")
             tool: Tool = spec
             return tool
         if not callable(spec):

@@ -26,10 +26,13 @@ class Options:
     approve: bool = False  # an ancestor's every call needs approval, so this run's do too
     on_event: Listener | None = None
     on_delta: Callable[[str, str, str], None] | None = None  # run id, kind, text
+    admit: Callable[[], None] | None = None  # called before each step, a child's too. It may raise `Pause`
 
     def __post_init__(self) -> None:
         if self.steps is not None and (not isinstance(self.steps, int) or self.steps < 0):
             raise UsageError(f"steps is a whole number, 0 or more, not {self.steps!r}.")
+        if not (self.on_event is None or callable(self.on_event)):
+            raise UsageError(f"on_event= takes a function, not {self.on_event!r:.60}.")
 
 
 def since(began: float) -> float:

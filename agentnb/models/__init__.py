@@ -1,16 +1,12 @@
 """Models, each behind the `Model` protocol. An SDK is imported only when its first request is near."""
 
-import threading
-from contextlib import suppress
-from functools import cache
-
 from agentnb.errors import UsageError
 from agentnb.models.claude import Claude
 from agentnb.models.openai import OpenAI
 from agentnb.models.protocol import Model, OnDelta, Reply, Request
 from agentnb.models.scripted import ScriptedModel
 
-__all__ = ["Claude", "Model", "OnDelta", "OpenAI", "Reply", "Request", "ScriptedModel", "preload", "resolve"]
+__all__ = ["Claude", "Model", "OnDelta", "OpenAI", "Reply", "Request", "ScriptedModel", "resolve"]
 
 
 def resolve(spec: str | Model) -> Model:
@@ -20,16 +16,3 @@ def resolve(spec: str | Model) -> Model:
     if isinstance(spec, type) or not isinstance(spec, Model):
         raise UsageError(f'A model is a name such as "claude-sonnet-5-6", or an object such as nb.Claude(): {spec!r}')
     return spec
-
-
-@cache
-def preload() -> threading.Thread:
-    """Load the default model's SDK and prices in the background, while the user is still typing."""
-
-    def load() -> None:
-        with suppress(Exception):  # the first request meets the same fault, and reports it
-            Claude.warm_up()
-
-    thread = threading.Thread(target=load, name="agentnb-preload", daemon=True)
-    thread.start()
-    return thread

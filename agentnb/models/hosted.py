@@ -7,7 +7,7 @@ from contextlib import closing
 from importlib import import_module
 from typing import Any, ClassVar, Literal, Protocol
 
-from agentnb.errors import ModelError, ModelUnavailable, UsageError
+from agentnb.errors import ModelError, ModelUnavailable, UsageError, require
 from agentnb.messages import Json, copied
 from agentnb.models import faults
 from agentnb.models.clients import Sdk, default_client, protect_keys_of
@@ -47,6 +47,8 @@ class HostedModel(ABC):
         context_window: int | None,
         extra_body: Json | None,
     ) -> None:
+        require(name, str, "A model's name is text")
+        require(extra_body, dict | None, "extra_body= takes a dict")
         self.api_name = name.removeprefix(self.prefix)
         if not self.api_name.strip():
             raise UsageError(f"The model needs a name, and {name!r} has none.")

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Function = Callable[..., Any]
 Approve = bool | Callable[..., bool]
+ALL_ARGUMENTS = ("arguments", "args", "input")  # what a predicate may call the dict of a call's arguments
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 # Where a docstring describes the parameters: in Google's style, NumPy's, and Sphinx's or Epydoc's.
 PARAMETER_NOTES = re.compile(
@@ -109,13 +110,18 @@ class FunctionTool:
             arguments = self._bound | self._validated(input)
         except ToolError:
             return False  # the call will be refused
-        # The predicate takes any of the tool's parameters by name, or else all of them as one dict.
-        wanted = inspect.signature(self.approve).parameters.values()
-        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted):
-            return bool(self.approve(**arguments))
-        if len(wanted) == 1 and next(iter(wanted)).name not in arguments:
-            return bool(self.approve(arguments))
-        return bool(self.approve(**{p.name: arguments[p.name] for p in wanted if p.name in arguments}))
+        parameters = inspect.signature(self.approve).parameters.values()
+        given = dict(arguments) if any(p.kind is p.VAR_KEYWORD for p in parameters) else {}
+        offered = dict.fromkeys(ALL_ARGUMENTS, arguments) | arguments
+        for p in parameters:
+            if p.kind is not p.VAR_KEYWORD and p.name in offered:
+                given[p.name] = offered[p.name]
+            elif p.kind is not p.VAR_KEYWORD and p.default is p.empty:  # a guess at what it means could open the gate
+                raise UsageError(
+                    f"The approve= function of {self.name} takes `{p.name}`, which the call does not have. It may take "
+                    f"the tool's parameters by name ({', '.join(arguments)}), or `arguments` for them all as a dict."
+                )
+        return bool(self.approve(**given))
 
     def invoke(self, input: Json, call: ToolCall) -> Outcome:
         arguments = self._validated(input)

@@ -116,3 +116,18 @@ def test_the_gate_holds_for_the_rest_of_the_run_whoever_resumes_it(api, session,
     session.run("go", agent(add, approve=from_the_start), steps=0)
     run = session.wake(agent(add, approve=not from_the_start))
     assert session.approve(waiting(run)[0], agent(add)).reason == "approval"
+
+
+def test_a_predicate_that_names_no_parameter_of_the_tool_lets_nothing_through(api, session, send, sent):
+    api.script(call("send", to="everyone"))
+    with pytest.raises(nb.UsageError, match=r"takes `whom`.*\(to\)"):
+        session.run("go", agent(nb.tool(send, approve=lambda whom: whom == "everyone")))
+    assert sent == []
+
+
+def test_a_new_prompt_tells_the_model_that_a_waiting_child_was_left(api, session, send):
+    api.script(call("worker", prompt="job"), call("send", to="ops"), "ok")
+    boss = agent(agent(send, name="worker"))
+    for prompt in ("top", "no, wait"):
+        session.run(prompt, boss)
+    assert "the user moved on" in results(api.requests[-1])[0]

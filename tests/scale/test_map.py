@@ -146,6 +146,14 @@ def test_the_budget_is_for_all_rows_and_all_attempts(log, through_log):
     assert len(model.asked) == 8
 
 
+def test_the_budget_stops_sub_agents_too(log):
+    helper = agent(Echo(steps=4), name="helper")
+    parent = scripted(call("helper", prompt="Work."), "Done.", tools=[helper])
+    stopped = log.map(["Go."], parent, budget=2)
+    assert (stopped.error[0], stopped.cost[0]) == ("budget", 2)
+    assert log.map(["Go."], parent, budget=5)[["text", "cost"]].values.tolist() == [["Done.", 4]]
+
+
 @pytest.mark.parametrize("through_log", [False, True])
 def test_one_429_holds_back_every_row(log, api, through_log):
     sent, refused = {}, threading.Event()
