@@ -38,6 +38,7 @@ class BatchLine(Line):
         self._candidates = [(line, list(line.entries.values())) for line in self._recorded]
         self._replayed: list[Entry] = []
         self._own: set[str] = set()
+        self._played: set[str] = set()  # the fingerprints of its commands so far
 
     @property
     def home(self) -> str:
@@ -61,6 +62,18 @@ class BatchLine(Line):
     def may_make(self, name: str, cell: str) -> bool:
         return super().may_make(name, cell) if self._owns(name) else name not in self.heads
 
+    def has_approved(self, cell: str | None, command: Command, start: Point) -> bool:
+        return any(line.has_approved(None, command, start) for line in self._recorded)
+
+    def own_name(self, name: str) -> str:
+        """A batch is not told its notebook's name. A recording that names its own session, and has our cells, tells."""
+        for line in self._recorded:
+            entries = line.entries.values()
+            names_itself = name in line.switches.values() or any((e.name, e.via) == (name, "") for e in entries)
+            if line.home == name and names_itself and any(e.fingerprint in self._played for e in entries):
+                return self.home
+        return name
+
     def view_of(self, name: str) -> Session:
         """The session as far as this batch has got, which may be less than was recorded."""
         return SessionAsOf(self.store, name, self.heads[name])
@@ -68,6 +81,7 @@ class BatchLine(Line):
     def play(
         self, cell: str, name: str, command: Command, source: str | None, via: str | None = None, advance: bool = False
     ) -> Played:
+        self._played.add(command.fingerprint or "")
         if played := self._replay(cell, name, command, source):
             return played
         self._take_if_unused(name)

@@ -14,7 +14,7 @@ from agentnb.errors import UsageError
 from agentnb.harness import compaction, runs
 from agentnb.harness.agent import Agent, digest
 from agentnb.harness.run import Run
-from agentnb.harness.wake import Options
+from agentnb.harness.wake import Decision, Options
 from agentnb.messages import Json, text_block
 from agentnb.redaction import redact
 from agentnb.sharing import Offer
@@ -39,7 +39,11 @@ class Command:
     resume: Callable[[Point], Move] | None = None  # for a run that it left unfinished
     is_prompt: bool = False
     shared: Sequence[str] = ()
-    is_decision: bool = False  # it allowed one call, once, so a change of code never makes it happen again
+    decisions: Sequence[Decision] = ()  # each is for one call, once, so a change of code never makes it happen again
+
+    @property
+    def approves(self) -> bool:
+        return any(decision.approved for decision in self.decisions)
 
 
 def prompt(
@@ -108,7 +112,7 @@ def wake(store: Store, find: AgentFinder, options: Options, label: str = "resume
 
     again = dataclasses.replace(options, decisions={})
     resume = wake(store, find, again).prepare if options.decisions else prepare
-    return Command(label, digest(label, *identity), prepare, code, resume, is_decision=bool(options.decisions))
+    return Command(label, digest(label, *identity), prepare, code, resume, decisions=list(options.decisions.values()))
 
 
 def retry(store: Store, find: AgentFinder, options: Options, position: int | None, *identity: Any) -> Command:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from agentnb import events as ev
 from agentnb.api import commands
 from agentnb.api.commands import Command, Move, last_run
+from agentnb.errors import UsageError
 from agentnb.harness.run import Run
 from agentnb.interrupts import uninterrupted
 from agentnb.messages import Json
@@ -38,10 +39,14 @@ class Entry:
     writes: bool  # it is not done until it has appended an event
     shared: Sequence[str] = ()
     via: str | None = None  # the cell that had chosen the session, or "" if it chose for itself
+    code_after: str | None = None  # its tools may have changed a table that they read
 
     @property
     def happened(self) -> bool:
         return not self.writes or self.end.length > self.first
+
+    def ran_with(self, code: str | None) -> bool:
+        return code is not None and code in (self.code, self.code_after)
 
     @classmethod
     def load(cls, stored: Json) -> "Entry":
@@ -72,19 +77,28 @@ class Line:
     def __init__(self, store: Store, line_id: str) -> None:
         self.store = store
         self.id = line_id
-        self._erasure = -1
+        self._erasure: int | None = None
+        self._clear()
+
+    def _clear(self) -> None:
+        self._last: tuple[int, str, Json] | None = None  # the latest record that has been read
+        self.entries: dict[tuple[str, str], Entry] = {}
+        self.known: dict[tuple[Point, str | None], list[Entry]] = {}  # all that were ever on the line
+        self.switches: dict[str, str] = {}  # a cell that chose a session -> its name
+        self.vias: dict[str, str | None] = {}  # a cell -> the cell that chose its session
+        self.current: str | None = None  # the latest such cell
+        self.about: Json = {}  # whose line it is
+
+    def is_on_record(self) -> bool:
+        """Not if the log has been replaced since it was read, as by a new one or a backup."""
+        return not self._last or self._last in self.store.records("line", self.id, self._last[0] - 1)
 
     def refresh(self) -> None:
         if (erasure := self.store.last_erasure()) != self._erasure:
-            self._erasure, self._serial = erasure, 0
-            self.entries: dict[tuple[str, str], Entry] = {}
-            self.known: dict[tuple[Point, str | None], list[Entry]] = {}  # all that were ever on the line
-            self.switches: dict[str, str] = {}  # a cell that chose a session -> its name
-            self.vias: dict[str, str | None] = {}  # a cell -> the cell that chose its session
-            self.current: str | None = None  # the latest such cell
-            self.about: Json = {}  # whose line it is
-        for serial, _, change in self.store.records("line", self.id, self._serial):
-            self._serial = serial
+            self._erasure = erasure
+            self._clear()
+        for serial, key, change in self.store.records("line", self.id, self._last[0] if self._last else 0):
+            self._last = serial, key, change
             self._apply(change)
 
     def record(self, **change: Any) -> None:
@@ -159,6 +173,18 @@ class Line:
         )
         return any(entry.name == name != entry.source for entry in makers)
 
+    def has_approved(self, cell: str | None, command: Command, start: Point) -> bool:
+        """Whether the cell, or with None any cell, has let the call run. A saved cell must never do that twice."""
+        return any(
+            cell in (entry.cell, None) and entry.label == command.label and (entry.happened or entry.start != start)
+            for entries in self.known.values()
+            for entry in entries
+        )
+
+    def own_name(self, name: str) -> str:
+        """What this line calls the session that a cell names."""
+        return name
+
     def play(
         self, cell: str, name: str, command: Command, source: str | None, via: str | None = None, advance: bool = False
     ) -> Played:
@@ -177,6 +203,8 @@ class Line:
                 entry = replace(match.entry, cell=cell, name=name, source=source, via=via)
                 self._rearrange(entry, cut)
                 return replace(self._again(match._replace(entry=self.entries[cell, name]), command), cut=cut)
+        if command.approves and self.has_approved(cell, command, start):
+            raise UsageError("This cell approved that call on another branch. To allow it again, use a new cell.")
         move = command.prepare(start)
         first = start.length if move.fork_at is None else move.fork_at
         about = (
@@ -188,7 +216,7 @@ class Line:
             via,
         )
         entry = Entry(cell, name, source, command.fingerprint, command.code(start), start, start, first, *about)
-        return self._perform(entry, move, Point(start.session_id, first), cut)
+        return self._perform(entry, command, move, Point(start.session_id, first), cut)
 
     def match(self, entry: Entry, command: Command, advance: bool = False) -> Match | None:
         """How `entry` stands now, if it is still what `command` would give."""
@@ -208,7 +236,7 @@ class Line:
         if not run or not entry.happened:
             return None
         if run.status == "completed":
-            is_current = command.is_decision or (entry.code is not None and entry.code == command.code(entry.start))
+            is_current = command.decisions or entry.ran_with(command.code(entry.start))
             return Match(entry, run, resumes=False) if is_current else None
         if entry.is_prompt and self._is_outdated(entry, run, command, on_line):
             return None
@@ -217,34 +245,39 @@ class Line:
     def _is_outdated(self, entry: Entry, run: Run, command: Command, on_line: bool) -> bool:
         """Whether the code has changed under a run that later commands finished, or that was left behind."""
         code = command.code(entry.start)
-        if code and code == entry.code:
+        if entry.ran_with(code):
             return False
         if not on_line:
             return run.status != "failed"
         followers = (other for other in self._after(entry) if other.name == entry.name)
         workers = [other for other in takewhile(lambda other: not other.is_prompt, followers) if other.has_run]
         finished = workers and (last := self._run_of(workers[-1])) and last.status == "completed"
-        return bool(finished) and not (code and (workers[-1].code or "").startswith(code))
+        codes = (workers[-1].code, workers[-1].code_after) if finished else ()
+        return bool(finished) and not any(code and theirs and theirs.startswith(code) for theirs in codes)
 
     def _again(self, match: Match, command: Command) -> Played:
         entry = match.entry
         if not match.resumes or not command.resume:
             return match.replay()
         move = command.resume(entry.end)
-        return self._perform(replace(entry, code=command.code(entry.start)), move, entry.end, self._after(entry))
+        return self._perform(
+            replace(entry, code=command.code(entry.start)), command, move, entry.end, self._after(entry)
+        )
 
-    def _perform(self, entry: Entry, move: Move, at: Point, cut: list[Entry]) -> Played:
+    def _perform(self, entry: Entry, command: Command, move: Move, at: Point, cut: list[Entry]) -> Played:
         """The entry is on record before its work begins, so that a cell that dies is known when it comes again."""
         with self.store.db.held():
             session_id = self._rearrange(replace(entry, end=at), cut)
             entry = self.entries[entry.cell, entry.name]
+        code_after = None
         try:
             result = move.do(session_id) if move.do else None
+            code_after = command.code(entry.start)
         finally:
             with uninterrupted():
                 end = self.store.sessions.head(session_id)
                 if end != entry.end:
-                    self.record(put=[vars(entry := replace(entry, end=end))])
+                    self.record(put=[vars(entry := replace(entry, end=end, code_after=code_after))])
         return Played(entry, result if isinstance(result, Run) else self._run_of(entry), cut=cut)
 
     def _rearrange(self, entry: Entry, cut: list[Entry]) -> str:

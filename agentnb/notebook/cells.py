@@ -14,6 +14,7 @@ MAX_IMAGES = 4
 # Colours, and what changes each time that a cell runs: its number and the addresses of objects.
 NOISE = re.compile(r"\x1b\[[0-9;]*[a-zA-Z]")
 UNSTABLE = re.compile(r"(?<=In\[)\d+(?=\])|(?<= at 0x)[0-9a-fA-F]+|(?<=ipykernel_)\d+")
+INDENTED_MAGIC = re.compile(r"^[ \t]+([^#\n]*=\s*)?%agent\b", re.MULTILINE)
 OURS = re.compile(r"^\s*(\w+\s*=\s*)?%%?agent\b|^\s*%(re)?load_ext agentnb\s*\Z", re.MULTILINE)
 
 
@@ -43,6 +44,10 @@ class Cells:
     def is_over(self, result: ExecutionResult) -> bool:
         """Whether it is of the whole cell that the front end sent, and not of a part that `%%capture` ran."""
         return result.info is not None and result.info.cell_id == self.id
+
+    def has_magics(self, result: ExecutionResult) -> bool:
+        """Whether it ran any, or holds one that it passed over, as a loop with no turns does."""
+        return bool(self.magics or (result.info and INDENTED_MAGIC.search(result.info.raw_cell or "")))
 
     def _request(self) -> Json:
         request: Json = getattr(self.shell, "parent_header", None) or {}

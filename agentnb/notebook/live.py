@@ -89,8 +89,11 @@ class LiveView:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._stop_painting()
         if kind and self._outline.run_id:
-            with suppress(AgentnbError):  # the error on its way out says more
+            try:
                 self.settle(self._notebook.log.run(self._outline.run_id), first=self._outline.events[0].position)
+            except AgentnbError:  # the log is out of reach, as the error on its way out says
+                self._outline.live = False
+                self._output.show(run_view(self._outline, self._all_remarks()))
         elif self._in_a_cell and not self.last_seen:
             self._output.clear()
 

@@ -1,6 +1,7 @@
 """The extension's entry. It imports almost nothing: the rest loads in the background, or on first use."""
 
 import importlib
+import sys
 import threading
 from contextlib import suppress
 from types import TracebackType
@@ -8,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import traitlets
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
-from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
+from IPython.core.magic import Magics, line_cell_magic, magics_class, needs_local_scope, no_var_expand
 
-from agentnb.collector import collector_paused
+from agentnb.collector import collector_slowed
+from agentnb.errors import AgentnbError
 from agentnb.notebook.cells import Cells
 from agentnb.notebook.place import Place
 from agentnb.notebook.transformer import keep_as_typed
@@ -47,12 +49,14 @@ class AgentMagics(Magics):
     def notebook(self) -> "Notebook":
         from agentnb.notebook.notebook import Notebook
 
-        self._notebook = self._notebook or Notebook(self)
+        if not self._notebook or self._notebook.has_lost_its_line:
+            self._notebook = Notebook(self)
         return self._notebook
 
     @no_var_expand
+    @needs_local_scope
     @line_cell_magic
-    def agent(self, line: str, cell: str | None = None, *, assigned: bool = False) -> Any:
+    def agent(self, line: str, cell: str | None = None, *, assigned: bool = False, local_ns: Any = None) -> Any:
         """Run an agent, or work with its log.
 
         `%%agent [options]` takes the prompt as the cell's body. `%agent help` lists the options and commands.
@@ -61,7 +65,9 @@ class AgentMagics(Magics):
 
         __tracebackhide__ = True
         try:
-            return commands.dispatch(self, line, cell, assigned)
+            callers = sys._getframe(1).f_locals if local_ns is None else local_ns
+            with self.notebook.seeing(callers) as notebook:
+                return commands.dispatch(notebook, line, cell, assigned)
         except KeyboardInterrupt as interrupt:  # the view says where it stopped
             raise interrupt.with_traceback(None) from None
         except Exception as error:
@@ -69,11 +75,12 @@ class AgentMagics(Magics):
             raise
 
     def after_cell(self, result: ExecutionResult) -> None:
-        if self._notebook and self.cells.id and self.cells.magics and result.success and self.cells.is_over(result):
+        if self.cells.id and result.success and self.cells.is_over(result) and self.cells.has_magics(result):
             from agentnb.notebook.showing import say
 
-            if remark := self._notebook.end_cell(self.cells.id, self.cells.magics):
-                say(self._notebook, remark)
+            with suppress(AgentnbError):  # the next magic meets the same fault, and reports it
+                if remark := (notebook := self.notebook).end_cell(self.cells.id, self.cells.magics):
+                    say(notebook, remark)
 
     def complete(self, shell: InteractiveShell, event: Any) -> list[str]:
         from agentnb.notebook.completion import completions
@@ -93,9 +100,11 @@ def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
 
 def preload() -> None:
     """While the user is still typing."""
-    with suppress(Exception), collector_paused():  # the first command meets the same fault, and reports it
+    with suppress(Exception), collector_slowed():  # the first command meets the same fault, and reports it
         importlib.import_module("agentnb.notebook.commands")
         importlib.import_module("agentnb.models").Claude.warm_up()
+        for module in ("variables", "paths"):
+            importlib.import_module(f"agentnb.sharing.{module}")
 
 
 def install(shell: InteractiveShell) -> None:

@@ -1,9 +1,11 @@
 """What the magics of one kernel share: the log, the notebook's line, and the session that they are in."""
 
 import os
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from agentnb import events as ev
 from agentnb.api.batch import BatchLine
@@ -11,11 +13,7 @@ from agentnb.api.commands import Command
 from agentnb.api.line import Entry, Line, Played
 from agentnb.api.log import DEFAULT_PATH, Log
 from agentnb.api.session import Session
-from agentnb.errors import UsageError
-from agentnb.harness.agent import Agent
 from agentnb.harness.run import Run
-from agentnb.messages import Json
-from agentnb.models.human import HumanModel
 from agentnb.notebook import identity
 from agentnb.store.sessions import Point, check_name
 from agentnb.store.store import Store
@@ -33,6 +31,7 @@ class Notebook:
         self.shell = magics.shell
         self.cells = magics.cells
         self.folder = magics.place.folder
+        self.variables: Mapping[str, Any] = self.shell.user_ns
         self.last_played: Entry | None = None
         self._last_played_in: dict[str, Entry] = {}
         self._remarks: list[str] = []
@@ -63,6 +62,19 @@ class Notebook:
         self._switch = line.current
         return line
 
+    @contextmanager
+    def seeing(self, local_variables: dict[str, Any]) -> Iterator[Self]:
+        """For a magic that is inside a function."""
+        outer, self.variables = self.variables, ChainMap(local_variables, self.shell.user_ns)
+        try:
+            yield self
+        finally:
+            self.variables = outer
+
+    @property
+    def has_lost_its_line(self) -> bool:
+        return "line" in vars(self) and not self.line.is_on_record()
+
     # Which session
 
     @property
@@ -79,27 +91,28 @@ class Notebook:
         return self.session_called(self.name)
 
     def session_called(self, name: str) -> Session:
+        name = self.line.own_name(name)
         if isinstance(self.line, BatchLine) and name in self.line.heads:
             return self.line.view_of(name)
         return self.log.session(name) if name == self.name else self.log[name]
 
     def read_point(self, name: str | None = None) -> Point:
         """The end of the agent cell that this kernel last ran or replayed, so that Run All never reads the future."""
-        played = self._last_played_in.get(name) if name else self.last_played
+        played = self._last_played_in.get(self.line.own_name(name)) if name else self.last_played
         if played and self.store.sessions.exists(played.end.session_id):
             return played.end
         return self.session_called(name or self.name)._head
 
     def switch_to(self, name: str, cell: str) -> None:
         """Later cells join `name`, after a restart too."""
-        self.line.switch(cell, name)
+        self.line.switch(cell, self.line.own_name(name))
         self._switch, self._greeted = cell, True
 
     def place_of(self, cell: str, chosen: str | None) -> tuple[str, str | None]:
         """The session that a cell writes to, and the cell that chose it. A cell stays with the one it first had."""
         self.line.refresh()
         if chosen:
-            return check_name(chosen), ""
+            return self.line.own_name(check_name(chosen)), ""
         via = self.line.vias.get(cell, self._switch)
         return self._name_chosen_by(via), via
 
@@ -145,54 +158,6 @@ class Notebook:
         labels = [f"“{' '.join(entry.label.split())[:60]}”" for entry in cut[:8]] + ["…"] * (len(cut) > 8)
         verb = "counts" if len(cut) == 1 else "count"
         return f"{plural(len(cut), 'later cell')} no longer {verb} (cost: {dollars(cost)}): {', '.join(labels)}."
-
-    # Agents
-
-    def variable(self, name: str, role: str) -> Any:
-        if name not in self.shell.user_ns or self.shell.user_ns_hidden.get(name, self) is self.shell.user_ns[name]:
-            raise UsageError(f"The {role} {name} is not defined in this notebook. Run the cell that defines it.")
-        return self.shell.user_ns[name]
-
-    def agent(self, origin: Json) -> Agent:
-        """The agent that a cell's options describe. They are names, so a resumed run gets today's functions."""
-        settings = self.settings
-        if origin.get("agent"):
-            if not isinstance(base := self.variable(origin["agent"], "agent"), Agent):
-                raise UsageError(f"{origin['agent']} is not an nb.Agent.")
-        else:
-            limits: Json = {"max_steps": settings.max_steps, "budget": settings.budget}
-            base = Agent(settings.model, system=settings.system, sandbox=settings.sandbox, **limits)
-        changes: Json = {name: origin[name] for name in ("budget", "approve") if origin.get(name) is not None}
-        if names := origin.get("model"):
-            known = {"human": HumanModel()} | self.shell.user_ns
-            chain = [known.get(name, name) for name in names.split(",")]
-            changes["model"] = [model for link in chain for model in (link if isinstance(link, list) else [link])]
-        tools = [self.variable(name, "tool") for name in origin.get("tools") or ()]
-        tools = [tool for given in tools for tool in (given if isinstance(given, list | tuple) else [given])]
-        return base.replace(tools=[*base.tools, *(t for t in tools if t not in base.tools)], origin=origin, **changes)
-
-    def agent_for(self, recorded: Json, given: Json) -> Agent:
-        """The agent of an earlier run, with the options that are `given` now."""
-        origin = recorded.get("origin")
-        if origin is None:  # the run was started from Python, or imported
-            outline = {key: recorded.get(key) for key in ("name", "models", "system", "tools", "sandbox", "custom")}
-            agents = [name for name, value in self.shell.user_ns.items() if isinstance(value, Agent) and name[0] != "_"]
-            same = [name for name in agents if outline.items() <= self.shell.user_ns[name].outline().items()]
-            origin = (
-                {"agent": same[-1]} if same else {"tools": recorded.get("tools"), "approve": recorded.get("approve")}
-            )
-            if not same and not given.get("agent") and recorded.get("models"):
-                model = {"model": ",".join(recorded["models"])}
-                if recorded.get("custom"):
-                    raise UsageError("This run's agent has middleware, a context or an output type. Name it: -a AGENT.")
-                agent = self.agent(origin | model | given)
-                return agent.replace(
-                    system=recorded.get("system"), sandbox=bool(recorded.get("sandbox")) and agent.sandbox
-                )
-        if given.get("agent"):
-            origin = {"approve": origin.get("approve")}
-        tools = list(dict.fromkeys([*(origin.get("tools") or ()), *given.get("tools", ())]))
-        return self.agent(origin | given | {"tools": tools})
 
 
 def by_run(events: Sequence[ev.Event]) -> list[list[ev.Event]]:

@@ -1,4 +1,4 @@
-"""A digest of what a tool does. Using the tool must not change it, so the data that it changes is left out."""
+"""A digest of what a tool does. The counters and caches that it changes are left out, but a table always counts."""
 
 import dataclasses
 import datetime
@@ -12,7 +12,7 @@ from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, NoneT
 from typing import Any
 
 from agentnb.sharing.fingerprints import CachedFunction, Walk, fingerprint
-from agentnb.sharing.functions import defaults_of, names_changed_in, names_in
+from agentnb.sharing.functions import defaults_of, is_table, names_changed_in, names_in
 from agentnb.sharing.libraries import is_own, library_name
 
 TIMES = (datetime.date, datetime.time, datetime.timedelta)
@@ -59,7 +59,7 @@ class CodeWalk(Walk):
             return "method", value.__name__, value.__self__
         if is_own(type(value)):
             return "object", type(value), self._lasting(getattr(value, "__dict__", {}), self._attributes_changed)
-        return "data", type(value), fingerprint(value) if _is_table(value) else None, *_code_in(value)
+        return "data", type(value), fingerprint(value) if is_table(value) else None, *_code_in(value)
 
     def bindings(self, function: FunctionType, values: dict[str, Any]) -> Any:
         changed_defaults = names_changed_in(function.__code__, locals_too=True) & defaults_of(function).keys()
@@ -80,7 +80,7 @@ class CodeWalk(Walk):
                 continue
             if _is_fixed(value) or callable(value) or is_own(type(value)) or _code_in(value):
                 lasting.append((name, value))
-            elif name not in self._changed_in_place and _is_data(value):
+            elif is_table(value) or (name not in self._changed_in_place and _is_data(value)):
                 lasting.append((name, fingerprint(value)))
         return tuple(lasting)
 
@@ -88,11 +88,7 @@ class CodeWalk(Walk):
 def _is_data(value: Any) -> bool:
     """Settings and fitted models too, but not clients and the like, which change as they are used."""
     holds_data = any(hasattr(type(value), sign) for sign in ("model_dump", "predict", "transform"))
-    return holds_data or _is_table(value) or isinstance(value, list | dict | set | SimpleNamespace)
-
-
-def _is_table(value: Any) -> bool:
-    return type(value).__module__.partition(".")[0] in ("numpy", "pandas", "polars", "pyarrow")
+    return holds_data or isinstance(value, list | dict | set | SimpleNamespace)
 
 
 def _is_fixed(value: Any) -> bool:

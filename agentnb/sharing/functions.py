@@ -5,6 +5,7 @@ import contextlib
 import dis
 import functools
 import linecache
+import re
 import warnings
 from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
@@ -12,6 +13,9 @@ from types import CodeType, FunctionType
 from typing import Any
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+# pandas, DuckDB and polars look these names up among their caller's variables.
+IN_PANDAS_QUERY = re.compile(r"(?<!\w)@(\w+)")
+IN_SQL = re.compile(r"\b(?:from|join)\s+(\w+)", re.IGNORECASE)
 CHANGING_OPERATIONS = ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE", "STORE_ATTR")
 CHANGING_METHODS = (
     "fit",
@@ -47,8 +51,20 @@ def source_of(function: FunctionType) -> str | None:
 
 
 def globals_of(function: FunctionType) -> dict[str, Any]:
-    used = names_in(function.__code__, "LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL")
-    return {name: function.__globals__[name] for name in sorted(used) if name in function.__globals__}
+    namespace = function.__globals__
+    used = set(names_in(function.__code__, "LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"))
+    texts = (text for part in _nested(function.__code__) for text in part.co_consts if isinstance(text, str))
+    queries = "\n".join(text for text in texts if text is not function.__doc__)
+    methods = names_in(function.__code__, "LOAD_ATTR", "LOAD_METHOD")
+    if not methods.isdisjoint(("query", "eval")):
+        used.update(IN_PANDAS_QUERY.findall(queries))
+    if not methods.isdisjoint(("sql", "query", "execute")):
+        used.update(name for name in IN_SQL.findall(queries) if is_table(namespace.get(name)))
+    return {name: namespace[name] for name in sorted(used) if name in namespace}
+
+
+def is_table(value: Any) -> bool:
+    return type(value).__module__.partition(".")[0] in ("numpy", "pandas", "polars", "pyarrow")
 
 
 def closure_of(function: FunctionType) -> dict[str, Any]:

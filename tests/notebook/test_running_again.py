@@ -1,6 +1,7 @@
 import os
 import random
 import re
+import shutil
 
 import pytest
 
@@ -265,6 +266,15 @@ def test_a_loop_that_got_shorter_takes_its_old_turns_out(api, shell, numbered, n
     assert total == "answer-5" and "answer-3" not in numbered()
 
 
+def test_a_loop_with_no_turns_takes_them_all_out_but_a_cell_that_is_reused_takes_none(api, shell, numbered):
+    shell.run("%agent ask Kept", "reused")
+    shell.run("'scratch'", "reused")
+    for items in (1, 0):
+        shell.run(f"for n in range({items}):\n    %agent ask Gone", "loop")
+    shell.run("%agent ask Next", "next")
+    assert "Kept" in numbered() and "Gone" not in numbered()
+
+
 @pytest.mark.parametrize("pause", ["--steps 1", "--approve"])
 def test_a_run_that_a_later_cell_finished_is_not_replayed_over_changed_code(api, shell, pause):
     api.respond = lambda body: f"rate is {results(body)[-1]}" if results(body) else call("rate")
@@ -302,6 +312,9 @@ def test_a_saved_approval_never_makes_its_call_twice(api, shell):
     ("given", "read", "change"),
     [
         ("df = pd.DataFrame({'a': [1]})\ndef prep(df): df = df.copy(); df['b'] = 1", "prep(df)", "df = df + 1"),
+        ("df, top = pd.DataFrame({'a': [1]}), 0", "df.query('a < @top')", "top = 2"),
+        ("import duckdb; sales = pd.DataFrame({'a': [1]})", "duckdb.sql('select * from sales').df()", "sales += 1"),
+        ("df = pd.DataFrame({'a': [1]})", "df.a.add(1)", "df = df + 1"),
         ("import types; cfg = types.SimpleNamespace(v=1)", "cfg.v", "cfg.v = 2"),
         ("from sklearn.dummy import DummyRegressor as D; m = D().fit([0], [1])", "m.predict([0])", "m.fit([0], [2])"),
     ],
@@ -311,3 +324,63 @@ def test_what_a_tool_reads_counts(api, shell, numbered, given, read, change):
     assert [answer(shell.run("%agent ask -t tool Go.", "a")) for _ in range(2)] == ["answer-1"] * 2
     shell.run(change)
     assert answer(shell.run("%agent ask -t tool Go.", "a")) == "answer-2"
+
+
+def test_a_table_that_a_tool_changes_counts_as_the_run_found_or_left_it(api, shell):
+    api.respond = lambda body: f"sum {results(body)[-1]}" if results(body) else call("double")
+    shell.run("import pandas as pd\ndef double():\n    df['b'] = df.a * 2\n    return int(df.b.sum())")
+    for given, total, asked in (("[1]", 2, 2), (None, 2, 2), ("[1]", 2, 2), ("[5]", 10, 4)):
+        shell.run(f"df = pd.DataFrame({{'a': {given}}})" if given else "pass")
+        assert f"sum {total}" in shell.run("%agent ask -t double Go.", "a").text
+        assert len(api.requests) == asked
+
+
+def test_a_saved_approval_is_not_repeated_on_the_branch_that_an_edit_above_it_makes(api, shell):
+    api.respond = lambda body: "Paid." if results(body) else call("pay")
+    tool = "paid = []\n@nb.tool(approve=True)\ndef pay(): paid.append(1)"
+    shell.run(tool)
+    shell.run("%agent ask -t pay -o run Go.", "a")
+    approval = f"%agent approve {shell['run'].approvals[0]['tool_call_id']}"
+    shell.run("%agent pin 0", "b")
+    shell.run(approval, "c")
+    for batch in (True, False):
+        shell.start(batch)
+        for cell in ((tool,), ("%agent ask -t pay Go.", "a"), ("%agent slice :", "b")):
+            shell.run(*cell)
+        assert "another branch" in str(shell.attempt(approval, "c").error) and shell["paid"] == []
+    shell.run(approval, "new")
+    assert shell["paid"] == [1]
+
+
+def test_a_batch_knows_its_notebooks_session_by_name(api, shell, numbered):
+    shell.run("%config AgentMagics.session = 'analysis'")
+    for first in ("Old", "New"):
+        for cell in (f"%agent ask {first}", "%agent fork idea", "%agent use analysis", "%agent ask Next"):
+            shell.run(cell, cell)
+        shell.start(batch=True)
+    assert "New" in numbered() and "Old" not in numbered()
+
+
+def test_a_replayed_command_gives_the_output_its_type(api, shell):
+    api.respond = lambda body: "[1]"
+    shell.run("agent = nb.Agent(output=tuple[int])\n%agent ask -a agent Go.", "a")
+    for _ in range(2):
+        shell.run("%agent retry -o run", "b")
+        assert shell["run"].output == (1,)
+    assert shell["run"].replayed
+
+
+def test_a_notebook_starts_afresh_in_a_log_that_was_deleted_and_made_again(api, shell, numbered, tmp_path):
+    cells = [("%agent ask A", "a"), ("nb.Log().session('s').run('B', key='k')",), ("nb.Log().close()",)]
+    for cell in cells:
+        shell.run(*cell)
+    shutil.rmtree(tmp_path / ".agentnb")
+    assert "deleted or moved" in str(shell.attempt(*cells[0]).error)
+    for cell in [("nb.Log()",), *cells, *cells]:
+        shell.run(*cell)
+    assert len(api.requests) == 4
+
+
+def test_a_magic_in_a_function_sees_its_variables(api, shell, numbered):
+    shell.run("q = 'global'\ndef ask(q):\n    def tool(): ...\n    %agent ask -t tool @q\nask('local')")
+    assert "local" in numbered() and "global" not in numbered()

@@ -17,7 +17,7 @@ def sql(notebook: Notebook, arguments: Arguments) -> Any:
     if not (query := arguments.verbatim()):
         raise arguments.mistake("Give a query, such as: select * from steps.")
     kinds = tuple(sys.modules[library].DataFrame for library in ("pandas", "polars") if library in sys.modules)
-    namespace = notebook.shell.user_ns
+    namespace = notebook.variables
     words = [word for word in re.findall(r"\w+", query) if word.lower() not in VIEWS]
     frames = {word: namespace[word] for word in words if isinstance(namespace.get(word), kinds)}
     return notebook.log.sql(query, **frames)

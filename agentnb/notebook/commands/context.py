@@ -14,8 +14,8 @@ from agentnb.notebook.commands.registry import command
 from agentnb.notebook.commands.running import finder, identity
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import say
+from agentnb.views.context import holds
 from agentnb.views.words import cost_of_edits
-from agentnb.words import plural
 
 DONE = {"slice": "Sliced to", "drop": "Dropped", "pin": "Pinned"}
 
@@ -90,7 +90,5 @@ def apply(
 
 def report(notebook: Notebook, played: Played, done: str) -> None:
     next_request = preview(notebook.store.read(played.entry.end))
-    sent = sum(row.state == "sent" for row in next_request.rows)
-    items = plural(len(next_request.rows), "item")
-    holds = f"The next request holds {sent} of {items}, about {next_request.tokens:,} tokens."
-    say(notebook, "\n".join(filter(None, [done, holds, cost_of_edits(next_request)])), replayed=played.replayed)
+    lines = [done, holds(next_request), cost_of_edits(next_request)]
+    say(notebook, "\n".join(filter(None, lines)), replayed=played.replayed)

@@ -18,12 +18,13 @@ from agentnb.context.progress import Progress
 from agentnb.errors import AgentnbError, SandboxError
 from agentnb.formats.bundle import Bundle, Pull
 from agentnb.messages import Json
+from agentnb.notebook.agents import agent_from
 from agentnb.notebook.arguments import OPTIONS, Arguments
 from agentnb.notebook.commands.registry import COMMANDS, command
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import say
 from agentnb.sharing import offer_path, offer_variable
-from agentnb.views.words import plural
+from agentnb.words import plural
 
 PULL = re.compile(r"^\s*%agent\s+pull\s(.*)", re.MULTILINE)
 OF_THE_AGENT = {"models": "model", "system": "system prompt", "tools": "list of tools", "sandbox": "sandbox"}
@@ -78,7 +79,7 @@ def pulls_of(notebook: Notebook, entries: list[Entry]) -> Iterator[Pull]:
     for snapshot, end in ends.items():
         for name in sorted(names) if snapshot else ():
             with suppress(SandboxError):  # it was not there yet
-                yield recorded(str(snapshot), name, pull(notebook.store, end, name, notebook.agent({})))
+                yield recorded(str(snapshot), name, pull(notebook.store, end, name, agent_from(notebook, {})))
 
 
 @command("in and out", "replay PATH")
@@ -102,7 +103,7 @@ def replay(notebook: Notebook, arguments: Arguments) -> None:
         lambda cell, entry: list(differences(notebook, bundle, cell, entry)),
         lambda text: say(notebook, text),
     )
-    if bundle.pulls and (real := notebook.agent({}).sandbox_recipe):
+    if bundle.pulls and (real := agent_from(notebook, {}).sandbox_recipe):
         settings.sandbox = RecordedSandbox(real, bundle.pulls, settings.sandbox)
     say(notebook, f"Replaying {plural(len(lines[0].entries), 'cell')} from {typed}.")
 
@@ -125,7 +126,7 @@ def differences(notebook: Notebook, bundle: Bundle, cell: Command, entry: Entry)
 
 
 def changed_shares(notebook: Notebook, cell: Command, started: ev.RunStarted) -> Iterator[str]:
-    namespace, recorded = notebook.shell.user_ns, {share["name"]: share for share in started.shares}
+    namespace, recorded = notebook.variables, {share["name"]: share for share in started.shares}
     yield from (f"@{name} was not shared in the recording." for name in cell.shared if name not in recorded)
     for name, share in recorded.items():
         if name not in cell.shared:
@@ -142,7 +143,7 @@ def changed_shares(notebook: Notebook, cell: Command, started: ev.RunStarted) ->
 def changed_agent(notebook: Notebook, recorded: Json) -> Iterator[str]:
     """Whether the recorded options would give another agent today. It is only described, never run."""
     with suppress(AgentnbError, TypeError):
-        now = notebook.agent(recorded.get("origin") or {}).outline()
+        now = agent_from(notebook, recorded.get("origin") or {}).outline()
         for key, noun in OF_THE_AGENT.items():
             if now[key] != recorded.get(key) and (key != "sandbox" or not (now[key] and recorded.get(key))):
                 yield f"The {noun} differs. Recorded: {recorded.get(key)!r:.200}. Now: {now[key]!r:.200}."

@@ -2,6 +2,7 @@
 
 from IPython.display import display
 
+from agentnb.notebook.agents import agent_from
 from agentnb.notebook.arguments import Arguments
 from agentnb.notebook.commands.registry import command
 from agentnb.notebook.notebook import Notebook
@@ -22,7 +23,7 @@ def status(notebook: Notebook, arguments: Arguments) -> None:
     if run := session.last_run:
         report = Report(run.outline())
         lines += [f"Last run: “{gist(run.prompt, 70)}”", f"  {heading(report, report.labels)}", *plain_stop(report)]
-    say(notebook, "\n".join([*lines, f"Agent: {notebook.agent({})}", f"Log: {notebook.log.path}"]))
+    say(notebook, "\n".join([*lines, f"Agent: {agent_from(notebook, {})}", f"Log: {notebook.log.path}"]))
 
 
 @command("sessions", "sessions")

@@ -8,6 +8,7 @@ from agentnb.api.session import pull as pull_from
 from agentnb.context.progress import Progress
 from agentnb.context.reading import working_code
 from agentnb.errors import UsageError
+from agentnb.notebook.agents import agent_from
 from agentnb.notebook.arguments import Arguments
 from agentnb.notebook.commands.registry import command
 from agentnb.notebook.notebook import Notebook
@@ -27,7 +28,7 @@ def pull(notebook: Notebook, arguments: Arguments) -> None:
     at = notebook.read_point(chosen)
     progress = Progress.of(notebook.store.read(at))
     origin = ((progress.run and progress.started.agent) or {}).get("origin") or {}
-    agent = notebook.agent({"agent": origin["agent"]} if origin.get("agent") in notebook.shell.user_ns else {})
+    agent = agent_from(notebook, {"agent": origin["agent"]} if origin.get("agent") in notebook.variables else {})
     value = pull_from(notebook.store, at, name, agent)
     is_figure = isinstance(value, PulledFile) and value.name != PurePath(name).name
     if isinstance(value, PulledFile) and not (is_figure and target.isidentifier()):

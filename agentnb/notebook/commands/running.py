@@ -12,6 +12,7 @@ from agentnb.errors import UsageError
 from agentnb.harness.run import Run
 from agentnb.harness.wake import Decision, Options
 from agentnb.messages import Json
+from agentnb.notebook.agents import agent_from, agent_of_run
 from agentnb.notebook.arguments import Arguments, count, position
 from agentnb.notebook.commands.registry import command
 from agentnb.notebook.live import LiveView
@@ -36,21 +37,18 @@ def ask_in_cell(notebook: Notebook, arguments: Arguments, body: str) -> None:
 
 def prompt(notebook: Notebook, text: str, given: Json) -> Run | None:
     cell = notebook.cells.next_magic()
-    mentioned = resolve(text, notebook.shell.user_ns, notebook.folder)
+    mentioned = resolve(text, notebook.variables, notebook.folder)
     for name in mentioned.undefined(notebook.line.shared_before(cell, text)):
         raise UsageError(f"@{name} is undefined, and this cell shared it before. Define it, or put it in `backticks`.")
     offers = offers_of(mentioned.variables, mentioned.paths, notebook.folder)
-    agent = notebook.agent(of_the_agent(given))
+    agent = agent_from(notebook, of_the_agent(given))
     background = notebook.cells.last(given.get("cells", 0))
 
     def make(options: Options) -> Command:
         return commands.prompt(notebook.store, text, agent, offers, options, given.get("fresh", False), background)
 
     remarks = list(about_sharing(notebook, notebook.place_of(cell, given.get("session"))[0], mentioned, offers, cell))
-    run = work(notebook, make, given, cell, remarks=remarks)
-    if run:
-        run.read_as(agent.output)
-    return run
+    return work(notebook, make, given, cell, remarks=remarks)
 
 
 def about_sharing(
@@ -68,7 +66,7 @@ def about_sharing(
     }
     for offer in offers:
         earlier.pop((offer.kind, offer.name), None)
-    namespace, changed = notebook.shell.user_ns, []
+    namespace, changed = notebook.variables, []
     for (kind, shared), fingerprint in earlier.items():
         with suppress(UsageError, KeyError):  # it is gone, and the sandbox's copy is all there is
             now = (
@@ -152,6 +150,9 @@ def work(
             to_play = make(Options(given.get("steps"), on_event=view.on_event, on_delta=view.on_delta, **options))
             played = notebook.play(to_play, cell, given.get("session"), advance)
             run = played.run
+            if run and run.replayed and run.agent.get("custom"):
+                with suppress(UsageError):  # its agent is gone, and the output stays plain data
+                    run.read_as(finder(notebook, given)(run.agent).output)
             view.finish(played)
     finally:
         if "output" in given:  # the failed run, or None, but never what an earlier version of the cell gave
@@ -169,4 +170,4 @@ def identity(given: Json) -> list[Any]:
 
 
 def finder(notebook: Notebook, given: Json) -> AgentFinder:
-    return lambda recorded: notebook.agent_for(recorded, of_the_agent(given))
+    return lambda recorded: agent_of_run(notebook, recorded, of_the_agent(given))

@@ -1,7 +1,7 @@
 """`%agent context`: choose what the model sees, and watch the request change."""
 
 from agentnb import events as ev
-from agentnb.collector import collector_paused
+from agentnb.collector import collector_slowed
 from agentnb.context import edits
 from agentnb.context.outline import Outline
 from agentnb.context.preview import Row, preview
@@ -51,7 +51,7 @@ class ContextEditor(Panel):
     def plain(self) -> str:
         return plain_context(self._preview, self._rows())
 
-    @collector_paused()
+    @collector_slowed()
     def request(self) -> list[Part]:
         return message_parts(Transcript.of(self.draft.events()).layout().messages())
 

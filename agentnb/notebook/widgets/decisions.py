@@ -3,6 +3,7 @@
 from agentnb.errors import UsageError
 from agentnb.harness.run import Run
 from agentnb.harness.wake import Decision, Options
+from agentnb.notebook.agents import agent_of_run
 from agentnb.notebook.live import LiveView
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import Output
@@ -45,7 +46,7 @@ class Decisions(Panel):
         latest = self._session.last_run
         if not latest or latest.events[-1].id != self._run.events[-1].id or self._session.name != self._name:
             raise UsageError("The session has moved on since this pause, so nothing was done. See %agent timeline.")
-        agent = self.notebook.agent_for(self._run.agent, {})
+        agent = agent_of_run(self.notebook, self._run.agent, {})
         try:
             with LiveView(self.notebook, (), self._output) as view:
                 for event in self._run.events:

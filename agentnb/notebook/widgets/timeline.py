@@ -4,7 +4,7 @@ import itertools
 from bisect import bisect_left
 from dataclasses import replace
 
-from agentnb.collector import collector_paused
+from agentnb.collector import collector_slowed
 from agentnb.context.outline import Outline
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.widgets import moments
@@ -75,7 +75,7 @@ class Timeline(Panel):
     def has_next(self) -> bool:
         return self._neighbour(1) is not None
 
-    @collector_paused()
+    @collector_slowed()
     def parts(self) -> list[Part]:
         if self.tab == "Details":
             return self.selected.parts if self.selected else []

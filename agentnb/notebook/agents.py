@@ -1,0 +1,76 @@
+"""The agent that a cell's options describe. They are names, so a resumed run gets today's functions."""
+
+from typing import Any
+
+from agentnb.errors import UsageError
+from agentnb.harness.agent import Agent, listed
+from agentnb.messages import Json
+from agentnb.models.human import HumanModel
+from agentnb.notebook.notebook import Notebook
+
+TELLING = ("name", "models", "system", "tools", "sandbox", "custom")  # the parts of an outline that tell agents apart
+
+
+def agent_from(notebook: Notebook, options: Json) -> Agent:
+    base = named_agent(notebook, options["agent"]) if options.get("agent") else default_agent(notebook)
+    changes: Json = {name: options[name] for name in ("budget", "approve") if options.get(name) is not None}
+    if names := options.get("model"):
+        known = {"human": HumanModel(), **notebook.variables}
+        changes["model"] = [model for name in names.split(",") for model in listed(known.get(name, name))]
+    tools = [tool for name in options.get("tools") or () for tool in listed(variable(notebook, name, "tool"))]
+    return base.replace(tools=[*base.tools, *(t for t in tools if t not in base.tools)], origin=options, **changes)
+
+
+def agent_of_run(notebook: Notebook, recorded: Json, given: Json) -> Agent:
+    """The agent of an earlier run, with the options that are `given` now."""
+    origin = recorded.get("origin")
+    if origin is None:  # the run was started from Python, or imported
+        origin = look_alike(notebook, recorded)
+    if given.get("agent"):
+        origin = {"approve": (recorded if origin is None else origin).get("approve")}
+    if origin is None:
+        return rebuilt(notebook, recorded, given)
+    tools = list(dict.fromkeys([*(origin.get("tools") or ()), *given.get("tools", ())]))
+    return agent_from(notebook, origin | given | {"tools": tools})
+
+
+def look_alike(notebook: Notebook, recorded: Json) -> Json | None:
+    """The option that names the latest of the notebook's agents with this outline."""
+    for name, value in reversed(list(notebook.variables.items())):
+        if isinstance(value, Agent) and not name.startswith("_"):
+            outline = value.outline()
+            if all(outline[part] == recorded.get(part) for part in TELLING):
+                return {"agent": name}
+    return None
+
+
+def rebuilt(notebook: Notebook, recorded: Json, given: Json) -> Agent:
+    if recorded.get("custom"):
+        raise UsageError("This run's agent has middleware, a context or an output type. Name it: -a AGENT.")
+    models = ",".join(recorded.get("models") or ())
+    agent = agent_from(
+        notebook, {"tools": recorded.get("tools"), "approve": recorded.get("approve"), "model": models} | given
+    )
+    if not models:  # an import, which recorded no agent
+        return agent
+    return agent.replace(system=recorded.get("system"), sandbox=bool(recorded.get("sandbox")) and agent.sandbox)
+
+
+def default_agent(notebook: Notebook) -> Agent:
+    config = notebook.settings
+    return Agent(
+        config.model, system=config.system, sandbox=config.sandbox, max_steps=config.max_steps, budget=config.budget
+    )
+
+
+def named_agent(notebook: Notebook, name: str) -> Agent:
+    if not isinstance(agent := variable(notebook, name, "agent"), Agent):
+        raise UsageError(f"{name} is not an nb.Agent.")
+    return agent
+
+
+def variable(notebook: Notebook, name: str, role: str) -> Any:
+    ipythons_own = notebook.shell.user_ns_hidden
+    if name not in notebook.variables or (name in ipythons_own and ipythons_own[name] is notebook.variables[name]):
+        raise UsageError(f"The {role} {name} is not defined in this notebook. Run the cell that defines it.")
+    return notebook.variables[name]
