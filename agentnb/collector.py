@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-RARELY = 200_000  # new objects between collections
+RARELY = 1_000_000  # new objects between collections
 
 
 @contextmanager
@@ -22,3 +22,10 @@ def collector_slowed() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*usual)
+
+
+def treat_all_as_old() -> None:
+    """After large imports, whose objects are there to stay. The next two collections would each walk them all."""
+    if not gc.get_freeze_count():
+        gc.freeze()
+        gc.unfreeze()  # into the oldest generation, at no cost

@@ -11,7 +11,7 @@ import traitlets
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from IPython.core.magic import Magics, line_cell_magic, magics_class, needs_local_scope, no_var_expand
 
-from agentnb.collector import collector_slowed
+from agentnb.collector import collector_slowed, treat_all_as_old
 from agentnb.errors import AgentnbError
 from agentnb.notebook.cells import Cells
 from agentnb.notebook.place import Place
@@ -102,7 +102,9 @@ def preload() -> None:
     """While the user is still typing."""
     with suppress(Exception), collector_slowed():  # the first command meets the same fault, and reports it
         importlib.import_module("agentnb.notebook.commands")
+        importlib.import_module("ipywidgets")  # DuckDB wants it, to connect in a kernel
         importlib.import_module("agentnb.models").Claude.warm_up()
+        treat_all_as_old()
         for module in ("variables", "paths"):
             importlib.import_module(f"agentnb.sharing.{module}")
 
