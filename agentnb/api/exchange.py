@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agentnb.api.line import NOWHERE, Entry, all_lines
+from agentnb.api.lines.line import all_lines
+from agentnb.api.lines.record import NOWHERE, Entry
 from agentnb.api.session import Session
 from agentnb.collector import collector_slowed
 from agentnb.errors import UsageError

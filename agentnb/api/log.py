@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from agentnb.api import analysis, exchange, housekeeping
-from agentnb.api.session import PathLike, Session, checked
+from agentnb.api.session import PathLike, Session, checked, offers_of
 from agentnb.errors import LogError, UsageError, require
 from agentnb.events import Event
 from agentnb.harness.agent import Agent
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
     from pandas import DataFrame
 
-    from agentnb.api.map_rows import Files, Template, Variables
+    from agentnb.api.jobs.rows import Files, Template, Variables
 
 DEFAULT_PATH = Path(".agentnb", "log.duckdb")
 
@@ -122,16 +122,18 @@ class Log:
         budget: in dollars, for all the rows together.
         executor: any `concurrent.futures.Executor`, or a Dask client.
         """
-        from agentnb.api import executors, map_job, map_rows, map_sessions
+        from agentnb.api.jobs import executors, placing
+        from agentnb.api.jobs.job import MapJob
+        from agentnb.api.jobs.rows import agents_of, check_limits, rows_of
 
         concurrency = (8 if executor is None else 64) if concurrency is None else concurrency
-        map_rows.check_limits(n, concurrency, budget)
+        check_limits(n, concurrency, budget)
         executor = None if executor is None else executors.executor_of(executor)
         forked = None if fork is None else fork.id if isinstance(fork, Session) else self[fork].id
-        fork_of = map_sessions.fork_point(self._store, forked, at, continues=prompts is None)
-        rows = map_rows.rows_of(prompts, template, map_rows.agents_of(agent), n, variables or {}, files)
-        map_sessions.place(self._store, check_name(name), rows, fork_of)
-        job = map_job.MapJob(self._store, rows, executor, budget)
+        fork_of = placing.fork_point(self._store, forked, at, continues=prompts is None)
+        rows = rows_of(prompts, template, agents_of(agent), n, variables, files)
+        placing.place(self._store, check_name(name), rows, fork_of)
+        job = MapJob(self._store, rows, executor, budget)
         job.work(name, concurrency, progress)
         return job.table(keeps_labels=hasattr(prompts, "items"))
 
@@ -146,9 +148,9 @@ class Log:
         files: Sequence[PathLike] = (),
     ) -> Future[Run]:
         """Hand one run to an executor, in `session` or in a new one. From inside a tool, it is that call's child."""
-        from agentnb.api import executors, map_rows
+        from agentnb.api.jobs import executors
 
-        executor, offers = executors.executor_of(executor), map_rows.offers_for(None, variables or {}, files)
+        executor, offers = executors.executor_of(executor), offers_of(variables, files, Path.cwd())
         session_id = (
             None if session is None else (session if isinstance(session, Session) else self.session(session)).id
         )

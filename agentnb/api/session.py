@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 from agentnb import events as ev
 from agentnb.api import commands
 from agentnb.api.commands import AgentFinder, Command
-from agentnb.api.line import Line
+from agentnb.api.lines.line import Line
 from agentnb.context import custom, edits
 from agentnb.context.preview import Preview, preview
 from agentnb.context.progress import Progress
@@ -123,7 +123,7 @@ class Session:
         fresh: show the model no history.
         """
         agent = checked(agent) or Agent()
-        offers = offers_of({} if variables is None else variables, files, Path.cwd())
+        offers = offers_of(variables, files, Path.cwd())
         command = commands.prompt(self._store, prompt, agent, offers, Options(steps, on_event=on_event), fresh)
         run: Run = self._perform(command) if key is None else self._play(key, command)
         run.read_as(agent.output)
@@ -316,10 +316,13 @@ def finder(agent: Agent | None) -> AgentFinder:
     return lambda recorded: checked(agent) or commands.recorded_agent(recorded)
 
 
-def offers_of(variables: Mapping[str, Any], files: PathLike | Sequence[PathLike] | None, folder: Path) -> list[Offer]:
-    require(variables, Mapping, 'variables= takes a dict of names and values, such as {"df": df}')
-    offers = [offer_variable(name, value, variables.keys()) for name, value in variables.items()]
-    paths = [files] if isinstance(files, str | os.PathLike) else files or ()
+def offers_of(
+    variables: Mapping[str, Any] | None, files: PathLike | Sequence[PathLike] | None, folder: Path
+) -> list[Offer]:
+    require(variables, Mapping | None, 'variables= takes a dict of names and values, such as {"df": df}')
+    named = variables or {}
+    offers = [offer_variable(name, value, named.keys()) for name, value in named.items()]
+    paths = [files] if isinstance(files, str | os.PathLike) else () if files is None else files
     return offers + [offer_path(path, folder) for path in paths]
 
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from agentnb.api.line import Line, all_lines
+from agentnb.api.lines.line import Line, all_lines
 from agentnb.notebook.place import Place, saved_cell_ids
 from agentnb.store.sessions import new_id
 from agentnb.store.store import Store

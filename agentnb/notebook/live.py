@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Self
 
 from agentnb import events as ev
-from agentnb.api.line import Played
+from agentnb.api.lines.line import Played
 from agentnb.context.outline import Outline
 from agentnb.errors import AgentnbError
 from agentnb.harness.run import Run

@@ -8,9 +8,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from agentnb import events as ev
-from agentnb.api.batch import BatchLine
 from agentnb.api.commands import Command
-from agentnb.api.line import Entry, Line, Played
+from agentnb.api.lines.batch import BatchLine
+from agentnb.api.lines.line import Line, Played
+from agentnb.api.lines.record import Entry
 from agentnb.api.log import DEFAULT_PATH, Log
 from agentnb.api.session import Session
 from agentnb.harness.run import Run

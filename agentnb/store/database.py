@@ -1,11 +1,12 @@
 """What the store needs from a database. All that is above this is written once, in SQL that both databases take."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence, Set
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from agentnb.blobs import Blobs
 from agentnb.errors import LogError
+from agentnb.interrupts import uninterrupted
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -47,6 +48,7 @@ class Database(Protocol):
 
     location: str  # a real path, or an address with no password
     known: dict[Any, Any]  # answers worth keeping; emptied whenever another process may have changed them
+    in_transaction: bool
 
     @property
     def locks(self) -> SessionLocks: ...
@@ -88,3 +90,21 @@ class Database(Protocol):
 
     def release(self) -> None:
         """Let go now of whatever keeps other processes out, rather than in a moment."""
+
+
+@contextmanager
+def transaction_in(database: Database, begin: Callable[[], AbstractContextManager[object]]) -> Iterator[None]:
+    """`Database.transaction`, given the way to begin the outermost one."""
+    with database.held(), uninterrupted():
+        if database.in_transaction:
+            yield
+            return
+        try:
+            with begin():
+                database.in_transaction = True
+                yield
+        except BaseException:
+            database.known.clear()
+            raise
+        finally:
+            database.in_transaction = False

@@ -8,7 +8,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from agentnb.interrupts import uninterrupted
 from agentnb.store import duckdb_tables as tables
 from agentnb.store import schema
 from agentnb.store.blob_folder import BlobFolder, sync_path
-from agentnb.store.database import Doomed, Row, T
+from agentnb.store.database import Doomed, Row, T, transaction_in
 from agentnb.store.file_locks import SessionFileLocks, TurnLock, beside
 from agentnb.store.tail import Tail
 
@@ -41,7 +41,7 @@ class DuckDBFile:
         self._tail: Tail | None = None  # there is one while the file is attached
         self._left_as: tuple[int, int, int] | None = None
         self._inode = self._depth = 0
-        self._may_create, self._in_transaction = True, False
+        self._may_create, self.in_transaction = True, False
         self._last_used = self._turn_began = 0.0
         self._process = os.getpid()
         atexit.register(self.release)
@@ -75,22 +75,12 @@ class DuckDBFile:
 
     held = turn
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        with self.turn(), uninterrupted():
-            if self._in_transaction:
-                yield
-                return
+    def transaction(self) -> AbstractContextManager[None]:
+        def begin() -> AbstractContextManager[None]:
             self._store_tail()
-            self._in_transaction = True
-            try:
-                with tables.transaction(self._connection):
-                    yield
-            except BaseException:
-                self.known.clear()
-                raise
-            finally:
-                self._in_transaction = False
+            return tables.transaction(self._connection)
+
+        return transaction_in(self, begin)
 
     def persistently(self, work: Callable[[], T]) -> T:
         return work()
@@ -108,7 +98,7 @@ class DuckDBFile:
     def write_events(self, rows: Sequence[Row], contents: Mapping[str, str]) -> None:
         with self.turn():
             assert self._tail
-            if self._in_transaction:
+            if self.in_transaction:
                 return tables.insert_events(self._connection, rows, contents)
             if self._tail.size > LONGEST_TAIL_BYTES:
                 self._store_tail()

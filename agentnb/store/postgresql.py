@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -17,7 +17,7 @@ from agentnb.store import schema
 from agentnb.store.addresses import secrets_for
 from agentnb.store.advisory_locks import AdvisoryLocks
 from agentnb.store.blob_table import BlobTable
-from agentnb.store.database import Disconnected, Doomed, Row, T
+from agentnb.store.database import Disconnected, Doomed, Row, T, transaction_in
 from agentnb.store.mirror import Mirror
 
 PATIENCE_SECONDS = 60.0
@@ -41,7 +41,7 @@ class PostgreSQL:
         self._mutex = threading.RLock()
         self._connection: psycopg.Connection[Any] | None = None
         self._depth = 0
-        self._is_held = self._in_transaction = self._is_persisting = False
+        self._is_held = self.in_transaction = self._is_persisting = False
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._disown)
 
@@ -80,21 +80,8 @@ class PostgreSQL:
                 self._is_held = False
                 self.if_connected(f"SELECT pg_advisory_unlock({LOG_LOCK}, 0)")
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        with self.held(), interrupts.uninterrupted():
-            if self._in_transaction:
-                yield
-                return
-            self._in_transaction = True
-            try:
-                with self._connected().transaction():
-                    yield
-            except BaseException:
-                self.known.clear()
-                raise
-            finally:
-                self._in_transaction = False
+    def transaction(self) -> AbstractContextManager[None]:
+        return transaction_in(self, lambda: self._connected().transaction())
 
     def persistently(self, work: Callable[[], T]) -> T:
         with self.turn():

@@ -5,7 +5,7 @@ from typing import Literal
 
 from agentnb import events as ev
 from agentnb.api import commands
-from agentnb.api.line import Played
+from agentnb.api.lines.line import Played
 from agentnb.context import edits
 from agentnb.context.preview import preview
 from agentnb.harness.wake import Options

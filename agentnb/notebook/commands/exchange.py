@@ -9,10 +9,10 @@ from typing import Any
 
 from agentnb import events as ev
 from agentnb.api import exchange
-from agentnb.api import replay as replaying
-from agentnb.api.batch import BatchLine
 from agentnb.api.commands import Command, label_of, wording_of
-from agentnb.api.line import Entry
+from agentnb.api.lines import replay as replaying
+from agentnb.api.lines.batch import BatchLine
+from agentnb.api.lines.record import Entry
 from agentnb.api.session import pull
 from agentnb.context.progress import Progress
 from agentnb.errors import AgentnbError, SandboxError

@@ -4,7 +4,7 @@ import itertools
 
 from agentnb.api import commands
 from agentnb.api.commands import Command, Move
-from agentnb.api.line import Played
+from agentnb.api.lines.line import Played
 from agentnb.errors import UsageError
 from agentnb.harness.agent import digest
 from agentnb.notebook.arguments import Arguments, position

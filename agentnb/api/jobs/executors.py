@@ -6,8 +6,9 @@ from concurrent.futures import Executor, Future, InvalidStateError, ThreadPoolEx
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from agentnb.api import housekeeping, tasks
-from agentnb.api.pace import Pace
+from agentnb.api import housekeeping
+from agentnb.api.jobs import tasks
+from agentnb.api.jobs.pace import Pace
 from agentnb.context.progress import derived_id
 from agentnb.errors import UsageError
 from agentnb.harness import runs

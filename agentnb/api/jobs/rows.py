@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from agentnb.api.jobs.tasks import Result
 from agentnb.api.session import PathLike, checked, offers_of
-from agentnb.api.tasks import Result
 from agentnb.errors import UsageError
 from agentnb.harness.agent import Agent
 from agentnb.sharing import Offer
@@ -33,7 +33,7 @@ class Row:
 
 
 def rows_of(
-    prompts: Any, template: Template | None, agents: Sequence[Agent], n: int, variables: Variables, files: Files
+    prompts: Any, template: Template | None, agents: Sequence[Agent], n: int, variables: Variables | None, files: Files
 ) -> list[Row]:
     """For each item, for each agent, `n` rows."""
     is_for_all = not callable(variables) and not callable(files)
@@ -99,9 +99,7 @@ def prompt_for(label: Any, item: Any, template: Template | None) -> str:
     return prompt
 
 
-def offers_for(item: Any, variables: Variables, files: Files) -> list[Offer]:
+def offers_for(item: Any, variables: Variables | None, files: Files) -> list[Offer]:
     paths = files(item) if callable(files) else files
     named = variables(item) if callable(variables) else variables
-    return offers_of(
-        named, paths if isinstance(paths, Sequence) and not isinstance(paths, str) else [paths], Path.cwd()
-    )
+    return offers_of(named, paths, Path.cwd())

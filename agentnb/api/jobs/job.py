@@ -7,11 +7,12 @@ from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from agentnb.api import housekeeping, tasks
-from agentnb.api.executors import Threads, check_travels
-from agentnb.api.map_rows import Row
-from agentnb.api.pace import Pace
-from agentnb.api.tasks import Result, Task
+from agentnb.api import housekeeping
+from agentnb.api.jobs import tasks
+from agentnb.api.jobs.executors import Threads, check_travels
+from agentnb.api.jobs.pace import Pace
+from agentnb.api.jobs.rows import Row
+from agentnb.api.jobs.tasks import Result, Task
 from agentnb.harness import output
 from agentnb.harness.nesting import CallHost
 from agentnb.harness.run import Run

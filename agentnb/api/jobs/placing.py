@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 
 from agentnb import events as ev
 from agentnb.api.commands import wording_of
-from agentnb.api.map_rows import Row
-from agentnb.api.tasks import Result
+from agentnb.api.jobs.rows import Row
+from agentnb.api.jobs.tasks import Result
 from agentnb.context.edits import position_in
 from agentnb.context.progress import Progress
 from agentnb.errors import UsageError

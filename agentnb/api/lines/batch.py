@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from agentnb.api.commands import Command, label_of
-from agentnb.api.line import NOWHERE, Entry, Line, Played, all_lines
+from agentnb.api.lines.line import Line, Played, all_lines
+from agentnb.api.lines.record import NOWHERE, Entry
 from agentnb.api.session import Session
 from agentnb.errors import SessionBusy
 from agentnb.store.sessions import Point, new_id

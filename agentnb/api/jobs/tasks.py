@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from agentnb import events as ev
 from agentnb import interrupts
 from agentnb.api.commands import last_run, store_offers
-from agentnb.api.pace import Pace
+from agentnb.api.jobs.pace import Pace
 from agentnb.errors import SessionBusy, UsageError
 from agentnb.harness import runs
 from agentnb.harness.agent import Agent

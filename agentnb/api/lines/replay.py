@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from agentnb.api.batch import BatchLine
 from agentnb.api.commands import Command
-from agentnb.api.line import NOWHERE, Entry, Line, Match, Played
+from agentnb.api.lines.batch import BatchLine
+from agentnb.api.lines.line import Line, Match, Played
+from agentnb.api.lines.record import NOWHERE, Entry
 from agentnb.errors import UsageError
 from agentnb.formats.bundle import Bundle
 from agentnb.formats.importer import Importer

@@ -1,0 +1,1 @@
+"""Running a cell again: the line of a notebook, of a batch run, and of a recording."""
