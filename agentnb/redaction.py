@@ -68,7 +68,8 @@ def _struck(value: Any, seen: dict[int, Any]) -> Any:
             with suppress(AttributeError):  # it has no such part, or none that can be set
                 if (part := getattr(value, name)) is not None:
                     setattr(value, name, _struck(part, seen))
-        for other in (value.__cause__, value.__context__, *getattr(value, "exceptions", ())):
+        members = value.exceptions if isinstance(value, BaseExceptionGroup) else ()
+        for other in (value.__cause__, value.__context__, *members):
             _struck(other, seen)
     elif type(value) in (list, tuple):
         seen[id(value)] = type(value)(_struck(item, seen) for item in value)

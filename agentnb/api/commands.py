@@ -1,6 +1,7 @@
 """Everything that writes to a session, in a form that can be checked first and recognised when it comes again."""
 
 import dataclasses
+import functools
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ class Command:
     prepare: Callable[[Point], Move]  # raises if it cannot be done from that point, and writes no event
     code: Callable[[Point], str | None] = lambda start: ""  # what a completed run must match too
     resume: Callable[[Point], Move] | None = None  # for a run that it left unfinished
+    tables: Callable[[Point], list[str]] = lambda start: []  # those that its tools change
     is_prompt: bool = False
     shared: Sequence[str] = ()
     decisions: Sequence[Decision] = ()  # each is for one call, once, so a change of code never makes it happen again
@@ -70,6 +72,7 @@ def prompt(
         fingerprint if all(offer.fingerprint for offer in offers) else None,
         prepare,
         code=lambda start: agent.code_fingerprint(),
+        tables=lambda start: agent.changed_tables(),
         resume=wake(store, lambda recorded: agent, options).prepare,
         is_prompt=True,
         shared=[offer.name for offer in offers],
@@ -106,13 +109,14 @@ def wake(store: Store, find: AgentFinder, options: Options, label: str = "resume
         agent.check()
         return Move(lambda session_id: runs.resume(store, session_id, agent, options))
 
-    def code(start: Point) -> str | None:
+    def agent_at(start: Point) -> Agent | None:
         progress = Progress.of(store.read(start))
-        return code_of(find(progress.started.agent or {})) if progress.unfinished else ""
+        return find(progress.started.agent or {}) if progress.unfinished else None
 
     again = dataclasses.replace(options, decisions={})
     resume = wake(store, find, again).prepare if options.decisions else prepare
-    return Command(label, digest(label, *identity), prepare, code, resume, decisions=list(options.decisions.values()))
+    command = Command(label, digest(label, *identity), prepare, resume=resume, decisions=[*options.decisions.values()])
+    return worked_by(agent_at, command)
 
 
 def retry(store: Store, find: AgentFinder, options: Options, position: int | None, *identity: Any) -> Command:
@@ -132,16 +136,27 @@ def retry(store: Store, find: AgentFinder, options: Options, position: int | Non
 
         return Move(do, again.position)
 
+    def agent_at(start: Point) -> Agent:
+        return find(Again.of(store.read(start), position).started.agent or {})
+
+    resume = wake(store, find, options).prepare
+    return worked_by(agent_at, Command("retry", digest("retry", position, *identity), prepare, resume=resume))
+
+
+def worked_by(agent_at: Callable[[Point], Agent | None], command: Command) -> Command:
+    """`command`, with the code and the tables of the agent that it finds at its start."""
+    found = functools.cache(agent_at)
+
     def code(start: Point) -> str | None:
-        return code_of(find(Again.of(store.read(start), position).started.agent or {}))
+        # It starts as a prompt's does, so that a prompt can tell whether its run was finished with today's code.
+        if not (agent := found(start)):
+            return ""
+        return (own := agent.code_fingerprint()) and f"{own} {agent.fingerprint()}"
 
-    return Command("retry", digest("retry", position, *identity), prepare, code, wake(store, find, options).prepare)
+    def tables(start: Point) -> list[str]:
+        return agent.changed_tables() if (agent := found(start)) else []
 
-
-def code_of(agent: Agent) -> str | None:
-    """It starts as a prompt's does, so that a prompt can tell whether its run was finished with today's code."""
-    code = agent.code_fingerprint()
-    return code and f"{code} {agent.fingerprint()}"
+    return dataclasses.replace(command, code=code, tables=tables)
 
 
 def branch(label: str, position: int | None, *identity: Any) -> Command:

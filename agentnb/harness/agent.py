@@ -22,7 +22,7 @@ from agentnb.sandbox import grants
 from agentnb.sandbox.grants import Git, Grant
 from agentnb.sandbox.local import LocalSandbox
 from agentnb.sandbox.protocol import Sandbox
-from agentnb.sharing import code_fingerprint
+from agentnb.sharing import changed_tables, code_fingerprint
 from agentnb.tools.code import grants_of
 from agentnb.tools.function import FunctionTool
 from agentnb.tools.protocol import Tool, current_call
@@ -237,6 +237,16 @@ class Agent:
         parts += [] if self.context is default_context else [code_fingerprint(self.context)]
         parts += [output.instructions(self.output)] if self.output else []
         return None if None in parts else digest(parts)
+
+    def changed_tables(self, within: tuple["Agent", ...] = ()) -> list[str]:
+        """The fingerprints of the tables that its tools change, as they are now."""
+        tables = []
+        for tool, _ in self._toolbox.own if self not in within else ():
+            if isinstance(tool, AgentTool):
+                tables += tool.agent.changed_tables((*within, self))
+            elif isinstance(tool, FunctionTool):
+                tables += changed_tables(tool.function)
+        return tables
 
     def _grants(self) -> tuple[Grant, ...]:
         return grants_of(self.sandbox_recipe)

@@ -82,7 +82,9 @@ class Journal:
 
 def is_result(event: ev.Event) -> bool:
     """Not one with a snapshot, which the log may have refused too."""
-    return isinstance(event.body, (ev.StepCompleted, *ev.CALL_ENDS)) and not getattr(event.body, "sandbox", None)
+    return isinstance(event.body, (ev.StepCompleted, ev.Emitted, *ev.CALL_ENDS)) and not getattr(
+        event.body, "sandbox", None
+    )
 
 
 def write_what_was_refused(store: Store, session_id: str, epoch: int) -> None:

@@ -14,7 +14,7 @@ MAX_IMAGES = 4
 # Colours, and what changes each time that a cell runs: its number and the addresses of objects.
 NOISE = re.compile(r"\x1b\[[0-9;]*[a-zA-Z]")
 UNSTABLE = re.compile(r"(?<=In\[)\d+(?=\])|(?<= at 0x)[0-9a-fA-F]+|(?<=ipykernel_)\d+")
-INDENTED_MAGIC = re.compile(r"^[ \t]+([^#\n]*=\s*)?%agent\b", re.MULTILINE)
+MAGIC_IN_A_LOOP = re.compile(r"^(for|while)\b.*\n(?:[ \t].*\n|\n)*?[ \t]+([^#\n]*=\s*)?%agent\b", re.MULTILINE)
 OURS = re.compile(r"^\s*(\w+\s*=\s*)?%%?agent\b|^\s*%(re)?load_ext agentnb\s*\Z", re.MULTILINE)
 
 
@@ -46,8 +46,8 @@ class Cells:
         return result.info is not None and result.info.cell_id == self.id
 
     def has_magics(self, result: ExecutionResult) -> bool:
-        """Whether it ran any, or holds one that it passed over, as a loop with no turns does."""
-        return bool(self.magics or (result.info and INDENTED_MAGIC.search(result.info.raw_cell or "")))
+        """Whether it ran any, or has one in a loop that had no turns."""
+        return bool(self.magics or (result.info and MAGIC_IN_A_LOOP.search(result.info.raw_cell or "")))
 
     def _request(self) -> Json:
         request: Json = getattr(self.shell, "parent_header", None) or {}

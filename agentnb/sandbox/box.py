@@ -158,9 +158,9 @@ def entries_of(share: Share, parcel: Parcel) -> list[Entry]:
             raise SandboxError(f"The sandbox cannot take {share['name']}: {path} would lie outside its workspace.")
     entries = [Entry(kind="folder", names=[parcel.folder])] if parcel.folder else []
     for name, chunks in parcel.files.items():
-        entries.append(Entry(kind="file", names=[name], runs=[chunks], came_with=parcel.folder))
+        entries.append(Entry(kind="file", names=[name], runs=[chunks], is_shared=True))
     for name, original in parcel.in_place.items():
-        entries.append(Entry(kind="link", names=[name], target=os.path.realpath(original), came_with=parcel.folder))
+        entries.append(Entry(kind="link", names=[name], target=os.path.realpath(original), is_shared=True))
     if parcel.pickle:
         entries.append(Entry(kind="variables", names=[share["name"]], runs=[parcel.pickle, *parcel.buffers]))
     return entries

@@ -30,7 +30,7 @@ class Entry(BaseModel):
     target: str = ""
     mode: int = 0o644
     modified_ns: int = 0
-    came_with: str = ""  # a folder that the user shared
+    is_shared: bool = False  # the user's file, which goes when they share its folder without it
 
     def chunks(self) -> list[str]:
         return [digest for run in self.runs for digest in run]

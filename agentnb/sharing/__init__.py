@@ -10,7 +10,7 @@ from typing import Any
 from agentnb.sharing.mentions import Mentioned, resolve
 from agentnb.sharing.offer import Offer
 
-__all__ = ["Mentioned", "Offer", "code_fingerprint", "offer_path", "offer_variable", "resolve"]
+__all__ = ["Mentioned", "Offer", "changed_tables", "code_fingerprint", "offer_path", "offer_variable", "resolve"]
 
 
 def offer_variable(name: str, value: object, other_names: Collection[str] = ()) -> Offer:
@@ -32,3 +32,10 @@ def code_fingerprint(function: Callable[..., Any]) -> str | None:
     from agentnb.sharing import code_fingerprints
 
     return code_fingerprints.digest(function)
+
+
+def changed_tables(function: Callable[..., Any]) -> list[str]:
+    """The fingerprints of the tables and arrays that it changes, which `code_fingerprint` has to leave out."""
+    from agentnb.sharing import code_fingerprints
+
+    return code_fingerprints.changed_tables(function)

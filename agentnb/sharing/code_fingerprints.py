@@ -1,4 +1,4 @@
-"""A digest of what a tool does. The counters and caches that it changes are left out, but a table always counts."""
+"""A digest of what a tool does. Using the tool must not change it, so the data that it changes is left out."""
 
 import dataclasses
 import datetime
@@ -21,12 +21,20 @@ CODE = (FunctionType, MethodType, CachedFunction, functools.partial, type, Modul
 
 
 def digest(function: Callable[..., Any]) -> str | None:
+    return walked(function)[0]
+
+
+def changed_tables(function: Callable[..., Any]) -> list[str]:
+    return [fingerprint(table) or "" for table in walked(function)[1].changed_tables]
+
+
+def walked(function: Callable[..., Any]) -> tuple[str | None, "CodeWalk"]:
     # What counts depends on what all of the code reads and assigns, so walk until no more code turns up.
     walk = CodeWalk([])
     while True:
         found = walk.fingerprint(function)
         if walk.known.issuperset(walk.functions):
-            return found
+            return found, walk
         walk = CodeWalk([*walk.known, *walk.functions])
 
 
@@ -34,6 +42,7 @@ class CodeWalk(Walk):
     def __init__(self, known: list[FunctionType]) -> None:
         super().__init__()
         self.known = set(known)
+        self.changed_tables: list[Any] = []
         self._attributes_read: set[str] = set()
         self._attributes_set: set[str] = set()
         self._attributes_changed: set[str] = set()  # after their object was made
@@ -76,11 +85,13 @@ class CodeWalk(Walk):
         """Those of `values` that are code, constants or data that is only read, or that bring code with them."""
         lasting = []
         for name, value in sorted(values.items()):
-            if name in assigned and not isinstance(value, CODE):
+            if is_table(value) and not _is_fixed(value) and (name in assigned or name in self._changed_in_place):
+                self.changed_tables.append(value)
+            elif name in assigned and not isinstance(value, CODE):
                 continue
-            if _is_fixed(value) or callable(value) or is_own(type(value)) or _code_in(value):
+            elif _is_fixed(value) or callable(value) or is_own(type(value)) or _code_in(value):
                 lasting.append((name, value))
-            elif is_table(value) or (name not in self._changed_in_place and _is_data(value)):
+            elif name not in self._changed_in_place and _is_data(value):
                 lasting.append((name, fingerprint(value)))
         return tuple(lasting)
 
@@ -88,7 +99,7 @@ class CodeWalk(Walk):
 def _is_data(value: Any) -> bool:
     """Settings and fitted models too, but not clients and the like, which change as they are used."""
     holds_data = any(hasattr(type(value), sign) for sign in ("model_dump", "predict", "transform"))
-    return holds_data or isinstance(value, list | dict | set | SimpleNamespace)
+    return holds_data or is_table(value) or isinstance(value, list | dict | set | SimpleNamespace)
 
 
 def _is_fixed(value: Any) -> bool:

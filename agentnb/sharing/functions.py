@@ -56,10 +56,12 @@ def globals_of(function: FunctionType) -> dict[str, Any]:
     texts = (text for part in _nested(function.__code__) for text in part.co_consts if isinstance(text, str))
     queries = "\n".join(text for text in texts if text is not function.__doc__)
     methods = names_in(function.__code__, "LOAD_ATTR", "LOAD_METHOD")
-    if not methods.isdisjoint(("query", "eval")):
-        used.update(IN_PANDAS_QUERY.findall(queries))
-    if not methods.isdisjoint(("sql", "query", "execute")):
-        used.update(name for name in IN_SQL.findall(queries) if is_table(namespace.get(name)))
+    named = set(IN_PANDAS_QUERY.findall(queries) if methods & {"query", "eval"} else ())
+    if methods & {"sql", "query", "execute"}:
+        named.update(name for name in IN_SQL.findall(queries) if is_table(namespace.get(name)))
+    used |= named.difference(
+        *(part.co_varnames + part.co_cellvars + part.co_freevars for part in _nested(function.__code__))
+    )
     return {name: namespace[name] for name in sorted(used) if name in namespace}
 
 

@@ -57,8 +57,9 @@ class BlobFolder:
                 return
             try:
                 for digest, path in list(self._unsynced.items()):
-                    sync_path(path, os.O_RDWR)
-                    os.replace(path, self.folder / digest)
+                    if os.path.exists(path) or not self.folder.exists():  # or else another process's gc has freed it
+                        sync_path(path, os.O_RDWR)
+                        os.replace(path, self.folder / digest)
                     del self._unsynced[digest]  # only now, so that no later append passes over a blob that failed
                 sync_folder(self.folder)
                 sync_folder(self.folder.parent)

@@ -1,11 +1,13 @@
 """Typed Python functions, plain or async, as tools."""
 
+import datetime
 import enum
 import functools
 import inspect
 import re
 import typing
 from collections.abc import AsyncIterator, Callable
+from pathlib import PurePath
 from types import MethodType, NoneType
 from typing import TYPE_CHECKING, Any, overload
 
@@ -21,7 +23,8 @@ if TYPE_CHECKING:
 
 Function = Callable[..., Any]
 Approve = bool | Callable[..., bool]
-ALL_ARGUMENTS = ("arguments", "args", "input")  # what a predicate may call the dict of a call's arguments
+ALL_ARGUMENTS = ("arguments", "args", "input", "_")  # what a predicate may call the dict of a call's arguments
+PLAIN = (str, int, float, enum.Enum, NoneType, PurePath, datetime.date, datetime.time, datetime.timedelta)
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 # Where a docstring describes the parameters: in Google's style, NumPy's, and Sphinx's or Epydoc's.
 PARAMETER_NOTES = re.compile(
@@ -93,6 +96,8 @@ class FunctionTool:
         except PydanticUserError as error:
             reason = re.split(r"\. |\n", error.message)[0]
             raise UsageError(f"The parameters of {self.name} must have types that JSON can carry. {reason}.") from None
+        if callable(self.approve) and not schema.get("additionalProperties"):
+            self._predicate_on(dict.fromkeys([*self._bound, *schema["properties"]]))  # fails now, before a step is paid
         docs = inspect.getdoc(self._described) or ""
         notes = {parameter.arg_name: parameter.description for parameter in docstring_parser.parse(docs).params}
         schema.pop("title", None)
@@ -110,18 +115,24 @@ class FunctionTool:
             arguments = self._bound | self._validated(input)
         except ToolError:
             return False  # the call will be refused
-        parameters = inspect.signature(self.approve).parameters.values()
+        return bool(self._predicate_on(arguments)())
+
+    def _predicate_on(self, arguments: Json) -> Callable[[], object]:
+        assert callable(self.approve)
+        parameters = list(inspect.signature(self.approve).parameters.values())
         given = dict(arguments) if any(p.kind is p.VAR_KEYWORD for p in parameters) else {}
-        offered = dict.fromkeys(ALL_ARGUMENTS, arguments) | arguments
+        offered, positional = dict.fromkeys(ALL_ARGUMENTS, arguments) | arguments, []
         for p in parameters:
-            if p.kind is not p.VAR_KEYWORD and p.name in offered:
+            if p.kind is p.VAR_POSITIONAL:
+                positional = [] if given else [arguments]
+            elif p.kind is not p.VAR_KEYWORD and p.name in offered:
                 given[p.name] = offered[p.name]
             elif p.kind is not p.VAR_KEYWORD and p.default is p.empty:  # a guess at what it means could open the gate
                 raise UsageError(
                     f"The approve= function of {self.name} takes `{p.name}`, which the call does not have. It may take "
                     f"the tool's parameters by name ({', '.join(arguments)}), or `arguments` for them all as a dict."
                 )
-        return bool(self.approve(**given))
+        return functools.partial(self.approve, *positional, **given)
 
     def invoke(self, input: Json, call: ToolCall) -> Outcome:
         arguments = self._validated(input)
@@ -186,12 +197,16 @@ def takes_the_call(parameter: inspect.Parameter) -> bool:
 def default_of(parameter: inspect.Parameter) -> Any:
     """The model is shown a plain value. A table or a cache is the user's: it is neither shown nor copied."""
     from pydantic.fields import Field, FieldInfo
+    from pydantic_core import to_jsonable_python
 
     if parameter.default is parameter.empty:
         return ...
-    if isinstance(parameter.default, str | int | float | enum.Enum | FieldInfo | None):
-        return parameter.default
-    return Field(default_factory=lambda: parameter.default)
+    default = parameter.default
+    if isinstance(default, (*PLAIN, FieldInfo)):
+        return default
+    is_short = isinstance(default, list | tuple) and len(default) <= 20 and all(isinstance(x, PLAIN) for x in default)
+    shown = {"default": to_jsonable_python(default)} if is_short else None
+    return Field(default_factory=lambda: default, json_schema_extra=shown)
 
 
 async def all_of(items: AsyncIterator[Any]) -> list[Any]:

@@ -63,7 +63,13 @@ def test_a_decision_is_for_one_call(api, session, send, sent):
 
 
 @pytest.mark.parametrize(
-    "rule", [lambda dollars: dollars > 9, lambda args: args["dollars"] > 9, lambda **a: a["dollars"] > 9]
+    "rule",
+    [
+        lambda dollars: dollars > 9,
+        lambda args: args["dollars"] > 9,
+        lambda **a: a["dollars"] > 9,
+        lambda *a: a[0]["dollars"] > 9,
+    ],
 )
 def test_a_predicate_sees_the_validated_arguments(api, session, rule):
     @nb.tool(approve=rule)
@@ -118,11 +124,10 @@ def test_the_gate_holds_for_the_rest_of_the_run_whoever_resumes_it(api, session,
     assert session.approve(waiting(run)[0], agent(add)).reason == "approval"
 
 
-def test_a_predicate_that_names_no_parameter_of_the_tool_lets_nothing_through(api, session, send, sent):
-    api.script(call("send", to="everyone"))
+def test_a_predicate_that_names_no_parameter_of_the_tool_is_refused(api, session, send):
     with pytest.raises(nb.UsageError, match=r"takes `whom`.*\(to\)"):
         session.run("go", agent(nb.tool(send, approve=lambda whom: whom == "everyone")))
-    assert sent == []
+    assert api.requests == []
 
 
 def test_a_new_prompt_tells_the_model_that_a_waiting_child_was_left(api, session, send):

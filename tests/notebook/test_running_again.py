@@ -266,13 +266,15 @@ def test_a_loop_that_got_shorter_takes_its_old_turns_out(api, shell, numbered, n
     assert total == "answer-5" and "answer-3" not in numbered()
 
 
-def test_a_loop_with_no_turns_takes_them_all_out_but_a_cell_that_is_reused_takes_none(api, shell, numbered):
+def test_a_loop_with_no_turns_takes_them_all_out_but_a_cell_that_is_reused_or_guarded_takes_none(api, shell, numbered):
     shell.run("%agent ask Kept", "reused")
     shell.run("'scratch'", "reused")
+    for _ in range(2):
+        shell.run("if 'plan' not in globals():\n    plan = %agent ask Guarded", "guarded")
     for items in (1, 0):
         shell.run(f"for n in range({items}):\n    %agent ask Gone", "loop")
     shell.run("%agent ask Next", "next")
-    assert "Kept" in numbered() and "Gone" not in numbered()
+    assert "Kept" in numbered() and "Guarded" in numbered() and "Gone" not in numbered()
 
 
 @pytest.mark.parametrize("pause", ["--steps 1", "--approve"])
@@ -326,13 +328,21 @@ def test_what_a_tool_reads_counts(api, shell, numbered, given, read, change):
     assert answer(shell.run("%agent ask -t tool Go.", "a")) == "answer-2"
 
 
-def test_a_table_that_a_tool_changes_counts_as_the_run_found_or_left_it(api, shell):
-    api.respond = lambda body: f"sum {results(body)[-1]}" if results(body) else call("double")
-    shell.run("import pandas as pd\ndef double():\n    df['b'] = df.a * 2\n    return int(df.b.sum())")
-    for given, total, asked in (("[1]", 2, 2), (None, 2, 2), ("[1]", 2, 2), ("[5]", 10, 4)):
-        shell.run(f"df = pd.DataFrame({{'a': {given}}})" if given else "pass")
-        assert f"sum {total}" in shell.run("%agent ask -t double Go.", "a").text
-        assert len(api.requests) == asked
+def test_in_a_table_that_tools_change_only_the_users_changes_count(api, shell):
+    def respond(body):
+        last = body["messages"][-1]["content"][-1]
+        return call(last["text"]) if last["type"] == "text" else f"stock {results(body)[-1]}."
+
+    def run_all(cells=("sell", "buy", "sell")):
+        shown = (shell.run(f"%agent ask -t {tool} {tool}", str(n)).text for n, tool in enumerate(cells))
+        return [int(re.search(r"stock (\d+)", text)[1]) for text in shown], len(api.requests)
+
+    api.respond = respond
+    tools = "def sell(): df['n'] -= 1; return int(df.n[0])\ndef buy(): df.loc[0, 'n'] += 10; return int(df.n[0])"
+    for stock, stocks, asked in ((5, [4, 14, 13], 6), (5, [4, 14, 13], 6), (7, [6, 16, 15], 12)):
+        shell.start()
+        shell.run(f"import pandas as pd\ndf = pd.DataFrame({{'n': [{stock}]}})\n{tools}")
+        assert run_all() == run_all() == (stocks, asked)
 
 
 def test_a_saved_approval_is_not_repeated_on_the_branch_that_an_edit_above_it_makes(api, shell):
@@ -352,12 +362,16 @@ def test_a_saved_approval_is_not_repeated_on_the_branch_that_an_edit_above_it_ma
     assert shell["paid"] == [1]
 
 
-def test_a_batch_knows_its_notebooks_session_by_name(api, shell, numbered):
+@pytest.mark.parametrize(
+    "cells", ["ask {}; fork idea; use analysis; ask Next", "ask -s analysis Same; ask -s analysis {}"]
+)
+def test_a_batch_knows_its_notebooks_session_by_name(api, shell, numbered, cells):
     shell.run("%config AgentMagics.session = 'analysis'")
-    for first in ("Old", "New"):
-        for cell in (f"%agent ask {first}", "%agent fork idea", "%agent use analysis", "%agent ask Next"):
-            shell.run(cell, cell)
+    for version in ("Old", "New"):
+        for cell in cells.format(version).split("; "):
+            shell.run(f"%agent {cell}", cell)
         shell.start(batch=True)
+    assert len(api.requests[-1]["messages"]) == 3
     assert "New" in numbered() and "Old" not in numbered()
 
 
@@ -384,3 +398,17 @@ def test_a_notebook_starts_afresh_in_a_log_that_was_deleted_and_made_again(api, 
 def test_a_magic_in_a_function_sees_its_variables(api, shell, numbered):
     shell.run("q = 'global'\ndef ask(q):\n    def tool(): ...\n    %agent ask -t tool @q\nask('local')")
     assert "local" in numbered() and "global" not in numbered()
+
+
+def test_a_batch_that_forgets_one_session_keeps_the_history_of_another(api, shell, numbered):
+    shell.start(batch=True)
+    for cell in ("ask Earlier", "ask -s scratch Other"):
+        shell.run(f"%agent {cell}")
+    shell.run("nb.Log().forget('scratch', confirm=True)\n%agent ask Later")
+    assert "Earlier" in numbered()
+
+
+def test_a_parameter_that_a_query_names_is_not_the_notebooks_variable(api, shell, numbered):
+    shell.run("def above(frame, limit): return frame.query('x > @limit')")
+    for limit in (1, 2):
+        assert answer(shell.run(f"limit = {limit}\n%agent ask Use @above", "a")) == "answer-1"

@@ -245,6 +245,12 @@ def test_no_event_is_written_past_a_blob_that_could_not_be_synced(store, path):
     assert store.blobs.get(digest) == b"data"
 
 
+def test_a_blob_that_was_freed_before_any_event_named_it_holds_nothing_up(store, path, spawn):
+    store.blobs.put(b"refused share")
+    assert output_of(spawn("say(nb.Log(location).gc())", path)) == "13\n"
+    assert fill(store, id := store.sessions.create(), 1) == store.history(id)
+
+
 def test_a_damaged_blob(store, path):
     digest = store.blobs.put(b"a snapshot")
     store.blobs.sync()

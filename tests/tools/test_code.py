@@ -104,7 +104,7 @@ def test_a_folder_that_is_shared_again_loses_what_the_user_deleted(python, sessi
         (tmp_path / folder).mkdir()
     for name in "good", "bad", ".named":
         (tmp_path / "data" / name).touch()
-    python(session, "import os; open('data/made', 'w').close()", files=["data/.named", "data", "out"])
+    python(session, "import os; open('data/made', 'w').close()", files=["data/.named", "data", "data/bad", "out"])
     boxes.close_surplus(set(), keep=0)
     (tmp_path / "data/bad").unlink()
     listed = python(session, "sorted(os.listdir('data')), os.listdir('out')", files=["data"])

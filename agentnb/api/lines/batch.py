@@ -39,6 +39,7 @@ class BatchLine(Line):
         self._candidates = [(line, list(line.entries.values())) for line in self._recorded]
         self._replayed: list[Entry] = []
         self._own: set[str] = set()
+        self._own_names: dict[str, str] = {}
         self._played: set[str] = set()  # the fingerprints of its commands so far
 
     @property
@@ -68,12 +69,15 @@ class BatchLine(Line):
 
     def own_name(self, name: str) -> str:
         """A batch is not told its notebook's name. A recording that names its own session, and has our cells, tells."""
-        for line in self._recorded:
-            entries = line.entries.values()
-            names_itself = name in line.switches.values() or any((e.name, e.via) == (name, "") for e in entries)
-            if line.home == name and names_itself and any(e.fingerprint in self._played for e in entries):
-                return self.home
-        return name
+        if name not in self._own_names:
+            is_home = any(line.home == name and self._is_ours(line) for line in self._recorded)
+            self._own_names[name] = self.home if is_home else name
+        return self._own_names[name]
+
+    def _is_ours(self, line: Line) -> bool:
+        entries = line.entries.values()
+        names_itself = line.home in line.switches.values() or any((e.name, e.via) == (line.home, "") for e in entries)
+        return names_itself and any(entry.fingerprint in self._played for entry in entries)
 
     def view_of(self, name: str) -> Session:
         """The session as far as this batch has got, which may be less than was recorded."""

@@ -83,20 +83,27 @@ class Line(LineRecord):
                 entry = replace(match.entry, cell=cell, name=name, source=source, via=via)
                 self._rearrange(entry, cut)
                 return replace(self._again(match._replace(entry=self.entries[cell, name]), command), cut=cut)
+        move = command.prepare(start)
         if command.approves and self.has_approved(cell, command, start):
             raise UsageError("This cell approved that call on another branch. To allow it again, use a new cell.")
-        move = command.prepare(start)
         first = start.length if move.fork_at is None else move.fork_at
-        about = (
-            commands.label_of(command.label),
-            command.is_prompt,
-            bool(command.resume),
-            bool(move.do),
-            command.shared,
-            via,
+        entry = Entry(
+            cell=cell,
+            name=name,
+            source=source,
+            fingerprint=command.fingerprint,
+            code=None,
+            start=start,
+            end=Point(start.session_id, first),
+            first=first,
+            label=commands.label_of(command.label),
+            is_prompt=command.is_prompt,
+            has_run=bool(command.resume),
+            writes=bool(move.do),
+            shared=command.shared,
+            via=via,
         )
-        entry = Entry(cell, name, source, command.fingerprint, command.code(start), start, start, first, *about)
-        return self._perform(entry, command, move, Point(start.session_id, first), cut)
+        return self._perform(entry, command, move, cut)
 
     def match(self, entry: Entry, command: Command, advance: bool = False) -> Match | None:
         """How `entry` stands now, if it is still what `command` would give."""
@@ -116,48 +123,53 @@ class Line(LineRecord):
         if not run or not entry.happened:
             return None
         if run.status == "completed":
-            is_current = command.decisions or entry.ran_with(command.code(entry.start))
+            is_current = command.decisions or self._is_current(entry, command)
             return Match(entry, run, resumes=False) if is_current else None
         if entry.is_prompt and self._is_outdated(entry, run, command, on_line):
             return None
         return Match(entry, run, resumes=not (left_to_a_command or was_asked_to_stop or run.reason == "approval"))
 
+    def _is_current(self, entry: Entry, command: Command) -> bool:
+        is_same_code = entry.code is not None and entry.code == command.code(entry.start)
+        return is_same_code and self._has_its_tables(entry, command, entry.start)
+
+    def _has_its_tables(self, entry: Entry, command: Command, start: Point) -> bool:
+        return not entry.tables or self.has_same_tables(entry, command.tables(start))
+
     def _is_outdated(self, entry: Entry, run: Run, command: Command, on_line: bool) -> bool:
         """Whether the code has changed under a run that later commands finished, or that was left behind."""
-        code = command.code(entry.start)
-        if entry.ran_with(code):
+        if self._is_current(entry, command):
             return False
         if not on_line:
             return run.status != "failed"
         followers = (other for other in self._after(entry) if other.name == entry.name)
         workers = [other for other in takewhile(lambda other: not other.is_prompt, followers) if other.has_run]
-        finished = workers and (last := self._run_of(workers[-1])) and last.status == "completed"
-        codes = (workers[-1].code, workers[-1].code_after) if finished else ()
-        return bool(finished) and not any(code and theirs and theirs.startswith(code) for theirs in codes)
+        if not (workers and (last := self._run_of(workers[-1])) and last.status == "completed"):
+            return False
+        code = command.code(entry.start)
+        is_same_code = code and (workers[-1].code or "").startswith(code)
+        return not (is_same_code and self._has_its_tables(workers[-1], command, entry.start))
 
     def _again(self, match: Match, command: Command) -> Played:
         entry = match.entry
         if not match.resumes or not command.resume:
             return match.replay()
-        move = command.resume(entry.end)
-        return self._perform(
-            replace(entry, code=command.code(entry.start)), command, move, entry.end, self._after(entry)
-        )
+        return self._perform(entry, command, command.resume(entry.end), self._after(entry))
 
-    def _perform(self, entry: Entry, command: Command, move: Move, at: Point, cut: list[Entry]) -> Played:
+    def _perform(self, entry: Entry, command: Command, move: Move, cut: list[Entry]) -> Played:
         """The entry is on record before its work begins, so that a cell that dies is known when it comes again."""
+        entry = replace(entry, code=command.code(entry.start), tables=command.tables(entry.start), tables_after=())
         with self.store.db.held():
-            session_id = self._rearrange(replace(entry, end=at), cut)
+            session_id = self._rearrange(entry, cut)
             entry = self.entries[entry.cell, entry.name]
-        code_after = None
         try:
             result = move.do(session_id) if move.do else None
-            code_after = command.code(entry.start)
         finally:
             with uninterrupted():
                 end = self.store.sessions.head(session_id)
                 if end != entry.end:
-                    self.record(put=[vars(entry := replace(entry, end=end, code_after=code_after))])
+                    entry = replace(entry, end=end, tables_after=command.tables(entry.start) if entry.tables else ())
+                    self.record(put=[vars(entry)])
         return Played(entry, result if isinstance(result, Run) else self._run_of(entry), cut=cut)
 
     def _rearrange(self, entry: Entry, cut: list[Entry]) -> str:

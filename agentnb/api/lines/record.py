@@ -30,14 +30,12 @@ class Entry:
     writes: bool  # it is not done until it has appended an event
     shared: Sequence[str] = ()
     via: str | None = None  # the cell that had chosen the session, or "" if it chose for itself
-    code_after: str | None = None  # its tools may have changed a table that they read
+    tables: Sequence[str] = ()  # the fingerprints of the tables that its tools change, as it found them
+    tables_after: Sequence[str] = ()
 
     @property
     def happened(self) -> bool:
         return not self.writes or self.end.length > self.first
-
-    def ran_with(self, code: str | None) -> bool:
-        return code is not None and code in (self.code, self.code_after)
 
     @classmethod
     def load(cls, stored: Json) -> "Entry":
@@ -62,10 +60,13 @@ class LineRecord:
         self.vias: dict[str, str | None] = {}  # a cell -> the cell that chose its session
         self.current: str | None = None  # the latest such cell
         self.about: Json = {}  # whose line it is
+        self._became: dict[str, set[str]] = {}  # a table -> what the tools of its runs have made of it
 
     def is_on_record(self) -> bool:
         """Not if the log has been replaced since it was read, as by a new one or a backup."""
-        return not self._last or self._last in self.store.records("line", self.id, self._last[0] - 1)
+        if not self._last or self.store.last_erasure() > (self._erasure or 0):  # `refresh` copes with an erasure
+            return True
+        return self._last in self.store.records("line", self.id, self._last[0] - 1)
 
     def refresh(self) -> None:
         if (erasure := self.store.last_erasure()) != self._erasure:
@@ -85,6 +86,8 @@ class LineRecord:
         for entry in map(Entry.load, change.get("put", ())):
             self.entries[entry.cell, entry.name] = entry
             self.known.setdefault((entry.start, entry.fingerprint), []).append(entry)
+            for before, after in zip(entry.tables, entry.tables_after, strict=False):
+                self._became.setdefault(before, set()).add(after)
             if entry.via != "":
                 self.vias[entry.cell] = entry.via
         self.switches |= change.get("switches", {})
@@ -124,6 +127,18 @@ class LineRecord:
             for entries in self.known.values()
             for entry in entries
         )
+
+    def has_same_tables(self, entry: Entry, now: Sequence[str]) -> bool:
+        """Only the user's changes count. What runs did to a table, before this one or since, a replay does not redo."""
+        pairs = zip(entry.tables, now, strict=False)
+        return all(other in self._made_from(one) or one in self._made_from(other) for one, other in pairs)
+
+    def _made_from(self, table: str) -> set[str]:
+        reached, new = set[str](), {table}
+        while new:
+            reached |= new
+            new = {later for earlier in new for later in self._became.get(earlier, ())} - reached
+        return reached
 
     def own_name(self, name: str) -> str:
         """What this line calls the session that a cell names."""

@@ -96,12 +96,8 @@ class ReplayLine(BatchLine):
         if not command.fingerprint or command.fingerprint != entry.fingerprint:
             return None
         run = self._run_of(entry)
-        if entry.is_prompt and not run:
+        if entry.is_prompt and (not run or (run.status == "completed" and entry.code != command.code(entry.start))):
             return None
-        if entry.is_prompt and run and run.status == "completed":
-            code = command.code(entry.start)
-            if code != entry.code and not entry.ran_with(code):
-                return None
         return Match(entry, run, resumes=False)
 
     def _mismatch(self, command: Command, entry: Entry, later: Sequence[Entry] = ()) -> UsageError:

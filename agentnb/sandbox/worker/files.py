@@ -23,18 +23,18 @@ class Files:
         self._chunks = chunks
         self._limit = limit
         self._contents: dict[tuple[int, ...], list[str]] = {}
-        self._came_with: dict[str, str] = {}  # a file -> the shared folder that brought it
+        self._shared: set[str] = set()
 
     def save(self, lost: dict[str, str]) -> list[Message]:
         found = dict(self._walk(lost))
         if sum(status.st_size for status in found.values() if stat.S_ISREG(status.st_mode)) > self._limit:
             raise WorkspaceFull
         entries, earlier, self._contents = [], self._contents, {}
-        self._came_with = {name: folder for name, folder in self._came_with.items() if name in found}
+        self._shared &= found.keys()
         for name, status in found.items():
             try:
                 described = self._describe(name, status, earlier)
-                entries.append({"names": [name], "came_with": self._came_with.get(name, ""), **described})
+                entries.append({"names": [name], "is_shared": name in self._shared, **described})
             except (OSError, Refused) as error:
                 lost[name] = reason(error)
         return entries
@@ -47,7 +47,8 @@ class Files:
             if shared:
                 self._remove_earlier_copy(name)
             return
-        self._came_with[name] = entry["came_with"]
+        if entry["is_shared"]:
+            self._shared.add(name)
         with suppress(FileNotFoundError):
             os.unlink(path)
         if entry["kind"] == "link":
@@ -61,9 +62,11 @@ class Files:
 
     def _remove_earlier_copy(self, folder: str) -> None:
         """Or the files that the user has deleted since would stay. What the code added to the folder does stay."""
-        for name in [name for name, origin in self._came_with.items() if origin == folder]:
-            with suppress(OSError):
-                os.unlink(os.path.join(self._workspace, name))
+        for name in self._shared:
+            # A part that starts with a dot leads out of the folder, or is a dot-file, which a folder never brings.
+            if not any(part.startswith(".") for part in os.path.relpath(name, folder).split("/")):
+                with suppress(OSError):
+                    os.unlink(os.path.join(self._workspace, name))
 
     def _walk(self, lost: dict[str, str]) -> Iterator[tuple[str, os.stat_result]]:
         folders = [""]
