@@ -12,8 +12,9 @@ TELLING = ("name", "models", "system", "tools", "sandbox", "custom")  # the part
 
 
 def agent_from(notebook: Notebook, options: Json) -> Agent:
+    options = {name: value for name, value in options.items() if value is not None}
     base = named_agent(notebook, options["agent"]) if options.get("agent") else default_agent(notebook)
-    changes: Json = {name: options[name] for name in ("budget", "approve") if options.get(name) is not None}
+    changes: Json = {name: options[name] for name in ("budget", "approve") if name in options}
     if names := options.get("model"):
         known = {"human": HumanModel(), **notebook.variables}
         changes["model"] = [model for name in names.split(",") for model in listed(known.get(name, name))]

@@ -72,7 +72,12 @@ def file(folder):
 
     def report(size):
         def cold(work):
-            return timed(lambda: (log.close(), work()), 9)
+            def afresh():
+                log.close()
+                store._recent = [], []
+                work()
+
+            return timed(afresh, 9)
 
         print(f"in a log of {size:,} events:")
         print(f"  fork of 10,000 events: {timed(lambda: long.fork(5000), 20)}")

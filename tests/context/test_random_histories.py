@@ -55,7 +55,7 @@ def random_reply(rng, body):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_any_history_gives_a_valid_request(api, log, seed, monkeypatch):
+def test_any_history_gives_a_valid_request(api, log, seed, monkeypatch, tmp_path):
     if seed % 2:  # keeping folds between wakes must change nothing
         monkeypatch.setattr("agentnb.harness.folds.LONG_HISTORY", 1)
         monkeypatch.setattr("agentnb.store.store.LONG_HISTORY", 1)
@@ -101,6 +101,10 @@ def test_any_history_gives_a_valid_request(api, log, seed, monkeypatch):
         if "messages" in request and "openai" not in str(rebuilt):
             assert rebuilt == without_markers(request["messages"])
     assert_all_closed(log)
+    log.export(tmp_path / "export.duckdb")
+    with nb.Log(tmp_path / "other.duckdb") as other:
+        other.import_(tmp_path / "export.duckdb")
+        assert other["main"].context() == session.context()
 
 
 def test_any_text_is_ranges_within_the_session_or_a_usage_error():

@@ -156,3 +156,10 @@ def test_resume_never_gives_a_run_more_than_it_had(api, shell, numbered):
     assert [tool["name"] for tool in api.requests[-1]["tools"]] == ["recall"]
     shell.run("nb.Log()['default'].run('Go.', nb.Agent(middleware=[lambda request, ask: ask(request)]), steps=0)")
     assert "-a AGENT" in str(shell.attempt("%agent resume").error)
+
+
+def test_a_run_that_a_command_gave_another_agent_can_be_exported_and_imported(api, shell, numbered, tmp_path):
+    shell.run("critic = nb.Agent(name='critic')\n%agent ask Go.\n%agent retry -a critic\n%agent export out.duckdb")
+    with nb.Log(tmp_path / "other.duckdb") as other:
+        other.import_("out.duckdb")
+        assert other["default"].last_run.agent["name"] == "critic"
