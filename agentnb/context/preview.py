@@ -39,7 +39,7 @@ class Preview:
 
 @collector_slowed()
 def preview(events: Sequence[ev.Event]) -> Preview:
-    last_step = next((event.position for event in reversed(events) if event.kind == "step_started"), -1)
+    last_step = next((n for n in reversed(range(len(events))) if events[n].kind == "step_started"), -1)
     transcript = Transcript.of(events[: last_step + 1])
     last = transcript.layout()
     before = list(last.messages())

@@ -124,7 +124,8 @@ def check(bundle: Bundle, known_runs: Mapping[str, tuple[str, str | None]]) -> N
             raise Malformed(f"session {part.session_id!r:.60} forks from events that the file does not have")
         seen.add(part.session_id)
         check_part(part, runs)
-        check_history(bundle.history(part.session_id))
+        if part.events:
+            check_history(from_last_prompt(bundle.history(part.session_id), part.first))
     for run_id in runs.keys() - known_runs.keys():
         above: str | None = run_id
         for _ in range(MAX_RUN_DEPTH):
@@ -171,6 +172,14 @@ def check_event(event: ev.Event) -> None:
         ev.user_body(event.kind, payload)
     else:
         checker(event.kind).validate_python([payload])
+
+
+def from_last_prompt(history: list[ev.Event], forked_at: int) -> list[ev.Event]:
+    """A fork's own events build only on the run that it forks from. What came before was checked with its parent."""
+    for event in reversed(history[:forked_at]):
+        if isinstance(event.body, ev.RunStarted) and not event.body.continues_run_id:
+            return history[event.position :]
+    return history
 
 
 def check_history(events: list[ev.Event]) -> None:

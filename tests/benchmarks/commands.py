@@ -270,6 +270,8 @@ def main():
     ranked = [row for _, row in sorted(rows, reverse=True)]
     worst = [row for rank, row in enumerate(ranked) if rank < SLOWEST or "**" in row[-1]]
     print(table(head, [row for row in reversed(ranked) if row not in worst]), *failures, *missing, "", sep="\n\n")
+    if failures or missing:
+        sys.exit("The table would be incomplete.")
     publish("commands", table(head, worst))
 
 
