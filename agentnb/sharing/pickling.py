@@ -31,7 +31,7 @@ def pickled(value: object) -> Pickled:
     buffers: list[pickle.PickleBuffer] = []
     pickler = _Pickler(stream, buffers)
     pickler.dump(value)
-    return Pickled(stream.getbuffer(), buffers, pickler.functions)
+    return Pickled(memoryview(stream.getvalue()), buffers, pickler.functions)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -1,5 +1,6 @@
 """What the user and the model are told about a variable. The work and the text are bounded, whatever its size."""
 
+import functools
 import inspect
 import itertools
 import reprlib
@@ -34,7 +35,7 @@ def caption_of(value: Any) -> str:
         return f"{kind}, {plural(len(value), 'item')}"
     if isinstance(value, type):
         return "class"
-    return "function" if inspect.isroutine(value) else kind
+    return "function" if _is_function(value) else kind
 
 
 def summary_of(value: Any) -> str:
@@ -87,7 +88,7 @@ def _details(value: Any) -> list[str]:
         return [clip(value, 3000)]
     if isinstance(value, type | ModuleType):
         return [f"{value.__name__}: {clip(inspect.getdoc(value) or '', 500)}", *_interface(value)]
-    if inspect.isroutine(value):
+    if _is_function(value):
         function = inspect.unwrap(getattr(value, "__func__", value))
         source = source_of(function) if isinstance(function, FunctionType) and is_own(function) else None
         return [source or f"{_signature(value.__name__, value)}\n{clip(inspect.getdoc(value) or '', 1000)}"]
@@ -112,6 +113,10 @@ def _pandas(frame: Any) -> list[str]:
     names = [repr(name) for name in frame.index.names if name is not None]
     index = f"Index: {type(frame.index).__name__} of {frame.index.dtype}" + (f", named {some(names)}" if names else "")
     return [index, *table_details(columns, frame.shape[1], rows, frame.dtypes)]
+
+
+def _is_function(value: Any) -> bool:
+    return inspect.isroutine(value) and not isinstance(value, functools.partial)  # which Python 3.14 counts as one
 
 
 def _interface(owner: type | ModuleType) -> list[str]:

@@ -22,6 +22,7 @@ SYSTEM = """
     /etc/os-release /etc/debian_version /etc/mime.types /etc/apache2/mime.types /etc/httpd/conf/mime.types
     /System/Library /Library/Fonts /private/var/db/timezone /opt/homebrew/Cellar /opt/homebrew/opt /usr/local/Cellar
 """
+PARTS_OF_A_PREFIX = "bin lib lib64 share/zoneinfo etc/fonts share/fontconfig Python Resources"
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def readable_paths(shared: Iterable[str]) -> list[Path]:
 def installation() -> Iterator[Path | str]:
     """Parts of each prefix and never the whole, since a prefix can be the notebook's folder or ~/.local."""
     for prefix in map(Path, {sys.base_prefix, sys.base_exec_prefix}):
-        yield from (prefix / part for part in ("bin", "lib", "lib64", "share/zoneinfo", "Python", "Resources"))
+        yield from (prefix / part for part in PARTS_OF_A_PREFIX.split())
     # Of a virtual environment's scripts, only Python: people export keys in `activate`.
     yield from (sys.executable, Path(sys.prefix, "pyvenv.cfg"))
     yield from (Path(sys.executable).with_name(name) for name in ("python", "python3"))

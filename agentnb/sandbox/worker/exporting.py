@@ -121,7 +121,7 @@ class Encoder:
             import numpy
 
             numpy.save(stream := io.BytesIO(), value, allow_pickle=False)
-            array = ["ndarray", ["part", self.attach(stream.getbuffer())]]
+            array = ["ndarray", ["part", self.attach(memoryview(stream.getvalue()))]]
             return array if isinstance(value, numpy.ndarray) else ["item", array]
         if is_a(value, "numpy", "dtype"):
             import numpy
@@ -185,4 +185,4 @@ class Encoder:
 
         with pyarrow.ipc.new_stream(stream := io.BytesIO(), table.schema) as writer:
             writer.write_table(table)
-        return ["arrow", ["part", self.attach(stream.getbuffer())]]
+        return ["arrow", ["part", self.attach(memoryview(stream.getvalue()))]]

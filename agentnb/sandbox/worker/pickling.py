@@ -48,7 +48,7 @@ class Pickled:
         self.objects = {id(found): found for found in met if type(found) not in IMMUTABLE}
 
     def runs(self) -> list[memoryview]:
-        return [self._stream.getbuffer(), *self.buffers]
+        return [memoryview(self._stream.getvalue()), *self.buffers]
 
     def write(self, data: bytes) -> None:
         self._use(memoryview(data).nbytes)
