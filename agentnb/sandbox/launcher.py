@@ -48,15 +48,13 @@ def launch(
 def self_test(process: WorkerProcess) -> None:
     """Ask the new worker to reach a dummy secret and a listener of ours, and end it if it can."""
     with process.closed_on_error(), socket.socket() as listener:
-        secret = process.folder / "dummy-secret"
-        secret.write_text("dummy")
         try:
             listener.bind(("127.0.0.1", 0))
             listener.listen()
             port = listener.getsockname()[1]
         except OSError:  # this machine has no loopback to protect
             port = None
-        request = {"do": "probe", "secret": str(secret), "keeper": process.pid, "port": port}
+        request = {"do": "probe", "secret": str(process.dummy_secret), "keeper": process.pid, "port": port}
         breaches = process.ask(request, Probed).breaches
         if port and was_called(listener):
             breaches = [*breaches, "open a network connection"]

@@ -51,6 +51,7 @@ class WorkerProcess:
     ) -> None:
         self.limits = limits
         self.folder = Path(tempfile.mkdtemp(prefix="agentnb-")).resolve()
+        self.dummy_secret = self.folder / "dummy-secret"  # for the self-test
         resources = ExitStack()
         self.close = weakref.finalize(self, release, resources, os.getpid())
         try:
@@ -59,6 +60,7 @@ class WorkerProcess:
             policy = Policy(self.folder, readable, uplink.handover if uplink else None)
             policy.workspace.mkdir()
             policy.scratch.mkdir()
+            self.dummy_secret.write_text("dummy")  # now, since a box that dies at once takes the folder with it
             self._start(confine(policy), resources)
         except BaseException:
             self.close()
