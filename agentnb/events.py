@@ -195,6 +195,11 @@ class Event(NamedTuple):
         return f"<{self.position} {self.kind} {payload[:100]}{'…' * (len(payload) > 100)}>"
 
 
+def is_prompt(event: Event) -> bool:
+    """Whether it starts a run of its own, rather than one that continues another in a fork."""
+    return isinstance(event.body, RunStarted) and not event.body.continues_run_id
+
+
 def fields_of(body: Body) -> Json:
     """The payload as it is stored: without the fields that have their default."""
     if isinstance(body, Emitted):

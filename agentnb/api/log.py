@@ -56,7 +56,7 @@ class Log:
         sessions = self._store.sessions
         if name is None:
             return Session(self._location, session_id=sessions.create())
-        if check_name(name).startswith("ses_") and not sessions.named(name) and sessions.exists(name):
+        if not sessions.named(check_name(name)) and sessions.exists(name):
             return Session(self._location, session_id=name)
         sessions.open(name)
         return Session(self._location, name=name)

@@ -93,7 +93,7 @@ def rewrite(events: Sequence[ev.Event], position: int, text: str) -> ev.ContextE
 
 def opening_at(events: Sequence[ev.Event], position: int | None) -> ev.Event:
     """The start of the run, step or tool call that `position` belongs to. With no position, of the last run."""
-    prompts = [e for e in events if isinstance(e.body, ev.RunStarted) and not e.body.continues_run_id]
+    prompts = list(filter(ev.is_prompt, events))
     if position is None:
         if not prompts:
             raise UsageError("This session has no run to retry.")

@@ -1,6 +1,6 @@
 """What the next request will hold, item by item, and what the edits since the last one cost."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -57,8 +57,7 @@ def preview(events: Sequence[ev.Event]) -> Preview:
         return sum(size_of(message).tokens for message in part)
 
     shown = {piece.turn: piece for piece in layout.pieces if isinstance(piece, Shown)}
-    scale = transcript.tokens_per_estimate
-    rows = [row for turn in transcript.turns for row in rows_of(turn, shown.get(turn), layout.setup, scale)]
+    rows = [row for turn in transcript.turns for row in rows_of(turn, shown.get(turn), layout.setup, scaled)]
     for gap in layout.pieces:
         if isinstance(gap, Gap) and gap.summary:
             text = gap.summary.payload["text"]
@@ -88,7 +87,7 @@ def excerpt(text: str) -> str:
     return words[:160] + "…" * (len(words) > 160)
 
 
-def rows_of(turn: Turn, piece: Shown | None, setup: Json, scale: float) -> Iterator[Row]:
+def rows_of(turn: Turn, piece: Shown | None, setup: Json, scaled: Callable[[int], int]) -> Iterator[Row]:
     messages = render(piece or Shown(turn, False, True), setup)
     blocks = dict(zip(turn.results, messages.pop()["content"], strict=True)) if turn.results else {}
     for item in turn.items:
@@ -101,4 +100,4 @@ def rows_of(turn: Turn, piece: Shown | None, setup: Json, scale: float) -> Itera
             tokens = size_of(blocks[item]).tokens if piece else len(text) // 4
         state: Literal["sent", "left out", "pointer", "summarised"]
         state = ("sent" if item.shown else "pointer") if piece else "summarised" if turn.summary else "left out"
-        yield Row(item.position, label, excerpt(text), round(tokens * scale), state, item.pinned, item.edit is not None)
+        yield Row(item.position, label, excerpt(text), scaled(tokens), state, item.pinned, item.edit is not None)

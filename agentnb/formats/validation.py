@@ -177,7 +177,7 @@ def check_event(event: ev.Event) -> None:
 def from_last_prompt(history: list[ev.Event], forked_at: int) -> list[ev.Event]:
     """A fork's own events build only on the run that it forks from. What came before was checked with its parent."""
     for event in reversed(history[:forked_at]):
-        if isinstance(event.body, ev.RunStarted) and not event.body.continues_run_id:
+        if ev.is_prompt(event):
             return history[event.position :]
     return history
 

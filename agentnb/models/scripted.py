@@ -13,7 +13,7 @@ from typing import Any
 from agentnb.errors import ModelError, UsageError
 from agentnb.messages import Json, Message, copied, text_block, text_of
 from agentnb.models.protocol import OnDelta, Reply, Request
-from agentnb.models.wire import blocks_of
+from agentnb.models.wire import blocks_of, encode_stably
 
 Played = str | Json | Sequence[str | Json]
 Turn = Played | Callable[[Request], Played]
@@ -154,5 +154,4 @@ def _constants(values: Iterable[Any]) -> list[object]:
 
 
 def _digest(value: object) -> str:
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
+    return hashlib.sha256(encode_stably(value)).hexdigest()[:24]

@@ -14,8 +14,13 @@ def encode(value: object) -> bytes:
     try:
         return to_json(value)
     except PydanticSerializationError:
-        # The APIs refuse lone surrogates, which file names and cut strings can hold. Each becomes "?".
-        return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+        return encode_stably(value)
+
+
+def encode_stably(value: object) -> bytes:
+    """Slower, but the same whatever libraries are installed."""
+    # The APIs refuse lone surrogates, which file names and cut strings can hold. Each becomes "?".
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
 def encode_each(messages: Iterable[Json], encoder: Encoder) -> list[bytes]:

@@ -83,7 +83,8 @@ class Sessions:
         return (session_id, *(fork_of or (None, None)), time.time(), dumps([span._asdict() for span in inherited]))
 
     def exists(self, session_id: str) -> bool:
-        return bool(self._db.rows("SELECT 1 FROM log.sessions WHERE session_id = ?", session_id))
+        query = "SELECT 1 FROM log.sessions WHERE session_id = ?"
+        return session_id.startswith("ses_") and bool(self._db.rows(query, session_id))  # a name needs no query
 
     def numbered(self) -> list[tuple[int, str]]:
         """Every session's id, after its place in the order of their making."""

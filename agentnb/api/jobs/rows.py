@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentnb.api.jobs.tasks import Result
 from agentnb.api.session import PathLike, checked, offers_of
-from agentnb.errors import UsageError
+from agentnb.errors import UsageError, require
 from agentnb.harness.agent import Agent
 from agentnb.sharing import Offer
 
@@ -72,8 +72,7 @@ def labelled(prompts: Any) -> "tuple[Index[Any], list[Any]]":
         return prompts.index, list(prompts)
     if isinstance(prompts, Mapping):
         return pd.Index(list(prompts)), list(prompts.values())
-    if not isinstance(prompts, Iterable | None):
-        raise UsageError(f"map takes a list of prompts, or a DataFrame and a template, not {prompts!r:.60}.")
+    require(prompts, Iterable | None, "map takes a list of prompts, or a DataFrame and a template")
     items = [prompts] if isinstance(prompts, str | None) else list(prompts)
     return pd.RangeIndex(len(items)), items
 

@@ -123,22 +123,22 @@ class Line(LineRecord):
         if not run or not entry.happened:
             return None
         if run.status == "completed":
-            is_current = command.decisions or self._is_current(entry, command)
+            is_current = command.decisions or self._is_current(entry, command, command.code(entry.start))
             return Match(entry, run, resumes=False) if is_current else None
         if entry.is_prompt and self._is_outdated(entry, run, command, on_line):
             return None
         return Match(entry, run, resumes=not (left_to_a_command or was_asked_to_stop or run.reason == "approval"))
 
-    def _is_current(self, entry: Entry, command: Command) -> bool:
-        is_same_code = entry.code is not None and entry.code == command.code(entry.start)
-        return is_same_code and self._has_its_tables(entry, command, entry.start)
+    def _is_current(self, entry: Entry, command: Command, code: str | None) -> bool:
+        return code is not None and code == entry.code and self._has_its_tables(entry, command, entry.start)
 
     def _has_its_tables(self, entry: Entry, command: Command, start: Point) -> bool:
         return not entry.tables or self.has_same_tables(entry, command.tables(start))
 
     def _is_outdated(self, entry: Entry, run: Run, command: Command, on_line: bool) -> bool:
         """Whether the code has changed under a run that later commands finished, or that was left behind."""
-        if self._is_current(entry, command):
+        code = command.code(entry.start)
+        if self._is_current(entry, command, code):
             return False
         if not on_line:
             return run.status != "failed"
@@ -146,7 +146,6 @@ class Line(LineRecord):
         workers = [other for other in takewhile(lambda other: not other.is_prompt, followers) if other.has_run]
         if not (workers and (last := self._run_of(workers[-1])) and last.status == "completed"):
             return False
-        code = command.code(entry.start)
         is_same_code = code and (workers[-1].code or "").startswith(code)
         return not (is_same_code and self._has_its_tables(workers[-1], command, entry.start))
 
@@ -220,11 +219,7 @@ class Line(LineRecord):
         end = sessions.canonical(entry.end)
         if limit.length <= end.length or sessions.canonical(Point(limit.session_id, end.length)) != end:
             return entry.end
-        starts = [
-            event.position
-            for event in self.store.read(limit, entry.first)
-            if isinstance(event.body, ev.RunStarted) and not event.body.continues_run_id
-        ]
+        starts = [event.position for event in self.store.read(limit, entry.first) if ev.is_prompt(event)]
         others = [position for position in starts if position > entry.first] if not entry.is_prompt else starts[1:]
         length = others[0] if others else limit.length
         return Point(limit.session_id, length) if length > end.length else entry.end
