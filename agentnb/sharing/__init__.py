@@ -5,12 +5,32 @@ These are the ways in. Each loads its machinery when it is first called, which a
 
 import os
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any
 
 from agentnb.sharing.mentions import Mentioned, resolve
 from agentnb.sharing.offer import Offer
 
-__all__ = ["Mentioned", "Offer", "changed_tables", "code_fingerprint", "offer_path", "offer_variable", "resolve"]
+__all__ = [
+    "Mentioned",
+    "Offer",
+    "changed_tables",
+    "code_fingerprint",
+    "file_fingerprint",
+    "offer_path",
+    "offer_variable",
+    "resolve",
+]
+
+
+def file_fingerprint(path: Path) -> str | None:
+    """Fingerprint a regular file's content as sharing does, dropping no lock on it. None if that cannot be done.
+
+    For a DuckDB or SQLite file it covers the schema and all committed rows, wherever they lie.
+    """
+    from agentnb.sharing import files
+
+    return files.fingerprint(path)
 
 
 def offer_variable(name: str, value: object, other_names: Collection[str] = ()) -> Offer:

@@ -1,0 +1,105 @@
+"""DuckDB files."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agentnb.sharing.databases.engine import Table, Unreadable, quoted
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+ROWS_AT_A_TIME = 8192
+DEFINITIONS = {
+    "schemas": "comment",
+    "tables": "sql, comment",
+    "columns": "table_name, column_name, comment",
+    "views": "sql, comment",
+    "indexes": "sql",
+    "sequences": "sql",
+    "triggers": "sql",
+    "types": "type_name, logical_type, labels",
+    "functions": "function_name, parameters, macro_definition",
+}
+TABLES = """
+    SELECT schema_name, table_name, list(column_name ORDER BY column_index), list(data_type ORDER BY column_index),
+        table_oid IN (SELECT table_oid FROM duckdb_tables())
+    FROM duckdb_columns() WHERE database_name = 'shared' GROUP BY schema_name, table_name, table_oid ORDER BY 1, 2
+"""
+
+
+class DuckDB:
+    name = "DuckDB"
+    journals: tuple[str, ...] = (".wal", ".wal.checkpoint", ".wal.recovery")
+    scratch: tuple[str, ...] = (".tmp",)
+
+    def recognises(self, header: bytes) -> bool:
+        # A version number follows, whose zeros tell it from a text about ducks.
+        return header[8:12] == b"DUCK" and header[16:20] == bytes(4)
+
+    def is_unrecoverable(self, path: Path) -> bool:
+        return False  # it writes to free blocks, and switches to them with one write
+
+    def recover(self, copy: Path) -> None:
+        with _opened(copy, read_only=False) as connection:
+            connection.execute("CHECKPOINT shared")
+
+    def copy_under_lock(self, path: Path, copy: Path) -> None:
+        raise Unreadable("it keeps changing, and DuckDB lets no second process read it. Pause what writes to it")
+
+    def tables(self, path: Path, count_rows: bool) -> list[Table]:
+        found = []
+        with _opened(path) as connection:
+            for schema, name, columns, types, is_stored in connection.execute(TABLES).fetchall():
+                count = f"SELECT count(*) FROM {quoted('shared', schema, name)}"
+                rows = connection.execute(count).fetchall()[0][0] if is_stored and count_rows else None
+                described = [f"{column} {type_}" for column, type_ in zip(columns, types, strict=True)]
+                found.append(Table(name if schema == "main" else f"{schema}.{name}", described, rows))
+        return found
+
+    def dump(self, path: Path) -> Iterator[bytes]:
+        with _opened(path) as connection:
+            for kind, fields in DEFINITIONS.items():
+                # DuckDB lists its own types in every database.
+                own = "database_name = 'shared'" + (" AND NOT internal" if kind == "types" else "")
+                query = f"SELECT schema_name, {fields} FROM duckdb_{kind}() WHERE {own} ORDER BY ALL"
+                yield ascii(connection.execute(query).fetchall()).encode()
+            for schema, name, columns, types, is_stored in connection.execute(TABLES).fetchall():
+                if is_stored:
+                    yield ascii([schema, name]).encode()
+                    values = ", ".join(map(_value, columns, types))
+                    rows = connection.sql(f"SELECT row({values})::VARCHAR FROM {quoted('shared', schema, name)}")
+                    for batch in rows.to_arrow_reader(ROWS_AT_A_TIME):
+                        _, offsets, text = batch.column(0).buffers()
+                        yield text[: memoryview(offsets).cast("q")[len(batch)]].to_pybytes()
+
+    def rewrite(self, path: Path, target: Path) -> None:
+        with _opened(path, target=target) as connection:
+            # One thread lays out equal data equally, so that the log stores it once.
+            connection.execute("SET threads = 1; COPY FROM DATABASE shared TO target; CHECKPOINT target")
+
+
+def _value(column: str, type_: str) -> str:
+    """As plain text, a union or a variant would not show which of its types it holds."""
+    return f"to_json({quoted(column)})" if "UNION(" in type_ or "VARIANT" in type_ else quoted(column)
+
+
+@contextmanager
+def _opened(path: Path, read_only: bool = True, target: Path | None = None) -> Iterator["DuckDBPyConnection"]:
+    import duckdb
+
+    settings = "SET arrow_large_buffer_size = true; SET TimeZone = 'UTC'; SET enable_external_access = false"
+    try:
+        with duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""}) as connection:
+            connection.execute(f"ATTACH {_literal(path)} AS shared (TYPE duckdb, READ_ONLY {read_only})")
+            if target:
+                connection.execute(f"ATTACH {_literal(target)} AS target (TYPE duckdb)")
+            connection.execute(settings)
+            yield connection
+    except (duckdb.Error, OSError) as error:  # the latter is how Arrow passes on DuckDB's errors
+        raise Unreadable(str(error).splitlines()[0].replace(str(path), path.name)) from None
+
+
+def _literal(path: Path) -> str:
+    return "'" + str(path).replace("'", "''") + "'"

@@ -1,0 +1,82 @@
+"""SQLite files."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from agentnb.sharing.databases.engine import Table, Unreadable, beside, is_write_locked, quoted
+
+ROWS_AT_A_TIME = 256
+LOCK_SECONDS = 5
+EXCLUSIVE_LOCK = 0x40000002  # the first of the bytes that are locked while the file itself is written
+# The planner's statistics are left out: closing a connection may update them.
+SCHEMA = "SELECT type, name, rootpage > 0, sql FROM sqlite_master WHERE name NOT GLOB 'sqlite_stat*' ORDER BY 2, 1"
+COLUMNS = "SELECT name, type, hidden FROM pragma_table_xinfo(?)"
+COMPUTED = 2  # of a hidden column: on reading, perhaps by a function that only its owner has
+
+
+class SQLite:
+    name = "SQLite"
+    journals: tuple[str, ...] = ("-wal", "-journal")
+    scratch: tuple[str, ...] = ("-shm",)
+
+    def recognises(self, header: bytes) -> bool:
+        return header.startswith(b"SQLite format 3\0")
+
+    def is_unrecoverable(self, path: Path) -> bool:
+        # With `journal_mode` MEMORY or OFF, a large transaction spills into the file.
+        return is_write_locked(path, EXCLUSIVE_LOCK) and not any(map(Path.exists, beside(path, self.journals)))
+
+    def recover(self, copy: Path) -> None:
+        with _opened(copy, "mode=rw") as connection:
+            connection.execute("PRAGMA journal_mode = DELETE")
+
+    def copy_under_lock(self, path: Path, copy: Path) -> None:
+        with _opened(path, "mode=ro") as source, _opened(copy, "mode=rwc") as target:
+            # The read takes the lock, or gives up. Left to itself, the backup would wait for ever.
+            source.executescript("BEGIN; SELECT count(*) FROM sqlite_master")
+            source.backup(target)
+
+    def tables(self, path: Path, count_rows: bool) -> list[Table]:
+        found = []
+        with _opened(path) as connection:
+            for kind, name, is_stored, _ in connection.execute(SCHEMA).fetchall():
+                if kind in ("table", "view") and not name.startswith("sqlite_"):
+                    # A view or a virtual table may need a function or a module that only its owner has.
+                    columns = connection.execute(COLUMNS, [name]).fetchall() if is_stored else []
+                    count = f"SELECT count(*) FROM {quoted(name)} NOT INDEXED"
+                    rows = connection.execute(count).fetchone()[0] if is_stored and count_rows else None
+                    found.append(Table(name, [f"{column} {type_}".strip() for column, type_, _ in columns], rows))
+        return found
+
+    def dump(self, path: Path) -> Iterator[bytes]:
+        with _opened(path) as connection:
+            schema = connection.execute(SCHEMA).fetchall()
+            versions = connection.execute("SELECT * FROM pragma_user_version, pragma_application_id").fetchall()
+            yield ascii([versions, schema]).encode()
+            # A virtual table's data is in ordinary tables.
+            names = [name for kind, name, is_stored, _ in schema if kind == "table" and is_stored]
+            stored = {
+                name: [column for column, _, hidden in connection.execute(COLUMNS, [name]) if hidden != COMPUTED]
+                for name in names
+            }
+            connection.text_factory = bytearray  # text need not be valid UTF-8, and must differ from a blob
+            for name, columns in stored.items():
+                yield ascii(name).encode()
+                cursor = connection.execute(f"SELECT {', '.join(map(quoted, columns))} FROM {quoted(name)} NOT INDEXED")
+                while rows := cursor.fetchmany(ROWS_AT_A_TIME):
+                    yield repr(rows).encode()
+
+    def rewrite(self, path: Path, target: Path) -> None:
+        with _opened(path, "mode=rw") as connection:
+            connection.execute("VACUUM INTO ?", [str(target)])
+
+
+@contextmanager
+def _opened(path: Path, options: str = "mode=ro&immutable=1") -> Iterator[sqlite3.Connection]:
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?{options}", LOCK_SECONDS, uri=True)) as connection:
+            yield connection
+    except sqlite3.Error as error:
+        raise Unreadable(str(error)) from None
