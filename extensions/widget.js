@@ -14,7 +14,7 @@ function morph(old, fresh) {
     const node = old.childNodes[index];
     if (!node) old.appendChild(next);
     else if (node.isEqualNode(next)) return;
-    else if (node.nodeName !== next.nodeName || node.name !== next.name) node.replaceWith(next);
+    else if (node.nodeName !== next.nodeName || node.name !== next.name || node.dataset?.key !== next.dataset?.key) node.replaceWith(next);
     else if (!(node instanceof Element)) node.nodeValue = next.nodeValue;
     else {
       for (const name of node.getAttributeNames()) {
@@ -29,6 +29,12 @@ function morph(old, fresh) {
     }
   });
   while (old.childNodes.length > wanted.length) old.lastChild.remove();
+}
+
+/** Put a request to our JupyterLab extension, which fills in `detail` if it is there. */
+function ask(root, what, detail) {
+  root.dispatchEvent(new CustomEvent(`agentnb:${what}`, { bubbles: true, detail }));
+  return detail;
 }
 
 /** Sends one message at a time, since a kernel that is running a cell answers none until the cell ends. */
@@ -48,13 +54,15 @@ function channel(model, root) {
   return {
     idle: () => !awaited,
     /** With `latestOnly`, it replaces a message of the same operation that still waits. */
-    send(operation, value = "", latestOnly = false) {
+    send(operation, value = "", latestOnly = false, page = undefined) {
       const fields = Object.fromEntries([...root.querySelectorAll("[name]")].map((input) => [input.name, input.value]));
       if (latestOnly && queue.at(-1)?.operation === operation) queue.pop();
-      queue.push({ id: Math.random(), operation, value, fields, ticket: model.get("ticket") });
+      queue.push({ id: Math.random(), operation, value, fields, page, ticket: model.get("ticket") });
       pump();
     },
-    receive({ answered }) {
+    receive({ answered, sources, after }) {
+      // Only the view that was clicked inserts, though the widget may be open in others.
+      if (sources && awaited?.page) ask(root, "insert", { sources, after });
       if (answered === awaited?.id) awaited = null;
       pump();
     },
@@ -126,6 +134,9 @@ function render({ model, el }) {
     if (!control) return;
     event.preventDefault(); // a tick changes only when the kernel says so
     const { operation, value } = control.dataset;
+    // The second half of a double click must not fall on what the first has brought up.
+    if (event.detail > 1 && control.matches("[data-inserts], .anb-deciding *")) return;
+    if (control.matches("[data-inserts]")) return send(operation, value, false, ask(root, "page", {}));
     if (operation !== "play") return send(operation, value);
     if (!player && !root.querySelector("[data-operation=next]:enabled")) send("seek", "0");
     play(!player);
@@ -152,6 +163,7 @@ function render({ model, el }) {
   model.on("msg:custom", receive);
   model.on("comm_live_update", probe);
   draw();
+  if (root.querySelector("[data-attach]")) send("attach");
   return () => {
     play(false);
     clearInterval(poller);

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agentnb import events as ev
-from agentnb.api.commands import AgentFinder, recorded_agent
 from agentnb.context.progress import Progress
 from agentnb.errors import SandboxError, ToolError
 from agentnb.formats.scribe import NO_RESULT
@@ -17,6 +16,7 @@ from agentnb.harness.run import Run
 from agentnb.harness.toolbox import RECALL, AgentTool
 from agentnb.messages import Json, copied
 from agentnb.redaction import redact
+from agentnb.replay.commands import AgentFinder, recorded_agent
 from agentnb.store.sessions import new_id
 from agentnb.store.store import Store
 from agentnb.tools import boxes

@@ -6,10 +6,8 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from agentnb.api.lines.line import all_lines
-from agentnb.api.lines.record import NOWHERE, Entry
 from agentnb.api.session import Session
 from agentnb.collector import collector_slowed
 from agentnb.errors import UsageError
@@ -17,8 +15,8 @@ from agentnb.formats.bundle import Bundle, Pull, gather
 from agentnb.formats.conversation import Notes
 from agentnb.formats.importer import Importer, files_in, is_log_of
 from agentnb.formats.json_files import Refused
-from agentnb.messages import Json
-from agentnb.store.sessions import Point
+from agentnb.replay import lessons
+from agentnb.replay.memo import Entry, Notebook, memo_of
 from agentnb.store.store import Store
 from agentnb.words import plural, size
 
@@ -121,34 +119,27 @@ class Exported:
         return "\n".join(filter(None, lines))
 
 
-class Cells(NamedTuple):
-    """A notebook's line."""
-
-    home: str
-    entries: Sequence[Entry]
-
-
 @collector_slowed()
 def export(
     store: Store,
     path: str | os.PathLike[str],
     session_ids: Sequence[str],
     overwrite: bool = False,
-    notebook: Cells | None = None,
+    notebook: tuple[Notebook, Sequence[Entry]] | None = None,
     pulls: Sequence[Pull] = (),
 ) -> Exported:
-    """These sessions, or all. With `notebook`, also whatever replaying it needs."""
+    """These sessions, or all. With a notebook and its cells' entries, also whatever replaying those needs."""
     path = check_target(store, path, overwrite)
     with store.db.held():
         chosen = list(dict.fromkeys(session_ids or (session_id for _, session_id in store.sessions.numbered())))
         if not chosen:
             raise UsageError("The log has no session to export.")
-        points = [p for e in (notebook.entries if notebook else ()) for p in (e.start, e.end) if p != NOWHERE]
-        bundle = gather(store, chosen, [*map(store.sessions.canonical, points)])
+        points = [p for entry in (notebook[1] if notebook else ()) for p in (entry.begin, entry.end) if p.length]
+        bundle = gather(store, chosen, points)
         bundle.chosen = chosen if session_ids else [id for id in chosen if not bundle.is_sub_agent(id)]
-        recorded = [line for line in all_lines(store) if "home" in line.about]
-        notebooks = [notebook] if notebook else [Cells(line.home, [*line.entries.values()]) for line in recorded]
-        bundle.lines = [line for cells in notebooks if (line := carried_line(store, bundle, cells))["entries"]]
+        notebooks = [notebook] if notebook else memo_of(store).answered()
+        recordings = (lessons.recording_of(*answered, bundle) for answered in notebooks)
+        bundle.recordings = [recording for recording in recordings if recording["entries"]]
         bundle.pulls = list(pulls)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -172,19 +163,6 @@ def check_target(store: Store, given: str | os.PathLike[str], overwrite: bool) -
     return path
 
 
-def carried_line(store: Store, bundle: Bundle, cells: Cells) -> Json:
-    """The cells whose events are in the bundle."""
-
-    def canonical(point: Point) -> Point:
-        return point if point == NOWHERE else store.sessions.canonical(point)
-
-    entries = (replace(entry, start=canonical(entry.start), end=canonical(entry.end)) for entry in cells.entries)
-    carried = (
-        entry for entry in entries if bundle.has(entry.end) and (entry.start == NOWHERE or bundle.has(entry.start))
-    )
-    return {"home": cells.home, "entries": [vars(entry) for entry in carried]}
-
-
 def write(store: Store, bundle: Bundle, path: Path) -> Exported:
     names = [bundle.parts[session_id].name or session_id for session_id in bundle.chosen]
     exported = Exported(path, names, len(bundle.parts) - len(names), sum(len(p.events) for p in bundle.parts.values()))
@@ -203,7 +181,7 @@ def write(store: Store, bundle: Bundle, path: Path) -> Exported:
             cargo, data_bytes = log_file.write(bundle, store.blobs, path)
             return replace(
                 exported,
-                cells=sum(len(line["entries"]) for line in bundle.lines),
+                cells=sum(len(recording["entries"]) for recording in bundle.recordings),
                 shared=list(cargo.shared),
                 snapshots=cargo.snapshots,
                 pulls=list(cargo.pulled),

@@ -123,7 +123,7 @@ class Log:
         executor: any `concurrent.futures.Executor`, or a Dask client.
         """
         from agentnb.api.jobs import executors, placing
-        from agentnb.api.jobs.job import MapJob
+        from agentnb.api.jobs.job import MapJob, watching
         from agentnb.api.jobs.rows import agents_of, check_limits, rows_of
 
         concurrency = (8 if executor is None else 64) if concurrency is None else concurrency
@@ -132,10 +132,11 @@ class Log:
         forked = None if fork is None else fork.id if isinstance(fork, Session) else self[fork].id
         fork_of = placing.fork_point(self._store, forked, at, continues=prompts is None)
         rows = rows_of(prompts, template, agents_of(agent), n, variables, files)
-        placing.place(self._store, check_name(name), rows, fork_of)
-        job = MapJob(self._store, rows, executor, budget)
-        job.work(name, concurrency, progress)
-        return job.table(keeps_labels=hasattr(prompts, "items"))
+        with watching(self._store, {row.agent for row in rows}) as watches:
+            unchecked = placing.place(self._store, check_name(name), rows, fork_of, watches)
+            job = MapJob(self._store, name, rows, executor, budget, watches)
+            job.work(concurrency, progress)
+        return job.table(hasattr(prompts, "items"), unchecked)
 
     def submit(
         self,

@@ -6,9 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
 from agentnb import events as ev
-from agentnb.api import commands
-from agentnb.api.commands import AgentFinder, Command
-from agentnb.api.lines.line import Line
 from agentnb.context import custom, edits
 from agentnb.context.preview import Preview, preview
 from agentnb.context.progress import Progress
@@ -20,6 +17,8 @@ from agentnb.harness.agent import Agent
 from agentnb.harness.run import Run
 from agentnb.harness.wake import Decision, Options
 from agentnb.messages import Json, copied
+from agentnb.replay import commands
+from agentnb.replay.commands import AgentFinder, Command
 from agentnb.sandbox.local import LocalSandbox
 from agentnb.sharing import Offer, offer_path, offer_variable
 from agentnb.store.sessions import Point, check_name
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
     from agentnb.api.check import Check
 
 PathLike = str | os.PathLike[str]
-_lines: dict[tuple[Store, str], Line] = {}
 
 
 class Events(list[ev.Event]):
@@ -119,7 +117,7 @@ class Session:
         """Work on a new prompt. The sandbox gets copies of `variables` and `files`.
 
         steps: pause after so many.
-        key: names this call, as a cell id does: run again unchanged, it replays, or resumes if it was unfinished.
+        key: names this call: run again unchanged, it replays, or resumes if it was interrupted, failed or died.
         fresh: show the model no history.
         """
         agent = checked(agent) or Agent()
@@ -233,7 +231,7 @@ class Session:
 
     def compact(self, agent: Agent | None = None, focus: str = "") -> ev.Event:
         """Have the model summarise the history, and show it the summary instead."""
-        return self._edit(commands.compact(self._store, finder(agent), Options(), "compact", focus))
+        return self._edit(commands.compact(self._store, finder(agent), Options(), focus))
 
     def undo(self, position: int | None = None) -> ev.Event:
         """Take back the latest slice, drop, pin, edit or compaction, or the one at `position`."""
@@ -289,16 +287,26 @@ class Session:
         return move.do(self.id) if move.do else None
 
     def _play(self, key: str, command: Command) -> Any:
+        from agentnb.replay import keys
+
         if not (name := self.name):
             raise UsageError("key= needs a session with a name, since a changed prompt rewinds the name.")
-        line = _lines.get((self._store, name))
-        line = line if line and line.is_on_record() else Line(self._store, f"keys:{name}")
-        _lines.clear()  # only the latest is worth keeping
         try:
-            return line.play(str(key), name, command, source=name).run
+            return keys.play(self._store, name, str(key), command)
         finally:
-            _lines[self._store, name] = line
             self._id = self._id and self._store.sessions.named(name)
+
+
+class SessionAsOf(Session):
+    """A session as far as one point, under a name that does not lead there."""
+
+    def __init__(self, location: str, name: str, end: Point) -> None:
+        super().__init__(location, name=name, session_id=end.session_id)
+        self._end = end
+
+    @property
+    def _head(self) -> Point:
+        return self._end
 
 
 def checked(agent: Agent | None) -> Agent | None:

@@ -57,6 +57,18 @@ def ranges_in(length: int, selection: Selection) -> list[list[int]]:
     return ranges
 
 
+def positions_named(selection: str, most: int = 100_000) -> list[int]:
+    """The positions that `"0:4,7,20:"` names by number. One that counts from the end names none."""
+    named: list[int] = []
+    for found in filter(None, (RANGE.fullmatch(part.strip()) for part in selection.split(","))):
+        start, stop = (int(bound) if bound else None for bound in (found[1], found[3]))
+        if stop is not None and min(start or 0, stop) >= 0:
+            named += range(start or 0, stop)[:most]
+        elif start is not None and start >= 0:
+            named.append(start)
+    return named
+
+
 def items_of(events: Sequence[ev.Event]) -> list[Item]:
     return [item for turn in Transcript.of(events).turns for item in turn.items]
 

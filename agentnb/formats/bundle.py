@@ -53,7 +53,7 @@ class Pull(NamedTuple):
 class Bundle:
     parts: dict[str, Part]  # a fork comes after its parent
     chosen: list[str]  # the rest are their ancestors and sub-agents
-    lines: list[Json] = field(default_factory=list)  # each is a notebook's `home` session and its `entries`
+    recordings: list[Json] = field(default_factory=list)  # for each notebook, what its cells replay from
     pulls: list[Pull] = field(default_factory=list)
 
     def events(self) -> Iterator[ev.Event]:

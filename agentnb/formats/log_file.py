@@ -66,7 +66,7 @@ def write(bundle: Bundle, blobs: Blobs, path: Path) -> tuple[Cargo, int]:
         if events := [cargo.carry(event) for event in bundle.events()]:
             store.append_many(events)
         pulls = list(filter(None, map(cargo.pull, bundle.pulls)))
-        store.add_record("export", "", {"chosen": bundle.chosen, "lines": bundle.lines, "pulls": pulls})
+        store.add_record("export", "", {"chosen": bundle.chosen, "recordings": bundle.recordings, "pulls": pulls})
         return cargo, pack(carried, store)
 
 
@@ -127,4 +127,4 @@ def bundle_in(store: Store, blobs: BlobFolder) -> tuple[Bundle, bool]:
         about = records[-1][2]
         unpack(store, blobs)
         pulls = [Pull(str(p["snapshot"]), str(p["name"]), [*map(blobs.get, p["parts"])]) for p in about["pulls"]]
-        return Bundle(parts, [id for id in about["chosen"] if id in parts], list(about["lines"]), pulls), True
+        return Bundle(parts, [id for id in about["chosen"] if id in parts], list(about["recordings"]), pulls), True

@@ -1,7 +1,6 @@
 """Who works on a prompt: a model, its instructions, its tools and its limits."""
 
 import dataclasses
-import hashlib
 import json
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -10,6 +9,7 @@ from typing import Any, Literal
 from agentnb import models
 from agentnb.context.rendering import DEFAULT_SETUP
 from agentnb.context.transcript import default_context
+from agentnb.digests import Parts, digest, text_digest
 from agentnb.errors import UsageError, require
 from agentnb.events import Event
 from agentnb.harness import output
@@ -17,14 +17,15 @@ from agentnb.harness.toolbox import RECALL, AgentTool, Toolbox
 from agentnb.messages import Json
 from agentnb.models import Model, Reply, Request
 from agentnb.models.claude import DEFAULT_MODEL
+from agentnb.models.hosted import HostedModel
 from agentnb.redaction import guard_notebook, redact
 from agentnb.sandbox import grants
 from agentnb.sandbox.grants import Git, Grant
 from agentnb.sandbox.local import LocalSandbox
 from agentnb.sandbox.protocol import Sandbox
-from agentnb.sharing import changed_tables, code_fingerprint
 from agentnb.tools.code import grants_of
 from agentnb.tools.function import FunctionTool
+from agentnb.tools.memory import Memory
 from agentnb.tools.protocol import Tool, current_call
 
 DEFAULT_SYSTEM = (
@@ -40,10 +41,6 @@ SANDBOX_SYSTEM = (
 )
 
 Middleware = Callable[[Request, Callable[[Request], Reply]], Reply]
-
-
-def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def listed(one_or_many: Any) -> list[Any]:
@@ -211,42 +208,42 @@ class Agent:
             and not (self.tools or reach or custom),
         }
 
-    def fingerprint(self) -> str:
-        """What a replay must match. Tools count by name, so that a failed run resumes with a fixed one."""
-        return digest(
-            [(model.name, model.settings) for model in self.models],
-            self.system,
-            [(tool.name, deferred) for tool, deferred in self._toolbox.own],
-            self._toolbox.providers,
-            bool(self.sandbox),
-            *((server.code, deferred) for server, deferred in self._toolbox.servers),
+    def fingerprint(self) -> Parts:
+        """What a replay must match. Tools count by name here, so that a failed run resumes with a fixed one."""
+        toolbox, chain = self._toolbox, self.models
+        addresses = [model.address for model in chain if isinstance(model, HostedModel)]
+        providers = [type(model).__qualname__ for model in chain if not type(model).__module__.startswith("agentnb.")]
+        options = [
+            *(tool.name for tool, deferred in toolbox.own if deferred),
+            *toolbox.providers,
+            *((server.fingerprint, deferred) for server, deferred in toolbox.servers),
             *map(dataclasses.asdict, self._grants()),
-        )
+        ]
+        return {
+            "model": digest([model.name for model in chain]),
+            "settings": digest(json.loads(redact(json.dumps([model.settings for model in chain])))),
+            "system": digest(None) if self.system is None else text_digest(self.system),
+            "tools": digest([tool.name for tool, _ in toolbox.own]),
+            "sandbox": digest(bool(self.sandbox)),
+            **({"address": None if None in addresses else digest(addresses)} if addresses else {}),
+            **({"provider": digest(providers)} if providers else {}),
+            **({"tool options": digest(options)} if options else {}),
+        }
 
-    def code_fingerprint(self, within: tuple["Agent", ...] = ()) -> str | None:
-        """What a completed run must match too. None if some of its code cannot be fingerprinted."""
-        if self in within:
-            return "itself"
-        parts: list[str | None] = []
-        for tool, _ in self._toolbox.own:
-            if isinstance(tool, AgentTool):
-                parts += [tool.agent.fingerprint(), tool.agent.code_fingerprint((*within, self))]
-            else:
-                parts += [tool.code, getattr(tool, "description", None) or ""]
-        parts += map(code_fingerprint, self.middleware)
-        parts += [] if self.context is default_context else [code_fingerprint(self.context)]
-        parts += [output.instructions(self.output)] if self.output else []
-        return None if None in parts else digest(parts)
+    def own_tools(self) -> dict[str, "Tool | Agent"]:
+        """The functions, agents and tool objects that the user gave, by name."""
+        return {tool.name: tool.agent if isinstance(tool, AgentTool) else tool for tool, _ in self._toolbox.own}
 
-    def changed_tables(self, within: tuple["Agent", ...] = ()) -> list[str]:
-        """The fingerprints of the tables that its tools change, as they are now."""
-        tables = []
-        for tool, _ in self._toolbox.own if self not in within else ():
-            if isinstance(tool, AgentTool):
-                tables += tool.agent.changed_tables((*within, self))
-            elif isinstance(tool, FunctionTool):
-                tables += changed_tables(tool.function)
-        return tables
+    def outside(self) -> list[str]:
+        """What it reads that no fingerprint covers, in words."""
+        toolbox = self._toolbox
+        return [
+            *(f"the MCP server {server.name}" for server, _ in toolbox.servers),
+            *(f"the provider's {tool.get('name', tool['type'])}" for tool in toolbox.providers),
+            *(["what the sandbox fetched"] if self._grants() else []),
+            *(["what the unconfined sandbox read"] if self.outline()["sandbox"] == "unconfined" else []),
+            *(["the memory's notes"] if any(isinstance(tool, Memory) for tool, _ in toolbox.own) else []),
+        ]
 
     def _grants(self) -> tuple[Grant, ...]:
         return grants_of(self.sandbox_recipe)

@@ -4,6 +4,7 @@ import functools
 import time
 import traceback
 from collections.abc import Hashable
+from contextlib import nullcontext
 
 from agentnb import events as ev
 from agentnb import interrupts
@@ -11,6 +12,7 @@ from agentnb.context.progress import Call
 from agentnb.errors import ToolError
 from agentnb.harness.limits import Pause
 from agentnb.harness.nesting import CallHost
+from agentnb.harness.observing import observed_call
 from agentnb.harness.wake import Wake, since
 from agentnb.messages import Json, copied
 from agentnb.tools.function import FunctionTool
@@ -147,9 +149,11 @@ class Runner:
         if isinstance(tool, FunctionTool) and tool.name not in _quick and not wake.depth:
             wake.journal.store.db.release()
         outcome, fault, self._began = Outcome(), None, time.perf_counter()
+        is_observed = wake.observers and tool is wake.own_tools.get(tool.name)
         token = running_call.set(host.call)
         try:
-            outcome = tool.invoke(copied(call.input), host.call)
+            with observed_call(wake.observers, call.input) if is_observed else nullcontext():
+                outcome = tool.invoke(copied(call.input), host.call)
         except ToolError as error:
             outcome = Outcome(error=str(error) or "The tool failed.")
         except KeyboardInterrupt:

@@ -9,6 +9,7 @@ from typing import Any
 
 from agentnb import events as ev
 from agentnb.context.progress import Call, Progress, derived_id
+from agentnb.digests import digest
 from agentnb.errors import ToolError
 from agentnb.harness.agent import Agent
 from agentnb.harness.limits import Pause
@@ -54,7 +55,7 @@ class CallHost:
         place = self.place_of(agent, prompt)
         session_id = self._child_session(place)
         if self.asked.attempts and self._answered_as_another(session_id, agent):  # the fix was to the child
-            session_id = self._child_session((*place, agent.fingerprint()))
+            session_id = self._child_session((*place, digest(agent.fingerprint())))
         if self.store.sessions.length(session_id):
             return runs.resume(self.store, session_id, agent, Options(), self)
         return runs.start(self.store, session_id, agent, started, Options(), self)

@@ -12,6 +12,7 @@ from agentnb.harness.agent import Agent
 from agentnb.harness.journal import Journal
 from agentnb.harness.loop import work
 from agentnb.harness.nesting import CallHost
+from agentnb.harness.observing import reported_to
 from agentnb.harness.run import Run, stop_of
 from agentnb.harness.wake import Options, Wake
 from agentnb.redaction import keys_struck_from_errors
@@ -82,6 +83,7 @@ def waking(store: Store, session_id: str, agent: Agent, options: Options, host: 
     options = host.passed_down(options) if host else options
     with (
         keys_struck_from_errors(),
+        reported_to(()),
         host.child_working() if host else nullcontext(),
         Journal.claimed(store, session_id, options.on_event) as journal,
     ):

@@ -99,7 +99,6 @@ class AgentTool:
     agent: "Agent"
     idempotent = True  # entering it again resumes the child
     lane = None
-    code = ""
 
     @property
     def name(self) -> str:

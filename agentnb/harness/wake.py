@@ -10,6 +10,7 @@ from agentnb.events import Event
 from agentnb.harness.agent import Agent
 from agentnb.harness.journal import Journal
 from agentnb.harness.limits import Meter
+from agentnb.harness.observing import Observer, observers
 from agentnb.store.store import Listener
 
 
@@ -47,7 +48,9 @@ class Wake:
         self.options = options
         self.depth: int = parent.depth + 1 if parent else 0
         self.meter: Meter = Meter(agent, parent.meter if parent else None)
+        self.observers: list[Observer] = list(dict.fromkeys([*(parent.observers if parent else ()), *observers.get()]))
         self.toolbox = agent.toolbox()
+        self.own_tools = agent.own_tools() if self.observers else {}
         # Once a model has failed, the rest of this wake goes straight to the next.
         self.chain = [(model, agent.setup(model)) for model in agent.models]
         self.waiting = self.progress.approvals

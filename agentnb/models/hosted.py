@@ -1,6 +1,7 @@
 """What the models behind an SDK share: the client, one streamed request, and its faults."""
 
 import json
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from contextlib import closing
@@ -79,6 +80,17 @@ class HostedModel(ABC):
     def settings(self) -> Json:
         chosen = {"effort": self.effort, "max_tokens": self._max_tokens, "extra_body": self.extra_body}
         return {key: value for key, value in chosen.items() if value}
+
+    @property
+    def address(self) -> str | None:
+        """The server that it would ask, empty for the provider's own. None while nothing says, as with no key set."""
+        if not self._has_own_client:
+            url, *keys = (os.environ.get(self.sdk.variable(name)) for name in ("BASE_URL", "API_KEY", "AUTH_TOKEN"))
+            return url.rstrip("/") if url else "" if any(keys) else None
+        try:
+            return str(self._connect().base_url).rstrip("/")
+        except Exception:  # making its client may need a key, which a replay does not
+            return None
 
     @property
     def context_window(self) -> int:

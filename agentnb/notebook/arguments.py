@@ -57,6 +57,7 @@ OPTIONS = {
     "approve": Option(("--approve",), "pause before each tool call, for your decision"),
     "cells": Option(("--cells",), "show the model the last N cells, with outputs and tracebacks", "N", count),
     "fresh": Option(("--fresh",), "show the model no history"),
+    "anyway": Option(("--anyway",), "continue from the cell above as it was answered, though it is out of date"),
     "at": Option(("--at",), "keep only the events before this position", "POS", position),
     "confirm": Option(("--confirm",), "the code that the listing gave", "CODE"),
     "all": Option(("--all",), "also make the calls that may have effects"),

@@ -4,20 +4,22 @@ import contextvars
 import string
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Self
 
 from agentnb import events as ev
-from agentnb.api.lines.line import Played
 from agentnb.context.outline import Outline
 from agentnb.errors import AgentnbError
 from agentnb.harness.run import Run
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import Output, is_interactive
 from agentnb.redaction import redact
+from agentnb.replay import entries
+from agentnb.replay.conversation import Played
 from agentnb.views.html import Bundle, templates
-from agentnb.views.run import Draft, run_view, waiting_view
+from agentnb.views.run import Draft, Margin, run_view, waiting_view
 
 FRAME_SECONDS = 0.1
 LONGEST_FRAME_SECONDS = 1.0
@@ -33,10 +35,15 @@ OPENINGS = ("run_started", "step_started")  # all that a run has done before the
 class LiveView:
     """`on_event` and `on_delta` are called from any thread, for child runs too. They only take note; a thread draws."""
 
-    def __init__(self, notebook: Notebook, remarks: Sequence[str], output: Output | None = None) -> None:
+    def __init__(self, notebook: Notebook, remarks: Sequence[str], earlier: "LiveView | None" = None) -> None:
+        """With `earlier`, a button goes on with that view's run, in its output."""
         self._notebook, self._given, self._remarks = notebook, remarks, list[str]()
-        self._output = output or Output()
-        self._in_a_cell = output is None
+        self._output: Output = earlier._output if earlier else Output()
+        self._first: int = earlier._first if earlier else 0  # the position from which the events are this cell's
+        self._earlier_margin: Margin | None = earlier._margin() if earlier else None
+        self._in_a_cell = earlier is None
+        self.on_shown: Callable[[Bundle], None] = lambda view: None
+        self._conversation = notebook.conversation  # the painter's thread runs no cell, so it cannot ask later
         self._outline = Outline(live=True)
         self._runs: dict[str | None, Outline] = {}
         self._deltas: dict[str, list[str]] = {}
@@ -69,41 +76,56 @@ class LiveView:
             self._deltas.setdefault(kind, []).append(text)
             self._changed.set()
 
-    def finish(self, played: Played) -> None:
+    def finish(self, played: Played, first: int) -> None:
+        self._first = first
         if played.run:
-            self.settle(played.run, played.replayed, 0 if played.entry.is_prompt else played.entry.first)
+            self.settle(played.run, played.replayed)
 
-    def settle(self, run: Run, replayed: bool = False, first: int = 0) -> None:
-        """Leave the run in the notebook as it stands."""
+    def settle(self, run: Run, replayed: bool = False) -> None:
+        """Leave the run in the notebook as it stands, with buttons if it can go on from there."""
         self._stop_painting()
         self.last_seen = run
-        buttons = self._in_a_cell and is_interactive(self._notebook) and run.status == "paused"
-        buttons = buttons and run.reason != "superseded" and self._is_latest(run)
-        classes = "anb-paused" if buttons or not self._in_a_cell else ""
-        self._output.show(run_view(run.outline(), self._all_remarks(), replayed, first=first, classes=classes))
-        if buttons:
+        may_go_on = self._in_a_cell and is_interactive(self._notebook) and run.status == "paused"
+        continuation = self._conversation.continuation(run) if may_go_on and run.reason != "superseded" else None
+        continuation = continuation if continuation and continuation.is_open() else None
+        classes = "anb-paused" if continuation or not self._in_a_cell else ""
+        self._show(view := run_view(run.outline(), self._margin(), replayed, first=self._first, classes=classes))
+        if continuation:
             from agentnb.notebook.widgets.decisions import Decisions
 
-            Decisions(self._notebook, run, self._output, first).show()
+            self._earlier_margin = self._margin()
+            Decisions(self._notebook, run, continuation, lambda: LiveView(self._notebook, (), self), view).show()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._stop_painting()
         if kind and self._outline.run_id:
             try:
-                self.settle(self._notebook.log.run(self._outline.run_id), first=self._outline.events[0].position)
+                self._first = self._first or self._outline.events[0].position
+                self.settle(self._notebook.log.run(self._outline.run_id))
             except AgentnbError:  # the log is out of reach, as the error on its way out says
                 self._outline.live = False
-                self._output.show(run_view(self._outline, self._all_remarks()))
+                self._show(run_view(self._outline, self._margin()))
         elif self._in_a_cell and not self.last_seen:
             self._output.clear()
 
-    def _is_latest(self, run: Run) -> bool:
-        """A replayed cell may show a pause that a later cell has dealt with."""
-        return self._notebook.store.sessions.length(run.events[-1].session_id) == run.events[-1].position + 1
+    def _show(self, view: Bundle) -> None:
+        self._output.show(view)
+        self.on_shown(view)
 
-    def _all_remarks(self) -> list[str]:
-        self._remarks += self._notebook.take_remarks()
-        return [*self._remarks, *self._given]
+    def _margin(self) -> Margin:
+        if self._earlier_margin:
+            return self._earlier_margin
+        conversation = self._conversation
+        self._remarks += conversation.take_notices()
+        margin = Margin(list(dict.fromkeys([*self._remarks, *self._given])), conversation.place)
+        if (replaced := conversation.replaced) and (run := self._replaced_run):
+            return margin._replace(replaces=run.prompt, kept_as=f"%%agent {replaced.line}".strip() + f"\n{run.prompt}")
+        return margin
+
+    @cached_property
+    def _replaced_run(self) -> Run | None:
+        replaced = self._conversation.replaced
+        return entries.run_of(self._notebook.store, replaced) if replaced else None
 
     def _stop_painting(self) -> None:
         self._over.set()
@@ -121,7 +143,7 @@ class LiveView:
             began = time.thread_time()
             with self._lock:
                 view = self._frame()
-            self._output.show(view)
+            self._show(view)
             owed = max((time.thread_time() - began) / SHARE_OF_TIME, len(view["text/html"]) / BYTES_A_SECOND)
             pause = min(max(owed, FRAME_SECONDS), LONGEST_FRAME_SECONDS)
 
@@ -131,7 +153,7 @@ class LiveView:
         if not events or not (is_answered or templates.cache_info().currsize):
             return waiting_view(self._outline)
         draft = Draft(self._so_far("thinking")[-600:], self._so_far("text"))
-        return run_view(self._outline, self._all_remarks(), draft=draft)
+        return run_view(self._outline, self._margin(), draft=draft, classes="" if self._in_a_cell else "anb-paused")
 
     def _recall_start(self) -> None:
         """A resumed run announces no start, and that is where its labels come from."""

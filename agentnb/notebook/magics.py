@@ -12,14 +12,14 @@ from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from IPython.core.magic import Magics, line_cell_magic, magics_class, needs_local_scope, no_var_expand
 
 from agentnb.collector import collector_slowed, treat_all_as_old
-from agentnb.errors import AgentnbError
-from agentnb.notebook.cells import Cells
-from agentnb.notebook.place import Place
+from agentnb.notebook.executions import Executions
+from agentnb.notebook.location import Location
 from agentnb.notebook.transformer import keep_as_typed
 
 if TYPE_CHECKING:
     from agentnb.notebook.notebook import Notebook
 
+INTERRUPTED = "Interrupted, and paused. To go on, run this cell again."
 COMPLETER_KEY = r"\s*(?:\w+\s*=\s*)?%%?agent\b"
 
 
@@ -37,20 +37,20 @@ class AgentMagics(Magics):
 
     def __init__(self, shell: InteractiveShell) -> None:
         super().__init__(shell)
-        self.cells = Cells(shell)
-        self.place = Place.of(shell)
+        self.executions = Executions(shell)
+        self.location = Location.of(shell)
         self._notebook: Notebook | None = None
 
-    @traitlets.observe("log", "session")
-    def _move(self, change: Any) -> None:
-        self._notebook = None
+    @traitlets.observe("log")
+    def _change_log(self, change: Any) -> None:
+        if notebook := getattr(self, "_notebook", None):
+            notebook.change_log()
 
     @property
     def notebook(self) -> "Notebook":
         from agentnb.notebook.notebook import Notebook
 
-        if not self._notebook or self._notebook.has_lost_its_line:
-            self._notebook = Notebook(self)
+        self._notebook = self._notebook or Notebook(self)
         return self._notebook
 
     @no_var_expand
@@ -68,19 +68,18 @@ class AgentMagics(Magics):
             callers = sys._getframe(1).f_locals if local_ns is None else local_ns
             with self.notebook.seeing(callers) as notebook:
                 return commands.dispatch(notebook, line, cell, assigned)
-        except KeyboardInterrupt as interrupt:  # the view says where it stopped
+        except KeyboardInterrupt as interrupt:  # it stops Run All, and the view says where the run stands
+            vars(interrupt)["_render_traceback_"] = lambda: [INTERRUPTED]
             raise interrupt.with_traceback(None) from None
         except Exception as error:
             error.__traceback__ = without_our_frames(error.__traceback__)
             raise
 
     def after_cell(self, result: ExecutionResult) -> None:
-        if self.cells.id and result.success and self.cells.is_over(result) and self.cells.has_magics(result):
+        if (ended := self.executions.end(result)) and self._notebook and (notices := self._notebook.end_cell(ended)):
             from agentnb.notebook.showing import say
 
-            with suppress(AgentnbError):  # the next magic meets the same fault, and reports it
-                if remark := (notebook := self.notebook).end_cell(self.cells.id, self.cells.magics):
-                    say(notebook, remark)
+            say(self._notebook, "\n".join(notices))
 
     def complete(self, shell: InteractiveShell, event: Any) -> list[str]:
         from agentnb.notebook.completion import completions
@@ -114,7 +113,7 @@ def install(shell: InteractiveShell) -> None:
     shell.register_magics(magics)
     shell.input_transformers_cleanup.insert(0, keep_as_typed)
     shell.set_hook("complete_command", magics.complete, re_key=COMPLETER_KEY)
-    magics.cells.watch()
+    shell.events.register("pre_run_cell", magics.executions.begin)
     shell.events.register("post_run_cell", magics.after_cell)
     threading.Thread(target=preload, daemon=True, name="agentnb-preload").start()
 
@@ -122,7 +121,7 @@ def install(shell: InteractiveShell) -> None:
 def uninstall(shell: InteractiveShell) -> None:
     assert shell.magics_manager
     magics = shell.magics_manager.registry.pop("AgentMagics")
-    magics.cells.unwatch()
+    shell.events.unregister("pre_run_cell", magics.executions.begin)
     shell.events.unregister("post_run_cell", magics.after_cell)
     shell.configurables.remove(magics)
     shell.input_transformers_cleanup[:] = [

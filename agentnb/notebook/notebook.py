@@ -1,28 +1,34 @@
-"""What the magics of one kernel share: the log, the notebook's line, and the session that they are in."""
+"""What the magics of one kernel share: the log, the page and the conversation on it."""
 
 import os
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakSet
 
-from agentnb import events as ev
-from agentnb.api.commands import Command
-from agentnb.api.lines.batch import BatchLine
-from agentnb.api.lines.line import Line, Played
-from agentnb.api.lines.record import Entry
 from agentnb.api.log import DEFAULT_PATH, Log
-from agentnb.api.session import Session
-from agentnb.harness.run import Run
-from agentnb.notebook import identity
-from agentnb.store.sessions import Point, check_name
+from agentnb.api.session import Session, SessionAsOf
+from agentnb.errors import AgentnbError
+from agentnb.notebook.executions import Execution
+from agentnb.notebook.pages import Pages, cells_saved_at
+from agentnb.replay import identity
+from agentnb.replay.commands import Command
+from agentnb.replay.conversation import Conversation, Played
+from agentnb.replay.memo import Call, memo_of
+from agentnb.replay.page import WRITING, Cell, Page
+from agentnb.replay.reading import RUNNER
+from agentnb.store.sessions import check_name
 from agentnb.store.store import Store
-from agentnb.views.words import dollars
-from agentnb.words import plural
 
 if TYPE_CHECKING:
     from agentnb.notebook.magics import AgentMagics
+    from agentnb.notebook.widgets.panel import Panel
+
+off_the_page: ContextVar[Conversation | None] = ContextVar("off_the_page", default=None)
 
 
 class Notebook:
@@ -30,14 +36,23 @@ class Notebook:
         assert magics.shell
         self.settings = magics
         self.shell = magics.shell
-        self.cells = magics.cells
-        self.folder = magics.place.folder
+        self.executions = magics.executions
+        self.pages = Pages(self.executions)
         self.variables: Mapping[str, Any] = self.shell.user_ns
-        self.last_played: Entry | None = None
-        self._last_played_in: dict[str, Entry] = {}
-        self._remarks: list[str] = []
-        self._greeted = False
-        self._switch: str | None = None
+        self.panels: WeakSet[Panel] = WeakSet()  # those that a cell may put out of date
+        self.recordings: set[Path] = set()  # that this kernel has replayed
+        self.line = ""  # of the running magic
+        self.verb = ""  # its command
+        self._conversation: Conversation | None = None
+        self._name = magics.location.name
+        self._turned_to: Execution | None = None
+        self._page: Page | None = None  # of that execution
+        self._noted = 0  # how many executions the pages have taken in
+        self._idle: list[Cell] = []  # those that ran no magic, until the conversation has heard of them
+
+    @cached_property
+    def folder(self) -> Path:
+        return self.settings.location.current_folder()
 
     @cached_property
     def log(self) -> Log:
@@ -50,18 +65,13 @@ class Notebook:
     def store(self) -> Store:
         return self.log._store
 
-    @cached_property
-    def line(self) -> Line:
-        place = self.settings.place
-        chosen = self.settings.session or os.environ.get("AGENTNB_SESSION")
-        if chosen:
-            check_name(chosen)
-        if self.cells.is_batch:
-            return BatchLine(self.store, chosen or (place.notebook.stem if place.notebook else "default"), bool(chosen))
-        line, remark = identity.line_of(self.store, place, chosen, self.cells.seen)
-        self._remarks += [remark] if remark else []
-        self._switch = line.current
-        return line
+    @property
+    def is_under_a_runner(self) -> bool:
+        return any(execution.is_from_runner for execution in self.executions.all[-1:])
+
+    def change_log(self) -> None:
+        vars(self).pop("log", None)
+        self._conversation = None
 
     @contextmanager
     def seeing(self, local_variables: dict[str, Any]) -> Iterator[Self]:
@@ -72,98 +82,135 @@ class Notebook:
         finally:
             self.variables = outer
 
-    @property
-    def has_lost_its_line(self) -> bool:
-        return "line" in vars(self) and not self.line.is_on_record()
+    # The page
 
-    # Which session
+    @property
+    def conversation(self) -> Conversation:
+        """It stands at the running cell. A widget's click finds it where the last cell left it."""
+        if aside := off_the_page.get():
+            return aside
+        running = self.executions.running
+        if self._conversation and self._conversation.is_lost():
+            self._conversation = None
+        if not self._conversation or (running and running is not self._turned_to):
+            self._turn_to(running)
+        assert self._conversation
+        self._conversation.above.configured = self._configured
+        return self._conversation
+
+    @contextmanager
+    def placing(self) -> Iterator[None]:
+        """For each magic. One that a thread or a callback runs stands on no page."""
+        token = off_the_page.set(None if self.executions.running else self.conversation.aside())
+        try:
+            yield
+        finally:
+            off_the_page.reset(token)
+
+    def see_page(self, page: Page) -> None:
+        """Take the page that came with a click."""
+        self.conversation.turn_to(page, self._configured)
+        self.conversation.look()
+
+    def _turn_to(self, running: Execution | None) -> None:
+        if (name := self.pages.name_given(running) or self._name) != self._name:
+            self._name, self._conversation = name, None
+        path = self.folder / self._name if self._name else None
+        self._catch_up()
+        page = self._page_of(running, path)
+        if not self._conversation:
+            self._conversation = self._identify(path, page, running)
+        self._tell_of_idle_cells()
+        if page and self._conversation.starts_again(page, self._configured, is_prompt=self.verb == "ask"):
+            self.pages.start_again()
+            page = self._page_of(running, path)
+        self._conversation.turn_to(page, self._configured)
+        self._turned_to, self._page = running, page
+
+    def _page_of(self, running: Execution | None, path: Path | None) -> Page | None:
+        # An unsaved cell that writes is tried at the top, where it may replay. Any other is taken to be the last.
+        reads_on = self.verb in ("use", "new") or self.verb not in WRITING.split("|")
+        return self.pages.page_of(running, path, self.settings.location.is_console, reads_on) if running else None
+
+    def _identify(self, path: Path | None, page: Page | None, running: Execution | None) -> Conversation:
+        memo = memo_of(self.store)
+        if running and running.is_from_runner:
+            return Conversation(self.store, identity.anonymous(memo, RUNNER), identity.named_by_parent(memo))
+        if not path:
+            return Conversation(self.store, identity.anonymous(memo, identity.NAMELESS), [])
+        ran = (Cell(execution.id, "") for execution in self.executions.all if execution.id)
+        cells = [*ran, *(page.cells if page and page.origin == "live" else cells_saved_at(path))]
+        notebook_id, notices = identity.identify(memo, path, cells, cells_saved_at)
+        conversation = Conversation(self.store, notebook_id, [])
+        conversation.notices += notices
+        return conversation
+
+    @property
+    def _configured(self) -> str | None:
+        chosen = self.settings.session or os.environ.get("AGENTNB_SESSION")
+        return check_name(chosen) if chosen else None
+
+    def _catch_up(self) -> None:
+        """Take in the executions that have ended."""
+        ended = self.executions.all[self._noted : -1 if self.executions.is_open else None]
+        self._noted += len(ended)
+        for execution in ended:
+            page = self._page if execution is self._turned_to else None
+            is_answered = bool(page and self._conversation and self._conversation.has_answered)
+            # A cell that stopped for want of a place must not give itself one.
+            self.pages.note(execution, None if page and page.is_guessed and not is_answered else page, is_answered)
+            if execution.succeeded and not execution.magics and not execution.is_from_runner:
+                self._idle.append(Cell(execution.id, execution.source))
+
+    def _tell_of_idle_cells(self) -> None:
+        while self._conversation and self._idle:
+            self._conversation.note_idle(self._idle.pop(0))
+
+    def end_cell(self, execution: Execution) -> list[str]:
+        """Returns what there is still to say."""
+        with suppress(AgentnbError):  # the next magic meets the same fault, and reports it
+            if self._conversation and execution is self._turned_to and execution.succeeded and execution.magics:
+                self._conversation.end_cell()
+            self._catch_up()
+            self._tell_of_idle_cells()
+            for panel in list(self.panels):
+                panel.refresh()
+        return self.take_notices()
+
+    def take_notices(self) -> list[str]:
+        """What the next view should say first."""
+        conversation = off_the_page.get() or self._conversation
+        return conversation.take_notices() if conversation else []
+
+    # Sessions
 
     @property
     def name(self) -> str:
-        """The session that a new cell joins."""
-        return self._name_chosen_by(self._switch if self.line else None)
-
-    def _name_chosen_by(self, switch: str | None) -> str:
-        return self.line.switches[switch] if switch else self.line.home
+        """The session that the running cell is in."""
+        return self.conversation.name_of(None)
 
     @property
     def session(self) -> Session:
-        """The current session, to look at."""
+        """That session, to look at."""
         return self.session_called(self.name)
 
     def session_called(self, name: str) -> Session:
-        name = self.line.own_name(name)
-        if isinstance(self.line, BatchLine) and name in self.line.heads:
-            return self.line.view_of(name)
+        """A session as it is now, or as the page leaves it if its name does not follow the page."""
+        if end := self.conversation.end_of(name):
+            return SessionAsOf(self.store.location, name, end)
+        name = self.conversation.name_of(name)
         return self.log.session(name) if name == self.name else self.log[name]
 
-    def read_point(self, name: str | None = None) -> Point:
-        """The end of the agent cell that this kernel last ran or replayed, so that Run All never reads the future."""
-        played = self._last_played_in.get(self.line.own_name(name)) if name else self.last_played
-        if played and self.store.sessions.exists(played.end.session_id):
-            return played.end
-        return self.session_called(name or self.name)._head
+    def call(self, session: str | None = None, **more: Any) -> Call:
+        """The running magic, which writes."""
+        if running := self.executions.running:
+            running.magics += 1
+        return Call("work", session and check_name(session), self._configured)._replace(**more)
 
-    def switch_to(self, name: str, cell: str) -> None:
-        """Later cells join `name`, after a restart too."""
-        self.line.switch(cell, self.line.own_name(name))
-        self._switch, self._greeted = cell, True
-
-    def place_of(self, cell: str, chosen: str | None) -> tuple[str, str | None]:
-        """The session that a cell writes to, and the cell that chose it. A cell stays with the one it first had."""
-        self.line.refresh()
-        if chosen:
-            return self.line.own_name(check_name(chosen)), ""
-        via = self.line.vias.get(cell, self._switch)
-        return self._name_chosen_by(via), via
-
-    # Writing
-
-    def play(self, command: Command, cell: str, session: str | None = None, advance: bool = False) -> Played:
-        name, via = self.place_of(cell, session)
-        if session and not command.is_prompt:
-            self.session_called(session)  # only a prompt makes a session
-        if not self._greeted and not isinstance(self.line, BatchLine) and (length := self.line.head(name).length):
-            self._remarks.append(f"Continuing the session {name}, which has {plural(length, 'event')}.")
-        self._greeted = True
-        advance = advance and self.last_played is not None and self.last_played.cell == cell
-        return self.play_on(name, name, command, cell, via, advance)
-
-    def play_on(
-        self, name: str, source: str | None, command: Command, cell: str, via: str | None, advance: bool = False
-    ) -> Played:
-        try:
-            played = self.line.play(cell, name, command, source, via, advance)
-        except BaseException:
-            if entry := self.line.entries.get((cell, name)):
-                self.last_played = self._last_played_in[name] = entry
-            raise
-        self.last_played = self._last_played_in[name] = played.entry
-        if played.cut:
-            self._remarks.append(self._about_cut(played.cut))
-        return played
-
-    def end_cell(self, cell_id: str, magics: int) -> str | None:
-        cut = self.line.drop_unreached(cell_id, magics)
-        return f"This cell ran fewer magics than before. {self._about_cut(cut)}" if cut else None
-
-    def take_remarks(self) -> list[str]:
-        """What the next view should say first."""
-        remarks, self._remarks = self._remarks, []
-        return remarks
-
-    def _about_cut(self, cut: Sequence[Entry]) -> str:
-        events = [event for entry in cut for event in self.store.read(entry.end, entry.first)]
-        costs = [Run(self.store, own).total_cost for own in by_run(events)]
-        cost = None if None in costs else sum(filter(None, costs))
-        labels = [f"“{' '.join(entry.label.split())[:60]}”" for entry in cut[:8]] + ["…"] * (len(cut) > 8)
-        verb = "counts" if len(cut) == 1 else "count"
-        return f"{plural(len(cut), 'later cell')} no longer {verb} (cost: {dollars(cost)}): {', '.join(labels)}."
-
-
-def by_run(events: Sequence[ev.Event]) -> list[list[ev.Event]]:
-    """The runs that start among `events`."""
-    runs: dict[str | None, list[ev.Event]] = {event.run_id: [] for event in events if event.kind == "run_started"}
-    for event in events:
-        runs.get(event.run_id, []).append(event)
-    return list(runs.values())
+    def play(self, command: Command, given: Mapping[str, Any], **more: Any) -> Played:
+        """Replay or do a command, with the options that it was `given`."""
+        call = self.call(given.get("session"), anyway=given.get("anyway", False), **more)
+        if call.session and command.kind != "prompt":  # only a prompt makes a session
+            self.session_called(call.session)
+        line = self.line.removesuffix(command.text).strip() if command.kind == "prompt" else self.line
+        return self.conversation.play(command, call, line)

@@ -5,19 +5,26 @@ import secrets
 from IPython.display import display
 
 from agentnb.notebook.notebook import Notebook
+from agentnb.replay.conversation import Played
 from agentnb.views.html import Bundle
 from agentnb.views.text import readable
 
 
-def say(notebook: Notebook, text: str, replayed: bool = False) -> None:
+def say(notebook: Notebook, text: str) -> None:
     """A command's short reply."""
-    lines = [*notebook.take_remarks(), f"{text} (replayed)" if replayed else text]
+    lines = [*notebook.take_notices(), text]
     display({"text/plain": readable("\n".join(lines))}, raw=True)
+
+
+def say_played(notebook: Notebook, text: str, played: Played) -> None:
+    """The reply of a command that writes, with the cell that it continues from."""
+    lines = [f"{text} (replayed)" if played.replayed else text, notebook.conversation.place]
+    say(notebook, "\n".join(filter(None, lines)))
 
 
 def is_interactive(notebook: Notebook) -> bool:
     """Whether someone may be watching a front end that redraws: not a terminal, a batch run or `%%capture`."""
-    return hasattr(notebook.shell.display_pub, "pub_socket") and not notebook.cells.is_batch
+    return hasattr(notebook.shell.display_pub, "pub_socket") and not notebook.is_under_a_runner
 
 
 class Output:

@@ -4,9 +4,8 @@ These are the ways in. Each loads its machinery when it is first called, which a
 """
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 from agentnb.sharing.mentions import Mentioned, resolve
 from agentnb.sharing.offer import Offer
@@ -14,8 +13,6 @@ from agentnb.sharing.offer import Offer
 __all__ = [
     "Mentioned",
     "Offer",
-    "changed_tables",
-    "code_fingerprint",
     "file_fingerprint",
     "offer_path",
     "offer_variable",
@@ -45,17 +42,3 @@ def offer_path(path: str | os.PathLike[str], folder: str | os.PathLike[str]) -> 
     from agentnb.sharing import paths
 
     return paths.offer(path, folder)
-
-
-def code_fingerprint(function: Callable[..., Any]) -> str | None:
-    """Covers its source, that of the user's helpers that it calls, and what it reads. None if a source is gone."""
-    from agentnb.sharing import code_fingerprints
-
-    return code_fingerprints.digest(function)
-
-
-def changed_tables(function: Callable[..., Any]) -> list[str]:
-    """The fingerprints of the tables and arrays that it changes, which `code_fingerprint` has to leave out."""
-    from agentnb.sharing import code_fingerprints
-
-    return code_fingerprints.changed_tables(function)

@@ -95,16 +95,6 @@ class Walk:
             return "library", name
         return self._code_parts(value) or _data_parts(value) or _reduced(value)
 
-    def bindings(self, function: FunctionType, values: dict[str, Any]) -> Any:
-        """Which of the values that `function` has by name count."""
-        return values
-
-    def members(self, owner: type | ModuleType) -> Any:
-        """Which of the members of a class or module of the user's count."""
-        if isinstance(owner, type):
-            return members_of(owner)
-        return {name: value for name, value in sorted(vars(owner).items()) if not name.startswith("__")}
-
     def _code_parts(self, value: Any) -> tuple[Any, ...] | None:
         if isinstance(value, FunctionType):
             return self._function_parts(value)
@@ -115,9 +105,10 @@ class Walk:
         if isinstance(value, functools.partial):
             return "partial", value.func, value.args, dict(sorted(value.keywords.items()))
         if isinstance(value, type):
-            return "class", value.__qualname__, value.__bases__, self.members(value)
+            return "class", value.__qualname__, value.__bases__, members_of(value)
         if isinstance(value, ModuleType):
-            return "module", value.__name__, self.members(value)
+            members = {name: member for name, member in sorted(vars(value).items()) if not name.startswith("__")}
+            return "module", value.__name__, members
         return None
 
     def _function_parts(self, function: FunctionType) -> tuple[Any, ...]:
@@ -129,7 +120,7 @@ class Walk:
             held.append(globals_of(function))
         else:  # a library's method, or its wrapper around a function of the user's
             identity = public_name(function.__globals__["__name__"], function.__code__.co_qualname)
-        return "function", identity, *(self.bindings(function, values) for values in held)
+        return "function", identity, *held
 
 
 def _data_parts(value: Any) -> tuple[Any, ...] | None:

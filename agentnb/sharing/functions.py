@@ -16,21 +16,6 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 # pandas, DuckDB and polars look these names up among their caller's variables.
 IN_PANDAS_QUERY = re.compile(r"(?<!\w)@(\w+)")
 IN_SQL = re.compile(r"\b(?:from|join)\s+(\w+)", re.IGNORECASE)
-CHANGING_OPERATIONS = ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE", "STORE_ATTR")
-CHANGING_METHODS = (
-    "fit",
-    "partial_fit",
-    "append",
-    "extend",
-    "insert",
-    "add",
-    "update",
-    "setdefault",
-    "pop",
-    "remove",
-    "discard",
-    "clear",
-)
 
 
 def source_of(function: FunctionType) -> str | None:
@@ -53,8 +38,7 @@ def source_of(function: FunctionType) -> str | None:
 def globals_of(function: FunctionType) -> dict[str, Any]:
     namespace = function.__globals__
     used = set(names_in(function.__code__, "LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"))
-    texts = (text for part in _nested(function.__code__) for text in part.co_consts if isinstance(text, str))
-    queries = "\n".join(text for text in texts if text is not function.__doc__)
+    queries = "\n".join(text for text in strings_in(function.__code__) if text is not function.__doc__)
     methods = names_in(function.__code__, "LOAD_ATTR", "LOAD_METHOD")
     named = set(IN_PANDAS_QUERY.findall(queries) if methods & {"query", "eval"} else ())
     if methods & {"sql", "query", "execute"}:
@@ -90,22 +74,14 @@ def names_in(code: CodeType, *operations: str) -> frozenset[str]:
     return frozenset(step.argval for step in steps if step.opname in operations)
 
 
-@functools.lru_cache(maxsize=4096)
-def names_changed_in(code: CodeType, locals_too: bool = False) -> frozenset[str]:
-    """The names in expressions that change something in place: `a[k] = v`, `a.b.append(v)`."""
-    steps = [step for part in _nested(code) for step in dis.get_instructions(part)]
-    loads = [step for step in steps if step.opname.startswith("LOAD_") and step.opname != "LOAD_CONST"]
-    changes = [step for step in steps if step.opname in CHANGING_OPERATIONS]
-    changes += [
-        step for step in loads if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in CHANGING_METHODS
-    ]
-
-    def start(step: dis.Instruction) -> object:
-        return step.positions and (step.positions.lineno, step.positions.col_offset)
-
-    starts = set(map(start, changes))
-    named = (step for step in loads if isinstance(step.argval, str) and (locals_too or "FAST" not in step.opname))
-    return frozenset(step.argval for step in named if start(step) in starts)
+def strings_in(code: CodeType) -> Iterator[str]:
+    """The strings that are written in `code` and in the functions that it defines."""
+    constants = [constant for part in _nested(code) for constant in part.co_consts]
+    while constants:
+        if isinstance(constant := constants.pop(0), str):
+            yield constant
+        elif isinstance(constant, tuple | frozenset):
+            constants += sorted(constant, key=repr)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

@@ -25,7 +25,7 @@ def is_installed(module_name: str | None) -> bool:
     location = getattr(package, "__file__", None) or next(iter(getattr(package, "__path__", ())), None)
     if location is None:
         return package_name in sys.stdlib_module_names or package_name in sys.builtin_module_names
-    return _in_installation(location)
+    return in_installation(location)
 
 
 def is_own(code: FunctionType | type | ModuleType) -> bool:
@@ -56,7 +56,7 @@ def public_name(module: str, name: str) -> str:
 
 
 @functools.cache
-def _in_installation(location: str) -> bool:
+def in_installation(location: str) -> bool:
     folders = [*map(sysconfig.get_path, ("stdlib", "platstdlib")), *site.getsitepackages(), site.getusersitepackages()]
     folders.append(str(Path(sys.base_prefix, "DLLs")))  # the standard library's compiled modules, on Windows
     return any(Path(location).parent.resolve().is_relative_to(Path(folder).resolve()) for folder in folders)

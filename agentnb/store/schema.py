@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agentnb.errors import LogError
 
@@ -11,6 +11,13 @@ class Migration(NamedTuple):
     everywhere: str
     # DuckDB gets no index and no constraint: it has had faults in replaying those from its write-ahead log.
     postgresql: str = ""
+    rewrite: Callable[[Callable[..., list[Any]]], None] | None = None  # given a way to run statements with parameters
+
+
+def rewrite_format_1(rows: Callable[..., list[Any]]) -> None:
+    from agentnb.store.format_1 import migrate_records
+
+    migrate_records(rows)
 
 
 MIGRATIONS = [
@@ -47,6 +54,7 @@ MIGRATIONS = [
         CREATE INDEX ON log.records (topic, serial);
         """,
     ),
+    Migration("", rewrite=rewrite_format_1),
 ]
 FORMAT = "SELECT max(format) FROM log.agentnb"
 STORED_CONTENTS = "SELECT hash FROM log.contents WHERE hash = ANY(?)"
@@ -59,15 +67,21 @@ def refuse_newer(version: int, location: str) -> None:
         )
 
 
-def migrate(execute: Callable[[str], object], version: int, location: str, postgresql: bool = False) -> None:
+def migrate(execute: Callable[..., Any], version: int, location: str, postgresql: bool = False) -> None:
     """A migration commits with its version, so a crash leaves no half of one."""
     refuse_newer(version, location)
+
+    def rows(query: str, *parameters: Any) -> list[Any]:
+        result = execute(query.replace("?", "%s") if postgresql else query, parameters)
+        return list(result.fetchall()) if result.description else []
+
     for number, migration in enumerate(MIGRATIONS[version:], version + 1):
         execute("BEGIN")
         try:
-            execute(migration.everywhere)
-            if postgresql and migration.postgresql:
-                execute(migration.postgresql)
+            for statements in filter(None, [migration.everywhere, postgresql and migration.postgresql]):
+                execute(statements)
+            if migration.rewrite and version:  # a new log has nothing to rewrite
+                migration.rewrite(rows)
             execute(f"INSERT INTO log.agentnb VALUES ({number})")
             execute("COMMIT")
         except BaseException:

@@ -32,7 +32,6 @@ class CodeTool:
     sandbox: Sandbox
     record: RecordUse
     lane = "sandbox"
-    code = ""
 
     @property
     def idempotent(self) -> bool:

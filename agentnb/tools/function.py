@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, overload
 
 from agentnb.errors import ToolError, UsageError
 from agentnb.messages import Json
-from agentnb.sharing import code_fingerprint
 from agentnb.tools.protocol import Outcome, ToolCall
 from agentnb.tools.results import outcome_of
 from agentnb.tools.schemas import portable_schema, with_own_names
@@ -81,10 +80,6 @@ class FunctionTool:
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
-
-    @property
-    def code(self) -> str | None:
-        return code_fingerprint(self.function)
 
     @functools.cached_property
     def definition(self) -> Json:

@@ -71,7 +71,7 @@ class MCP:
         return f"<MCP {self.name}>"
 
     @property
-    def code(self) -> str:
+    def fingerprint(self) -> str:
         """A fingerprint of these settings. What the server does with them cannot be known without asking it."""
         return digest([self.server | {"folder": None}, self.only, self.prefix])
 
@@ -83,7 +83,9 @@ class MCP:
                 self._list(listing)
         if listing.tools is None:
             about = f"The MCP server {self.name} could not be reached, so its tools are missing. This tells you why."
-            return [MCPTool(self, {"name": f"mcp_{self.code[:8]}", "description": about}, record, listing.failure)]
+            return [
+                MCPTool(self, {"name": f"mcp_{self.fingerprint[:8]}", "description": about}, record, listing.failure)
+            ]
         names = [tool["name"] for tool in listing.tools]
         gated = self.approve if isinstance(self.approve, Collection) else ()
         if unknown := [name for name in (*(self.only or ()), *gated) if name not in names]:
@@ -157,7 +159,6 @@ class MCPTool:
     failure: str | None = None  # set if this only stands for tools that could not be listed
     idempotent = False  # a server's own hints are not to be relied on
     lane = None
-    code = ""
 
     @property
     def name(self) -> str:

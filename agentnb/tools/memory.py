@@ -18,10 +18,6 @@ class Memory(FunctionTool):
         self.space = space
         super().__init__(self._memory, name="memory", idempotent=True, parallel=False)
 
-    @property
-    def code(self) -> str:
-        return self.space
-
     def _memory(
         self,
         call: ToolCall,

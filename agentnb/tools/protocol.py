@@ -75,10 +75,6 @@ class Tool(Protocol):
     def lane(self) -> str | None:
         """A step's calls run at once, except that those in one lane run in order."""
 
-    @property
-    def code(self) -> str | None:
-        """A fingerprint of how it behaves, or None if there is no telling."""
-
     def needs_approval(self, input: Json) -> bool: ...
 
     def invoke(self, input: Json, call: ToolCall) -> Outcome:

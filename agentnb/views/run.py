@@ -8,7 +8,7 @@ from typing import NamedTuple
 from agentnb.context.outline import Outline
 from agentnb.views.html import Bundle, bundle, render
 from agentnb.views.report import Report
-from agentnb.views.text import Room, clipped, readable
+from agentnb.views.text import Room, clipped, gist, readable
 
 LONGEST_ANSWER = 100_000
 
@@ -20,9 +20,21 @@ class Draft(NamedTuple):
     text: str = ""
 
 
+class Margin(NamedTuple):
+    """What a cell says around its run."""
+
+    remarks: Sequence[str] = ()
+    place: str = ""  # the cell that it continues from
+    replaces: str = ""  # the prompt that it has overwritten
+    kept_as: str = ""  # the cell that would keep that prompt
+
+
+NO_MARGIN = Margin()
+
+
 def run_view(
     outline: Outline,
-    remarks: Sequence[str] = (),
+    margin: Margin = NO_MARGIN,
     replayed: bool = False,
     *,
     first: int = 0,
@@ -33,14 +45,19 @@ def run_view(
     labels, answer = ["replayed"] * replayed + report.labels, clipped(report.answer, LONGEST_ANSWER)
     # A view that is still changing is sent many times, so it holds less.
     room = Room(40, 8000, 1000, 300_000) if report.status == "running" else Room()
-    html = render("run", report=report, remarks=remarks, labels=labels, answer=answer, draft=draft, room=room)
+    html = render("run", report=report, margin=margin, labels=labels, answer=answer, draft=draft, room=room)
     paragraphs = [
-        "\n".join([*remarks, *(f"Shared {share}" for share in report.shares)]),
+        "\n".join([*margin.remarks, *plain_offer(margin), *(f"Shared {share}" for share in report.shares)]),
         answer or (f"(writing) {draft.text}" if draft and draft.text else ""),
         "\n".join(plain_stop(report)),
-        "\n".join([*plain_lines(report, Room(room.lines or 40)), heading(report, labels)]),
+        "\n".join(filter(None, [*plain_lines(report, Room(room.lines or 40)), heading(report, labels), margin.place])),
     ]
     return bundle("\n\n".join(filter(None, paragraphs)), html, classes)
+
+
+def plain_offer(margin: Margin) -> list[str]:
+    offer = f"This replaces “{gist(margin.replaces, 60)}”. To keep that too, for free, put it in a cell above."
+    return [offer] if margin.replaces else []
 
 
 def waiting_view(outline: Outline) -> Bundle:

@@ -1,31 +1,57 @@
 """Working through a job's rows, so many at a time."""
 
 import queue
+import warnings
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from agentnb.api import housekeeping
 from agentnb.api.jobs import tasks
 from agentnb.api.jobs.executors import Threads, check_travels
 from agentnb.api.jobs.pace import Pace
+from agentnb.api.jobs.placing import Reachable
 from agentnb.api.jobs.rows import Row
 from agentnb.api.jobs.tasks import Result, Task
 from agentnb.harness import output
+from agentnb.harness.agent import Agent
 from agentnb.harness.nesting import CallHost
 from agentnb.harness.run import Run
 from agentnb.interrupts import POLL_SECONDS
+from agentnb.replay.notices import age_of, listed
+from agentnb.replay.reads import Inputs, Watch
 from agentnb.store.store import Store
+from agentnb.words import plural
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 
+@contextmanager
+def watching(store: Store, agents: Iterable[Agent]) -> Iterator[dict[Agent, Reachable]]:
+    """Take in what each agent's tools can reach. What changes in the block is the job's own doing."""
+    with ExitStack() as stack:
+        reachable = {}
+        for agent in agents:
+            watch = Watch(inputs := Inputs(store, agent), lambda reads: None)
+            stack.callback(watch.finish)
+            reachable[agent] = Reachable(inputs, watch, watch.reachable())
+        yield reachable
+
+
 class MapJob:
-    def __init__(self, store: Store, rows: Sequence[Row], executor: Executor | None, budget: float | None) -> None:
-        self._store, self._rows = store, rows
+    def __init__(
+        self,
+        store: Store,
+        name: str,
+        rows: Sequence[Row],
+        executor: Executor | None,
+        budget: float | None,
+        reachable: Mapping[Agent, Reachable],
+    ) -> None:
+        self._store, self._name, self._rows, self._reachable = store, name, rows, reachable
         self._executor = executor or Threads()
         self._host = None if executor else CallHost.current()
         self._cost, self._failed = sum(row.result.cost or 0 for row in rows), 0
@@ -35,12 +61,13 @@ class MapJob:
         self._working: dict[Future[Result], tuple[Row, Task]] = {}
         self._finished = queue.SimpleQueue[Future[Result]]()
 
-    def work(self, name: str, concurrency: int, progress: bool) -> None:
+    def work(self, concurrency: int, progress: bool) -> None:
         from tqdm.auto import tqdm  # a widget in a notebook, where stderr shows on red
 
         self._check()
         done = len(self._rows) - len(self._waiting)
-        with tqdm(desc=name, total=len(self._rows), initial=done, unit=" runs", delay=0.5, disable=not progress) as bar:
+        total = len(self._rows)
+        with tqdm(desc=self._name, total=total, initial=done, unit=" runs", delay=0.5, disable=not progress) as bar:
             try:
                 while self._hand_out(concurrency):
                     with suppress(queue.Empty):
@@ -54,7 +81,7 @@ class MapJob:
                     self._executor.interrupt()
                 raise
 
-    def table(self, keeps_labels: bool) -> "DataFrame":
+    def table(self, keeps_labels: bool, unchecked: Sequence[str]) -> "DataFrame":
         import pandas as pd
 
         self._count_children()
@@ -72,6 +99,10 @@ class MapJob:
         table["output"] = pd.Series(columns["output"], dtype=object)  # a missing one must not turn integers to floats
         if keeps_labels and self._rows:
             table.index = self._rows[0].labels.take([row.item for row in self._rows])
+        if unchecked and (replayed := [row for row in self._rows if row.replayed]):
+            oldest = age_of(min(row.result.ended_at or 0 for row in replayed))
+            said = f"Replayed {plural(len(replayed), 'row')}, answered from {oldest}. Not checked: {listed(unchecked)}."
+            warnings.warn(said, stacklevel=3)
         return table
 
     def _check(self) -> None:
@@ -90,7 +121,8 @@ class MapJob:
             offers = () if row.result.run_id else row.offers  # a run that has begun has them already
             started = tasks.opening(self._store, row.agent, row.prompt, offers, row.session_id) if row.prompt else None
             housekeeping.reserve(self._store, row.session_id, started)
-            task = Task(self._store.location, row.session_id, row.agent, started, self._pace, self._host)
+            task = Task(self._store.location, row.session_id, row.agent, started, self._pace, self._name, self._host)
+            task.outer = self._reachable[row.agent].watch
             future = self._executor.submit(Task.result, task)
             self._working[future] = row, task
             future.add_done_callback(self._finished.put)

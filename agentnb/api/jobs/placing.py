@@ -1,28 +1,50 @@
 """Which session each row of a job works in: the one that it had before, unless the row has changed.
 
-A row is known by what it asks and not by its place, so adding or reordering rows costs nothing. As with a cell, the
-tools' code counts only once the run is complete.
+A row is known by what it asks and not by its place, so adding or reordering rows costs nothing. As with a cell, what
+the tools read counts only once the run is complete.
 """
 
 import itertools
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from typing import NamedTuple
 
 from agentnb import events as ev
-from agentnb.api.commands import wording_of
 from agentnb.api.jobs.rows import Row
 from agentnb.api.jobs.tasks import Result
 from agentnb.context.edits import position_in
 from agentnb.context.progress import Progress
+from agentnb.digests import Parts, digest
 from agentnb.errors import UsageError
-from agentnb.harness.agent import digest
+from agentnb.harness.agent import Agent
 from agentnb.harness.run import Run
+from agentnb.messages import Json
+from agentnb.replay.commands import prompt_parts
+from agentnb.replay.reads import Inputs, Reads, Watch
+from agentnb.replay.rule import Fingerprint, judge
 from agentnb.store.sessions import NewSession, Point, new_id
 from agentnb.store.store import Store
 from agentnb.tools.protocol import running_call
 
 SESSIONS_AT_A_TIME = 200
+
+
+class Reachable(NamedTuple):
+    """What an agent's tools can reach as the job begins."""
+
+    inputs: Inputs
+    watch: Watch
+    reads: Reads
+
+
+class Earlier(NamedTuple):
+    session_id: str
+    asked: Parts
+    nth: int  # among equal rows
+    reachable: str  # the digest of its `Reachable.reads`, which is recorded once
+    is_partial: bool = False
 
 
 def fork_point(store: Store, session_id: str | None, at: int | None, continues: bool) -> Point | None:
@@ -37,45 +59,79 @@ def fork_point(store: Store, session_id: str | None, at: int | None, continues: 
     return store.sessions.canonical(point)
 
 
-def place(store: Store, job: str, rows: Sequence[Row], fork_of: Point | None) -> None:
-    """Give each row its session, and its result so far. It is on record before any work begins."""
-    keys = list(keys_of(rows, fork_of))
-    codes = {agent: agent.code_fingerprint() for agent in {row.agent for row in rows}}
-    if None in codes.values() or None in keys:
-        message = "A tool or a shared value cannot be fingerprinted, so finished rows will run again next time."
-        warnings.warn(message, stacklevel=3)
+class JobRecord:
+    """What the log has of a job's rows."""
+
+    def __init__(self, store: Store, job: str) -> None:
+        self.rows: dict[str, dict[str, Earlier]] = defaultdict(dict)  # by `key_of`, and then by session
+        self.reads: dict[str, Reads] = defaultdict(Reads)  # by a `Reachable`'s digest, or by a row's session
+        for _, _, record in store.records("job", job):
+            if "reads" in record:
+                self.reads[record["of"]] |= Reads(**record["reads"])
+            else:
+                row = Earlier(**record)
+                self.rows[key_of(row.asked, row.nth)][row.session_id] = row
+
+    def fingerprint_of(self, row: Earlier) -> Fingerprint:
+        return Fingerprint(row.asked, self.reads[row.reachable] | self.reads[row.session_id], row.is_partial)
+
+
+def key_of(asked: Parts, nth: int) -> str:
+    """Narrows the search to the rows that ask the same of any agent."""
+    return digest({part: value for part, value in asked.items() if part.startswith(("text", "share", "start"))}, nth)
+
+
+def place(
+    store: Store, job: str, rows: Sequence[Row], fork_of: Point | None, reachable: Mapping[Agent, Reachable]
+) -> list[str]:
+    """Give each row its session and its result so far, before any work begins. Returns what went unchecked."""
+    asks = list(asked_by(rows, fork_of))
+    digests = {agent: digest(asdict(found.reads)) for agent, found in reachable.items()}
+    if not all(offer.fingerprint for row in rows for offer in row.offers):
+        warnings.warn("A shared value cannot be fingerprinted, so its rows will run again next time.", stacklevel=3)
+    unchecked: dict[str, None] = {}
     with store.db.transaction():
-        earlier: dict[str | None, dict[str, str | None]] = defaultdict(dict)  # a key -> its sessions -> their code
-        for _, _, record in store.records("map", job):
-            earlier[record["key"]][record["session_id"]] = record["code"]
-        earlier.pop(None, None)
-        results = dict(results_in(store, [session_id for key in keys for session_id in earlier[key]]))
+        known = JobRecord(store, job)
+        candidates = [list(known.rows[key_of(*asked)].values()) for asked in asks]
+        results = dict(results_in(store, list({row.session_id: None for found in candidates for row in found})))
         taken = store.sessions.names()
         free_names = (name for number in itertools.count() if (name := f"{job[:180]}/{number}") not in taken)
-        made, records = [], []
-        for row, key in zip(rows, keys, strict=True):
-            code, had = codes[row.agent], earlier[key]
-            done = [id for id in had if id in results and results[id].status == "completed"]
-            usable = [id for id in done if code and had[id] == code] or [id for id in had if id not in done]
-            row.session_id = usable[-1] if usable else new_id("ses")
-            row.result, row.replayed = results.get(row.session_id, Result()), row.session_id in done
-            if not usable:
-                made.append(NewSession(row.session_id, next(free_names), fork_of))
-            if not usable or had[row.session_id] != code:
-                records.append({"key": key, "session_id": row.session_id, "code": code})
+        made: list[NewSession] = []
+        records: list[Json] = [
+            {"of": digests[agent], "reads": asdict(found.reads)}
+            for agent, found in reachable.items()
+            if digests[agent] not in known.reads
+        ]
+        for row, (asked, nth), found in zip(rows, asks, candidates, strict=True):
+            verdicts = (
+                (e, judge(known.fingerprint_of(e), asked, reachable[row.agent].inputs)) for e in reversed(found)
+            )
+            same = [(earlier, verdict) for earlier, verdict in verdicts if not verdict.differs]
+            done = {e.session_id for e, _ in same if results.get(e.session_id, Result()).status == "completed"}
+            current = [
+                (earlier, verdict) for earlier, verdict in same if earlier.session_id in done and not verdict.changed
+            ]
+            earlier = next(iter([e for e, _ in current] or [e for e, _ in same if e.session_id not in done]), None)
+            row.session_id, row.replayed = earlier.session_id if earlier else new_id("ses"), bool(current)
+            row.result = results.get(row.session_id, Result())
+            unchecked |= dict.fromkeys(current[0][1].unchecked if current else ())
+            made += [] if earlier else [NewSession(row.session_id, next(free_names), fork_of)]
+            if not current and (now := Earlier(row.session_id, asked, nth, digests[row.agent])) != earlier:
+                records.append(now._asdict())
         store.sessions.create_many(made)
-        store.add_records("map", job, records)
+        store.add_records("job", job, records)
+    return list(unchecked)
 
 
-def keys_of(rows: Sequence[Row], fork_of: Point | None) -> Iterator[str | None]:
-    """Equal rows are told apart by their count, and a tool's by its call. None is a row that never replays."""
+def asked_by(rows: Sequence[Row], fork_of: Point | None) -> Iterator[tuple[Parts, int]]:
+    """Each row's fingerprint, and its count among equal rows. A tool's rows are its call's own."""
     agents = {agent: agent.fingerprint() for agent in {row.agent for row in rows}}
     call, seen = running_call.get(), Counter[str]()
+    start: Parts = {"start": digest(fork_of, call and call.id)}
     for row in rows:
-        shared = sorted((offer.kind, offer.name, offer.fingerprint or "") for offer in row.offers)
-        asked = digest(row.prompt and wording_of(row.prompt), agents[row.agent], shared, fork_of, call and call.id)
-        seen[asked] += 1
-        yield f"{asked}:{seen[asked]}" if all(offer.fingerprint for offer in row.offers) else None
+        asked = prompt_parts(row.prompt or "", row.offers) | agents[row.agent] | start
+        seen[key := digest(asked)] += 1
+        yield asked, seen[key]
 
 
 def results_in(store: Store, session_ids: Sequence[str]) -> Iterator[tuple[str, Result]]:

@@ -1,13 +1,13 @@
 """One run as a piece of work that any thread, process or machine can do, any number of times, to the same effect."""
 
 import pickle
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from agentnb import events as ev
 from agentnb import interrupts
-from agentnb.api.commands import last_run, store_offers
 from agentnb.api.jobs.pace import Pace
 from agentnb.errors import SessionBusy, UsageError
 from agentnb.harness import runs
@@ -15,9 +15,12 @@ from agentnb.harness.agent import Agent
 from agentnb.harness.limits import Pause
 from agentnb.harness.loop import describe
 from agentnb.harness.nesting import CallHost
+from agentnb.harness.observing import observed_by
 from agentnb.harness.run import Run
 from agentnb.harness.wake import Options, Wake
 from agentnb.redaction import redact
+from agentnb.replay.commands import last_run, store_offers
+from agentnb.replay.reads import Inputs, Reads, Watch
 from agentnb.sharing import Offer
 from agentnb.store.database import Disconnected
 from agentnb.store.store import Store, store_at
@@ -32,10 +35,11 @@ class Result(NamedTuple):
     cost: float | None = 0.0
     error: str | None = None  # why it failed, or why it paused
     run_id: str | None = None
+    ended_at: float | None = None
 
     @classmethod
     def of(cls, run: Run, cost: float | None) -> "Result":
-        return cls(run.status, run.text, cost, run.error or run.reason, run.id)
+        return cls(run.status, run.text, cost, run.error or run.reason, run.id, run.events[-1].timestamp)
 
 
 @dataclass
@@ -45,7 +49,9 @@ class Task:
     agent: Agent
     started: ev.RunStarted | None  # None goes on with the run that the session has, or has inherited
     pace: Pace
+    job: str | None = None  # that it is a row of
     host: CallHost | None = None  # the tool call whose limits it works within, in this process only
+    outer: Watch | None = None  # the job's, in this process only
     _has_children: bool = False  # that it has heard from: asking the log would cost each run a query
 
     def run_id(self) -> str:
@@ -53,7 +59,8 @@ class Task:
 
     def result(self) -> Result:
         try:
-            run = self._run()
+            with self._watched():
+                run = self._run()
         except (Exception, Pause) as error:
             return self.result_after(error)
         return Result.of(run, run.total_cost if self._has_children else run.cost)
@@ -66,6 +73,22 @@ class Task:
         if result.status == "completed" or isinstance(error, Pause):
             return result
         return result._replace(status="failed", error=redact(describe(error)))
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        """Record what the row's tools read, beyond what the job found that they can reach."""
+        store = store_at(self.location)
+
+        def save(reads: Reads) -> None:
+            store.add_record("job", str(self.job), {"of": self.session_id, "reads": asdict(reads)})
+
+        watch = Watch(self.outer.inputs if self.outer else Inputs(store, self.agent), save, self.outer)
+        watch.session_id = self.session_id
+        try:
+            with observed_by(watch):
+                yield
+        finally:
+            watch.finish()
 
     def _follow(self, event: ev.Event) -> None:
         self._has_children |= event.session_id != self.session_id
@@ -99,7 +122,7 @@ class Task:
         import cloudpickle
 
         try:
-            packed = cloudpickle.dumps((self.location, self.session_id, self.agent, self.started, self.pace))
+            packed = cloudpickle.dumps((self.location, self.session_id, self.agent, self.started, self.pace, self.job))
         except Exception as error:
             raise UsageError(f"The agent cannot be sent to a worker: {describe(error)}") from None
         if redact(text := packed.decode("latin-1")) != text:

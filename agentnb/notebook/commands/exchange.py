@@ -1,33 +1,28 @@
 """Commands that bring runs in and send them out."""
 
-import difflib
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from agentnb import events as ev
 from agentnb.api import exchange
-from agentnb.api.commands import Command, label_of, wording_of
-from agentnb.api.lines import replay as replaying
-from agentnb.api.lines.batch import BatchLine
-from agentnb.api.lines.record import Entry
 from agentnb.api.session import pull
 from agentnb.context.progress import Progress
-from agentnb.errors import AgentnbError, SandboxError
-from agentnb.formats.bundle import Bundle, Pull
-from agentnb.messages import Json
+from agentnb.errors import AgentnbError, SandboxError, UsageError
+from agentnb.formats.bundle import Pull
+from agentnb.formats.importer import Importer
 from agentnb.notebook.agents import agent_from
-from agentnb.notebook.arguments import OPTIONS, Arguments
+from agentnb.notebook.arguments import Arguments
 from agentnb.notebook.commands.registry import COMMANDS, command
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import say
-from agentnb.sharing import offer_path, offer_variable
+from agentnb.replay import lessons, notices
+from agentnb.replay.memo import Entry
 from agentnb.words import plural
 
 PULL = re.compile(r"^\s*%agent\s+pull\s(.*)", re.MULTILINE)
-OF_THE_AGENT = {"models": "model", "system": "system prompt", "tools": "list of tools", "sandbox": "sandbox"}
+REPLAY = re.compile(r"^[ \t]*%agent[ \t]+replay[ \t]+(.+)", re.MULTILINE)
 
 
 def path_in(notebook: Notebook, typed: str) -> Path:
@@ -48,22 +43,40 @@ def import_(notebook: Notebook, arguments: Arguments) -> exchange.Imported:
 
 
 @command("in and out", "export PATH [SESSION…]", "session", "force")
-def export(notebook: Notebook, arguments: Arguments) -> exchange.Exported:
+def export(notebook: Notebook, arguments: Arguments) -> exchange.Exported | None:
     """Write this notebook's sessions, or those named, as a log (.duckdb), a page (.html) or a table (.parquet)."""
     path = path_in(notebook, arguments.word(needed="a file's name, ending in .duckdb, .html or .parquet"))
     names, given = arguments.words(), arguments.options
     names += [given["session"]] if "session" in given else []
+    if path.resolve() in recordings_of(notebook):
+        say(notebook, f"{path.name} is what this notebook replays, so it was left as it is.")
+        return None
     exchange.check_target(notebook.store, path, overwrite := given.get("force", False))
+    notebook.conversation.look()
     if names:
         return exchange.export(notebook.store, path, [notebook.session_called(name).id for name in names], overwrite)
-    line = notebook.line
-    line.refresh()
-    entries = [*line.entries.values()] or (line._replayed if isinstance(line, BatchLine) else [])
-    session_ids = [notebook.session_called(name).id for name in {*(entry.name for entry in entries), notebook.name}]
+    page = notebook.conversation.below()
+    stale = page.stale()
+    outdated = {answer.entry.id for answer in stale if answer.entry}
+    entries = [entry for entry in page.used.values() if entry.id not in outdated]
+    names = sorted({*(entry.session for entry in entries), notebook.name})
+    session_ids = [notebook.session_called(name).id for name in names]
+    if stale:
+        say(notebook, f"Left out, as out of date: {notices.labels_of(stale)}.")
     if path.suffix.lower() != ".duckdb":
-        return exchange.export(notebook.store, path, sorted(session_ids), overwrite)
-    cells, pulls = exchange.Cells(line.home, entries), list(pulls_of(notebook, entries))
-    return exchange.export(notebook.store, path, sorted(session_ids), overwrite, cells, pulls)
+        return exchange.export(notebook.store, path, session_ids, overwrite)
+    cells, pulls = (page.notebook, entries), list(pulls_of(notebook, entries))
+    return exchange.export(notebook.store, path, session_ids, overwrite, cells, pulls)
+
+
+def recordings_of(notebook: Notebook) -> set[Path]:
+    """The files that the page replays."""
+    conversation = notebook.conversation
+    page, found = conversation.page, set[Path]()
+    for line in (line for cell in (page.cells if page else ()) for line in REPLAY.findall(cell.source)):
+        found.add(path_in(notebook, line.strip().strip("'\"")).resolve())
+    is_sure = page and page.is_whole and not conversation.above.recording
+    return found if is_sure else found | notebook.recordings
 
 
 def pulls_of(notebook: Notebook, entries: list[Entry]) -> Iterator[Pull]:
@@ -88,74 +101,19 @@ def replay(notebook: Notebook, arguments: Arguments) -> None:
     from agentnb.formats.pulls import RecordedSandbox
 
     typed, settings = whole_path(arguments), notebook.settings
-    loaded = None if typed == "off" else replaying.load(notebook.store, path_in(notebook, typed))
+    call, path = notebook.call(verb="replay"), path_in(notebook, typed)
+    if typed != "off" and path.suffix.lower() != ".duckdb":
+        raise UsageError(f"A recording is a .duckdb file that %agent export wrote, not {path.name}.")
+    conversation = notebook.conversation
+    bundle = None if typed == "off" else Importer(notebook.store).take_log(path)
+    recording, cells = lessons.take_in(conversation.memo, bundle, path) if bundle else (None, 0)
     if isinstance(settings.sandbox, RecordedSandbox):
         settings.sandbox = settings.sandbox.setting
-    vars(notebook).pop("line", None)
-    notebook.last_played = notebook._switch = None
-    if not loaded:
+    conversation.switch(call._replace(target=recording))
+    if not bundle:
         say(notebook, "Cells now run live, in this notebook's own session.")
         return
-    bundle, lines = loaded
-    notebook.line = replaying.ReplayLine(
-        notebook.store,
-        lines,
-        lambda cell, entry: list(differences(notebook, bundle, cell, entry)),
-        lambda text: say(notebook, text),
-    )
+    notebook.recordings.add(path.resolve())
     if bundle.pulls and (real := agent_from(notebook, {}).sandbox_recipe):
         settings.sandbox = RecordedSandbox(real, bundle.pulls, settings.sandbox)
-    say(notebook, f"Replaying {plural(len(lines[0].entries), 'cell')} from {typed}.")
-
-
-def differences(notebook: Notebook, bundle: Bundle, cell: Command, entry: Entry) -> Iterator[str]:
-    """What the notebook has now, against the recorded cell that it should match."""
-    events = bundle.history(entry.end.session_id)[entry.first : entry.end.length]
-    started = next((event.body for event in events if isinstance(event.body, ev.RunStarted)), None)
-    if not (cell.is_prompt and entry.is_prompt and started):
-        options = " Its options differ." * (label_of(cell.label) == entry.label)
-        yield f"The recorded cell is: {'' if entry.is_prompt else '%agent '}{entry.label}{options}"
-    elif (then := wording_of(started.prompt)) != (now := wording_of(cell.label)):
-        yield "The prompt differs:"
-        yield from difflib.unified_diff(then.split("\n"), now.split("\n"), "recorded", "now", lineterm="")
-    elif cell.fingerprint == entry.fingerprint and cell.fingerprint:
-        yield f"The code of a tool differs. Its tools are: {', '.join((started.agent or {}).get('tools', ()))}."
-    else:
-        found = [*changed_shares(notebook, cell, started), *changed_agent(notebook, started.agent or {})]
-        yield from found or [f"Its options, or its model's settings, differ. It was recorded {options_of(started)}."]
-
-
-def changed_shares(notebook: Notebook, cell: Command, started: ev.RunStarted) -> Iterator[str]:
-    namespace, recorded = notebook.variables, {share["name"]: share for share in started.shares}
-    yield from (f"@{name} was not shared in the recording." for name in cell.shared if name not in recorded)
-    for name, share in recorded.items():
-        if name not in cell.shared:
-            yield f"@{name} was shared in the recording, and is not found now."
-            continue
-        is_variable = name in namespace
-        now = offer_variable(name, namespace[name], namespace) if is_variable else offer_path(name, notebook.folder)
-        if not now.fingerprint:
-            yield f"@{name} is a value that cannot be compared, so this cell never replays."
-        elif now.fingerprint != share["fingerprint"]:
-            yield f"The content of @{name} differs. Recorded: {share.get('caption')}. Now: {now.caption}."
-
-
-def changed_agent(notebook: Notebook, recorded: Json) -> Iterator[str]:
-    """Whether the recorded options would give another agent today. It is only described, never run."""
-    with suppress(AgentnbError, TypeError):
-        now = agent_from(notebook, recorded.get("origin") or {}).outline()
-        for key, noun in OF_THE_AGENT.items():
-            if now[key] != recorded.get(key) and (key != "sandbox" or not (now[key] and recorded.get(key))):
-                yield f"The {noun} differs. Recorded: {recorded.get(key)!r:.200}. Now: {now[key]!r:.200}."
-
-
-def options_of(started: ev.RunStarted) -> str:
-    agent = started.agent or {}
-    origin = agent.get("origin") or {}
-    given = [f"{OPTIONS[key].flags[0]} {origin[key]}" for key in ("model", "agent") if key in origin]
-    given += ["--fresh"] * started.fresh
-    tools = ", ".join(agent.get("tools", ())) or "none"
-    return (
-        f"with the model {', '.join(agent.get('models', ()))}, the tools {tools}"
-        + f", and {' '.join(given)}" * bool(given)
-    )
+    say(notebook, f"Replaying {plural(cells, 'cell')} from {typed}.")

@@ -1,6 +1,6 @@
 """Commands that bring the sandbox's work out, or let it go."""
 
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from IPython.display import Image, display
 
@@ -14,7 +14,9 @@ from agentnb.notebook.commands.registry import command
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import say
 from agentnb.sandbox.protocol import PulledFile
-from agentnb.sharing import offer_variable
+from agentnb.sharing import file_fingerprint, offer_variable
+from agentnb.store.sessions import Point
+from agentnb.store.store import Store
 from agentnb.words import size
 
 
@@ -25,15 +27,15 @@ def pull(notebook: Notebook, arguments: Arguments) -> None:
     if len(words) != 1 and (len(words) != 3 or words[1] != "as"):
         raise arguments.mistake("Name one variable or file, in quotes if it has spaces.")
     name, target, chosen = words[0], words[-1], arguments.options.get("session")
-    at = notebook.read_point(chosen)
+    at = read_point(notebook, chosen)
     progress = Progress.of(notebook.store.read(at))
     origin = ((progress.run and progress.started.agent) or {}).get("origin") or {}
     agent = agent_from(notebook, {"agent": origin["agent"]} if origin.get("agent") in notebook.variables else {})
     value = pull_from(notebook.store, at, name, agent)
     is_figure = isinstance(value, PulledFile) and value.name != PurePath(name).name
     if isinstance(value, PulledFile) and not (is_figure and target.isidentifier()):
-        path = value.save(notebook.folder / target, overwrite=arguments.options.get("force", False))
-        say(notebook, f"Pulled {name} to the file {target} ({size(path.stat().st_size)}).")
+        save(notebook.store, value, notebook.folder / target, at, arguments.options.get("force", False))
+        tell(notebook, f"Pulled {name} to the file {target} ({size(len(value.data))}).")
         return
     if not target.isidentifier():
         raise UsageError(f"{name} is a variable, and {target!r} is not a name for one.")
@@ -41,18 +43,37 @@ def pull(notebook: Notebook, arguments: Arguments) -> None:
         display(value := Image(value.data))
     notebook.shell.user_ns[target] = value
     what = "a PNG image" if is_figure else offer_variable(target, value).caption
-    say(notebook, f"Pulled {name}{f' as {target}' * (target != name)}: {what}.")
+    tell(notebook, f"Pulled {name}{f' as {target}' * (target != name)}: {what}.")
+
+
+def read_point(notebook: Notebook, session: str | None) -> Point:
+    """The running cell's own place on the page, so that Run All never reads the future."""
+    if session:
+        notebook.session_called(session)  # refuses a name that nothing has
+    return notebook.conversation.read_at(session)
+
+
+def tell(notebook: Notebook, text: str) -> None:
+    say(notebook, f"{text}\n{notebook.conversation.place}".strip())
+
+
+def save(store: Store, file: PulledFile, path: Path, at: Point, overwrite: bool) -> None:
+    """Write a pulled file. It may replace one that a pull wrote, which the log still has, but not the user's."""
+    pulled = {record["digest"] for _, _, record in store.records("pulled", path.name)}
+    file.save(path, overwrite=overwrite or file_fingerprint(path) in pulled)
+    if (digest := file_fingerprint(path)) and digest not in pulled:
+        store.add_record("pulled", path.name, {"digest": digest, "session_id": at.session_id})
 
 
 @command("in and out", "code", "session")
 def code(notebook: Notebook, arguments: Arguments) -> None:
     """Put the code that worked into a new cell, without running it."""
     chosen = arguments.end().get("session")
-    source = working_code(notebook.store.read(notebook.read_point(chosen)))
+    source = working_code(notebook.store.read(read_point(notebook, chosen)))
     if not source:
         raise UsageError("No code has run without an error in this session.")
     notebook.shell.set_next_input(source)
-    say(notebook, "The code is in a new cell. A model wrote it, and there it runs outside the sandbox: read it first.")
+    tell(notebook, "The code is in a new cell. A model wrote it, and there it runs outside the sandbox: read it first.")
 
 
 @command("in and out", "gc [SESSION…]", "branches", "history")

@@ -5,8 +5,6 @@ from contextlib import suppress
 from typing import Any
 
 from agentnb import events as ev
-from agentnb.api import commands
-from agentnb.api.commands import AgentFinder, Command
 from agentnb.api.session import offers_of
 from agentnb.errors import UsageError
 from agentnb.harness.run import Run
@@ -14,14 +12,16 @@ from agentnb.harness.wake import Decision, Options
 from agentnb.messages import Json
 from agentnb.notebook.agents import agent_from, agent_of_run
 from agentnb.notebook.arguments import Arguments, count, position
-from agentnb.notebook.commands.registry import command
+from agentnb.notebook.background import cells_above
+from agentnb.notebook.commands.registry import COMMANDS, command
 from agentnb.notebook.live import LiveView
 from agentnb.notebook.notebook import Notebook
-from agentnb.notebook.showing import say
+from agentnb.replay import commands
+from agentnb.replay.commands import AgentFinder, Command
 from agentnb.sharing import Mentioned, Offer, offer_path, offer_variable, resolve
 
 OF_THE_AGENT = ("model", "tools", "agent", "budget", "approve")
-RUN_OPTIONS = (*OF_THE_AGENT, "session", "output", "steps")
+RUN_OPTIONS = (*OF_THE_AGENT, "session", "output", "steps", "anyway")
 
 
 @command("run", "ask TEXT", *RUN_OPTIONS, "cells", "fresh")
@@ -32,31 +32,35 @@ def ask(notebook: Notebook, arguments: Arguments) -> Run | None:
 
 def ask_in_cell(notebook: Notebook, arguments: Arguments, body: str) -> None:
     first_line = arguments.text()
+    if (word := first_line.partition(" ")[0]) in COMMANDS:
+        raise UsageError(
+            f"{word} is a command, with one %: %agent {first_line}. A prompt that starts so goes on the next line."
+        )
+    notebook.line = notebook.line.strip().removesuffix(first_line)
     prompt(notebook, (f"{first_line}\n{body}" if first_line else body).strip("\r\n"), arguments.options)
 
 
 def prompt(notebook: Notebook, text: str, given: Json) -> Run | None:
-    cell = notebook.cells.next_magic()
     mentioned = resolve(text, notebook.variables, notebook.folder)
-    for name in mentioned.undefined(notebook.line.shared_before(cell, text)):
+    shared_before = notebook.conversation.shared_before(given.get("session"), text) if mentioned.unknown else ()
+    for name in mentioned.undefined(shared_before):
         raise UsageError(f"@{name} is undefined, and this cell shared it before. Define it, or put it in `backticks`.")
     offers = offers_of(mentioned.variables, mentioned.paths, notebook.folder)
     agent = agent_from(notebook, of_the_agent(given))
-    background = notebook.cells.last(given.get("cells", 0))
+    background = cells_above(notebook, given.get("cells", 0))
 
     def make(options: Options) -> Command:
         return commands.prompt(notebook.store, text, agent, offers, options, given.get("fresh", False), background)
 
-    remarks = list(about_sharing(notebook, notebook.place_of(cell, given.get("session"))[0], mentioned, offers, cell))
-    return work(notebook, make, given, cell, remarks=remarks)
+    return work(notebook, make, given, list(about_sharing(notebook, given.get("session"), mentioned, offers)))
 
 
 def about_sharing(
-    notebook: Notebook, name: str, mentioned: Mentioned, offers: Sequence[Offer], cell: str
+    notebook: Notebook, session: str | None, mentioned: Mentioned, offers: Sequence[Offer]
 ) -> Iterator[str]:
     if mentioned.unknown:
         yield f"Not found, so sent as plain text: {', '.join('@' + unknown for unknown in mentioned.unknown)}."
-    if not (start := notebook.line.start_of(cell, name)):
+    if not (start := notebook.conversation.point_of(session)).length:
         return
     earlier = {
         (share["kind"], share["name"]): share["fingerprint"]
@@ -84,7 +88,7 @@ def step(notebook: Notebook, arguments: Arguments) -> Run | None:
     """Take one more step of the unfinished run, or N."""
     steps = arguments.word(count)
     given = {"steps": 1 if steps is None else steps} | arguments.end()
-    return go_on(notebook, given, f"step {given['steps']}", advance=True)
+    return go_on(notebook, given, f"step {given['steps']}")
 
 
 @command("run", "resume", *RUN_OPTIONS)
@@ -99,9 +103,9 @@ def retry(notebook: Notebook, arguments: Arguments) -> Run | None:
     at, given = arguments.word(position), arguments.end()
 
     def make(options: Options) -> Command:
-        return commands.retry(notebook.store, finder(notebook, given), options, at, identity(given))
+        return commands.retry(notebook.store, finder(notebook, given), options, at, *identity(given))
 
-    return work(notebook, make, given, notebook.cells.next_magic())
+    return work(notebook, make, given)
 
 
 @command("run", "approve CALL", *RUN_OPTIONS)
@@ -119,41 +123,26 @@ def deny(notebook: Notebook, arguments: Arguments) -> Run | None:
     return go_on(notebook, arguments.options, f"deny {call_id} {reason}".strip(), {call_id: Decision(False, reason)})
 
 
-def go_on(
-    notebook: Notebook, given: Json, label: str, decisions: dict[str, Decision] | None = None, advance: bool = False
-) -> Run | None:
+def go_on(notebook: Notebook, given: Json, text: str, decisions: dict[str, Decision] | None = None) -> Run | None:
     def make(options: Options) -> Command:
-        return commands.wake(notebook.store, finder(notebook, given), options, label, identity(given))
+        return commands.wake(notebook.store, finder(notebook, given), options, text, *identity(given))
 
-    # People approve call after call by editing one cell. That must not cut the line at the first.
-    cell = "/".join([notebook.cells.next_magic(), *(decisions or ())])
-    run = work(notebook, make, given, cell, advance, decisions=decisions or {})
-    if run and run.replayed and not decisions and not notebook.cells.is_batch:
-        latest = notebook.session.last_run
-        if latest and latest.id != run.id and latest.status != "completed":
-            say(notebook, "That was this cell's own, earlier run. To continue the latest one, use a new cell.")
-    return run
+    return work(notebook, make, given, decisions=decisions or {})
 
 
 def work(
-    notebook: Notebook,
-    make: Callable[[Options], Command],
-    given: Json,
-    cell: str,
-    advance: bool = False,
-    remarks: Sequence[str] = (),
-    **options: Any,
+    notebook: Notebook, make: Callable[[Options], Command], given: Json, remarks: Sequence[str] = (), **options: Any
 ) -> Run | None:
     run, view = None, LiveView(notebook, remarks)
     try:
         with view:
             to_play = make(Options(given.get("steps"), on_event=view.on_event, on_delta=view.on_delta, **options))
-            played = notebook.play(to_play, cell, given.get("session"), advance)
+            played = notebook.play(to_play, given)
             run = played.run
-            if run and run.replayed and run.agent.get("custom"):
+            if run and run.agent.get("custom"):
                 with suppress(UsageError):  # its agent is gone, and the output stays plain data
                     run.read_as(finder(notebook, given)(run.agent).output)
-            view.finish(played)
+            view.finish(played, first=0 if to_play.kind == "prompt" else played.first)
     finally:
         if "output" in given:  # the failed run, or None, but never what an earlier version of the cell gave
             notebook.shell.user_ns[given["output"]] = run or view.last_seen

@@ -1,17 +1,12 @@
 """Commands that choose, branch and erase sessions."""
 
-import itertools
-
-from agentnb.api import commands
-from agentnb.api.commands import Command, Move
-from agentnb.api.lines.line import Played
-from agentnb.errors import UsageError
-from agentnb.harness.agent import digest
+from agentnb.digests import digest
 from agentnb.notebook.arguments import Arguments, position
 from agentnb.notebook.commands.registry import command
 from agentnb.notebook.notebook import Notebook
-from agentnb.notebook.showing import say
-from agentnb.store.sessions import Point, check_name
+from agentnb.notebook.showing import say, say_played
+from agentnb.replay import commands
+from agentnb.store.sessions import check_name
 from agentnb.views.words import quoted
 from agentnb.words import plural
 
@@ -19,18 +14,10 @@ from agentnb.words import plural
 @command("sessions", "new [NAME]")
 def new(notebook: Notebook, arguments: Arguments) -> None:
     """Start an empty session, and work in it."""
-    given, cell = arguments.word(), notebook.cells.next_magic()
+    given = arguments.word()
     arguments.end()
-    empty = Command("new", digest("new", given), lambda start: Move(None))
-    name = given or notebook.line.name_given_by(cell, empty) or unused_name(notebook)
-    played = make_session(notebook, name, None, empty, cell, None)
-    length = len(notebook.session)
-    say(
-        notebook,
-        f"Back in the session {name}, which has {plural(length, 'event')}."
-        if played.replayed
-        else f"Now in a new session, {name}.",
-    )
+    name = notebook.conversation.switch(notebook.call(verb="new", target=given and check_name(given)))
+    say(notebook, f"Now in a new session, {name}.")
 
 
 @command("sessions", "use NAME")
@@ -38,40 +25,31 @@ def use(notebook: Notebook, arguments: Arguments) -> None:
     """Work in another session."""
     name = arguments.word(needed="a session's name, from %agent sessions")
     arguments.end()
-    session = notebook.session_called(name)
-    if not notebook.store.sessions.named(name):  # an id: the magics need a name to move
-        name = session.name or session.fork(name=unused_name(notebook)).name
-    notebook.switch_to(name, notebook.cells.next_magic())
-    notebook.last_played = None
-    say(notebook, f"Now in the session {name}, which has {plural(len(session), 'event')}.")
+    call, session = notebook.call(verb="use", target=name), notebook.session_called(name)
+    say(
+        notebook, f"Now in the session {notebook.conversation.switch(call)}, which has {plural(len(session), 'event')}."
+    )
 
 
-@command("sessions", "fork NAME [--at POS]", "at", "session")
+@command("sessions", "fork NAME [--at POS]", "at", "session", "anyway")
 def fork(notebook: Notebook, arguments: Arguments) -> None:
     """Branch off under a new name, and work there. Nothing is copied."""
-    name, given, cell = arguments.word(needed="a name for the fork"), arguments.end(), notebook.cells.next_magic()
-    source, via = notebook.place_of(cell, given.get("session"))
-    notebook.session_called(source)
-    if source == name:
-        raise UsageError(f"This is the session {name}. Give the fork another name.")
-    played = make_session(notebook, name, source, commands.branch(f"fork {name}", given.get("at")), cell, via)
-    shared = plural(played.entry.first, "event")
-    say(notebook, f"Now in {name}, a fork that shares {shared} with {source}.", replayed=played.replayed)
+    name, given = check_name(arguments.word(needed="a name for the fork")), arguments.end()
+    source = notebook.conversation.name_of(given.get("session"))
+    played = notebook.play(commands.branch(f"fork {name}", given.get("at")), given, verb="fork", target=name)
+    say_played(notebook, f"Now in {name}, a fork that shares {plural(played.first, 'event')} with {source}.", played)
 
 
-@command("sessions", "rewind POS", "session")
+@command("sessions", "rewind POS", "session", "anyway")
 def rewind(notebook: Notebook, arguments: Arguments) -> None:
     """Go back to just before POS. What came after stays, as NAME~1."""
     at, given = arguments.word(position, "a position, from %agent timeline"), arguments.end()
-    played = notebook.play(commands.branch(f"rewind {at}", at), notebook.cells.next_magic(), given.get("session"))
-    entry = played.entry
-    left = notebook.store.sessions.name_of(entry.start.session_id)
-    kept = (
-        f" The {plural(entry.start.length - entry.first, 'event')} after that stay in {left}."
-        if left and left != entry.name
-        else ""
-    )
-    say(notebook, f"Rewound {entry.name} to its first {plural(entry.first, 'event')}.{kept}", replayed=played.replayed)
+    name = notebook.conversation.name_of(given.get("session"))
+    played = notebook.play(commands.branch(f"rewind {at}", at), given)
+    left = notebook.store.sessions.name_of(played.begin.session_id)
+    after = plural(played.begin.length - played.first, "event")
+    kept = f" The {after} after that stay in {left}." if left and left != name and played.begin != played.end else ""
+    say_played(notebook, f"Rewound {name} to its first {plural(played.first, 'event')}.{kept}", played)
 
 
 @command("sessions", "forget NAME", "confirm")
@@ -89,23 +67,3 @@ def forget(notebook: Notebook, arguments: Arguments) -> None:
     outdated = "That code is not for these sessions as they are now. " if "confirm" in given else ""
     way_on = f"To do so: %agent forget {quoted(name)} --confirm {code}"
     say(notebook, "\n".join([f"{outdated}This would erase, for good:", *listing, way_on]))
-
-
-def make_session(
-    notebook: Notebook, name: str, source: str | None, making: Command, cell: str, via: str | None
-) -> Played:
-    check_name(name)
-
-    def prepare(start: Point) -> Move:
-        if not notebook.line.may_make(name, cell):
-            raise UsageError(f"There is already a session called {name}. Choose another name, or: %agent use {name}")
-        return making.prepare(start)
-
-    played = notebook.play_on(name, source, Command(making.label, making.fingerprint, prepare), cell, via)
-    notebook.switch_to(name, cell)
-    return played
-
-
-def unused_name(notebook: Notebook) -> str:
-    taken = notebook.store.sessions.names()
-    return next(name for n in itertools.count(2) if (name := f"{notebook.line.home}-{n}") not in taken)

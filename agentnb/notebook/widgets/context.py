@@ -111,23 +111,28 @@ class ContextEditor(Panel):
 
     @operation(writes=True)
     def apply(self, click: Click) -> None:
-        try:
-            session = self.session_as_seen(self._name, self._head)
-            for words, body in self.draft.changes:
-                arguments = (body.target, body.text) if body.operation == "edit" else (words,)
-                getattr(session, body.operation)(*arguments)
-                self.commands.append(self.command(self._name, body.operation, words))
-            self.message = "Applied. The same in a cell:"
-        finally:
-            self._start_afresh()
+        self._check_unchanged()
+        self.propose([self.command(self._name, body.operation, words) for words, body in self.draft.changes])
 
     @operation(writes=True)
     def undo(self, click: Click) -> None:
+        self._check_unchanged()
+        self.propose([self.command(self._name, "undo", str(edits.undo(self.draft.events(), None).target))])
+
+    def is_current(self) -> bool:
+        """It starts afresh once a cell has done what it proposed."""
+        if not self.commands or self.notebook.session_called(self._name)._head == self._head:
+            return True
+        self._start_afresh()
+        self.save()
+        return False
+
+    def _check_unchanged(self) -> None:
         try:
-            undone = self.session_as_seen(self._name, self._head).undo().payload["target"]
-            self.message, self.commands = "Undone. The same in a cell:", [self.command(self._name, "undo", str(undone))]
-        finally:
+            self.session_as_seen(self._name, self._head)
+        except UsageError:
             self._start_afresh()
+            raise
 
     def _item(self, click: Click) -> Item:
         if click.number not in self.draft.items:

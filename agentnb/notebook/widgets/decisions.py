@@ -1,4 +1,6 @@
-"""The buttons under a paused run."""
+"""The buttons under a paused run, beside the calls that they decide on."""
+
+from collections.abc import Callable
 
 from agentnb.errors import UsageError
 from agentnb.harness.run import Run
@@ -6,25 +8,43 @@ from agentnb.harness.wake import Decision, Options
 from agentnb.notebook.agents import agent_of_run
 from agentnb.notebook.live import LiveView
 from agentnb.notebook.notebook import Notebook
-from agentnb.notebook.showing import Output
 from agentnb.notebook.widgets.panel import Click, Panel, operation
-from agentnb.views.html import render
+from agentnb.replay import commands
+from agentnb.replay.continuation import Continuation
+from agentnb.views.html import Bundle, render
+from agentnb.views.report import Report
+from agentnb.views.text import Room
 
 
 class Decisions(Panel):
-    """The run goes on in `output`, which is also what the notebook saves."""
+    """The run goes on in the cell's own output, through `show`. That is also what the notebook saves."""
 
-    def __init__(self, notebook: Notebook, run: Run, output: Output, first: int) -> None:
+    def __init__(
+        self, notebook: Notebook, run: Run, continuation: Continuation, view: Callable[[], LiveView], shown: Bundle
+    ) -> None:
         super().__init__(notebook)
-        self._run, self._output, self._first = run, output, first
-        self._session = notebook.log.session(run.events[-1].session_id)
-        self._name = self._session.name
+        self._run, self._continuation, self._view, self._shown = run, continuation, view, shown
+        self._is_open = True
+        self._attached = 0
+        notebook.panels.add(self)
 
     def html(self, interactive: bool) -> str:
-        return render("decisions", run=self._run)
+        report = Report(self._run.outline()) if self._is_open and self._run.status != "completed" else None
+        # A page that has been reloaded no longer gets updates of the output, so the widget takes its place.
+        whole = self._shown["text/html"] if self._attached > 1 else ""
+        return render("decisions", report=report, room=Room(), whole=whole)
 
     def save(self) -> None:
         """Buttons are of no use without their kernel."""
+
+    def is_current(self) -> bool:
+        was_open, self._is_open = self._is_open, self._is_open and self._continuation.is_open()
+        return was_open == self._is_open
+
+    @operation()
+    def attach(self, click: Click) -> None:
+        self._attached += 1
+        self.is_current()
 
     @operation(writes=True)
     def approve(self, click: Click) -> None:
@@ -43,16 +63,25 @@ class Decisions(Panel):
         self._go_on({}, steps=1)
 
     def _go_on(self, decisions: dict[str, Decision], steps: int | None = None) -> None:
-        latest = self._session.last_run
-        if not latest or latest.events[-1].id != self._run.events[-1].id or self._session.name != self._name:
+        self.is_current()
+        if not self._is_open:
             raise UsageError("The session has moved on since this pause, so nothing was done. See %agent timeline.")
-        agent = agent_of_run(self.notebook, self._run.agent, {})
+        view = self._view()
+        view.on_shown = self._follow
         try:
-            with LiveView(self.notebook, (), self._output) as view:
+            with view:
                 for event in self._run.events:
                     view.on_event(event)
                 options = Options(steps, decisions, on_event=view.on_event, on_delta=view.on_delta)
-                view.settle(self._session._wake(agent, options), first=self._first)
+                command = commands.wake(
+                    self.notebook.store, lambda agent: agent_of_run(self.notebook, agent, {}), options
+                )
+                view.settle(self._continuation.go_on(command))
         finally:
-            self._run = self._session.last_run or self._run
-            self.notebook.last_played = None  # `pull` and `code` must see what has just been done
+            self._run = view.last_seen or self._run
+
+    def _follow(self, shown: Bundle) -> None:
+        """While the run is at work there is nothing to decide."""
+        self._shown = shown
+        if self.frame:
+            self.frame.html = render("decisions", report=None, whole=shown["text/html"] if self._attached > 1 else "")

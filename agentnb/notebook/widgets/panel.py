@@ -3,12 +3,15 @@
 import secrets
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from agentnb.api.session import Session
 from agentnb.errors import AgentnbError, UsageError
 from agentnb.notebook.notebook import Notebook
+from agentnb.notebook.pages import NoPage, checked_cells, live_page
 from agentnb.notebook.showing import Output, is_interactive
+from agentnb.replay.page import Cell
 from agentnb.store.sessions import Point
 from agentnb.views.html import bundle, render
 from agentnb.views.words import quoted
@@ -52,7 +55,7 @@ class Panel:
         self._saved = Output()
         self._ticket = secrets.token_hex(8)
         self._used: set[str] = set()
-        self._refused = False
+        self._refused = self._can_insert = False
         self._lock = threading.Lock()
 
     def html(self, interactive: bool) -> str:
@@ -75,29 +78,44 @@ class Panel:
 
         self.frame = Frame(html=self.html(interactive=True), ticket=self._ticket)
         self.frame.on_msg(lambda _frame, message, _buffers: self.receive(message))
-        self.frame.show_in(self.notebook.cells.id, self.notebook.shell.execution_count)
+        running = self.notebook.executions.running
+        self.frame.show_in(running.id if running else None, self.notebook.shell.execution_count)
 
     def is_current(self) -> bool:
         """Asked every few seconds by a view that follows its session."""
         return True
 
+    def refresh(self) -> None:
+        """Draw it again if a cell has put it out of date."""
+        with self._lock:
+            if self.frame and not self.is_current():
+                self._ticket = secrets.token_hex(8)
+                self._redraw()
+
     def session_as_seen(self, name: str, seen: Point) -> Session:
-        """The session, to write to. A click may arrive long after it was made, when its positions mean other things."""
+        """The session, unless it has changed. A click may arrive when its positions have come to mean other things."""
         session = self.notebook.session_called(name)
         if session._head != seen:
             raise UsageError(f"{name} has changed since this was drawn, so nothing was done. Look again.")
-        self.notebook.last_played = None  # `pull` and `code` must see what is done now
         return session
 
-    def switch_to(self, name: str) -> None:
-        self.notebook.switch_to(name, f"widget:{self._ticket}")
-        self.notebook.last_played = None
-
     def command(self, name: str, verb: str, words: str) -> str:
-        """What to paste into a cell, to do this to the session `name`."""
-        option = "" if name == self.notebook.name else f"-s {quoted(name)} "
+        """The cell that does this to the session `name`, at the end of the page."""
+        page = self.notebook.conversation.below()
+        option = "" if name == page.session_of(self.notebook.call()) else f"-s {quoted(name)} "
         magic = "%%agent" if "\n" in words else "%agent"
         return f"{magic} {verb} {option}{words}"
+
+    def propose(self, commands: list[str]) -> None:
+        """Whatever changes the conversation stands on the page, so a click becomes cells, or shows them."""
+        assert self.frame
+        self.notebook.panels.add(self)
+        self.commands, cells = commands, "a cell" if len(commands) == 1 else "cells"
+        if self._can_insert:
+            self.message = f"Added to the notebook, as {cells}:"
+            self.frame.send({"sources": commands, "after": self.notebook.conversation.last_agent_cell()})
+        else:
+            self.message = f"To do that, run this in {cells} below the last agent cell:"
 
     def receive(self, message: Any) -> None:
         assert self.frame
@@ -124,12 +142,26 @@ class Panel:
         try:
             if writes:
                 self._use_up(str(message.get("ticket")))
+                self._take_page(message.get("page"))
             method(Click(str(message.get("value", "")), {k: str(v) for k, v in message.get("fields", {}).items()}))
+        except KeyboardInterrupt:  # the view says where the run stands
+            pass
         except Exception as error:  # no cell is running, so nothing else would show it
             self.message = str(error) if isinstance(error, AgentnbError) else f"{type(error).__name__}: {error}"
             self._refused = True
         if writes:
             self.save()
+
+    def _take_page(self, sent: Any) -> None:
+        """Our front-end extension sends the page with a click that it can turn into a cell."""
+        self._can_insert = False
+        with suppress(NoPage):
+            if isinstance(sent, dict) and "cells" in sent:
+                cells = checked_cells(sent)
+                self.notebook.see_page(
+                    live_page(cells, next((c for c in cells if c.id == sent.get("cell")), Cell(None, "")))
+                )
+                self._can_insert = True
 
     def _use_up(self, ticket: str) -> None:
         if ticket != self._ticket:

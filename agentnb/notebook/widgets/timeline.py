@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from agentnb.collector import collector_slowed
 from agentnb.context.outline import Outline
+from agentnb.errors import UsageError
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.widgets import moments
 from agentnb.notebook.widgets.history import History
 from agentnb.notebook.widgets.panel import Click, Panel, operation
-from agentnb.store.sessions import Point
+from agentnb.store.sessions import Point, check_name
 from agentnb.views.html import render
 from agentnb.views.lines import Line, Part, Row, extent, lines_of
 from agentnb.views.nesting import with_children
@@ -20,7 +21,6 @@ from agentnb.views.session import plain_timeline
 from agentnb.views.stretch import Stretch
 from agentnb.views.text import Room
 from agentnb.views.words import quoted
-from agentnb.words import plural
 
 PAGE = 120  # events
 MOST_MATCHES = 60
@@ -39,6 +39,7 @@ class Timeline(Panel):
         self._history = History(notebook.store)
         self._indexed: Point | None = None
         self._index = Index([])
+        self._fork: str | None = None  # that a click has asked for, to follow once its cell has run
         self._look_at(name)
 
     # What is shown
@@ -93,6 +94,8 @@ class Timeline(Panel):
         return [Report(child) for span in calls for child in span.children[:20]]
 
     def is_current(self) -> bool:
+        if self._fork and self._fork in self.notebook.log:
+            self._name, self._fork = self._fork, None
         head, seen = self._head(), self._stretch
         if (head, self.notebook.store.claims.is_live(head.session_id)) == (seen.head, seen.live):
             return True
@@ -133,23 +136,18 @@ class Timeline(Panel):
 
     @operation(writes=True)
     def rewind(self, click: Click) -> None:
-        session = self.session_as_seen(self._name, self._stretch.head)
-        self._look_at(session.rewind(click.number).name or session.id)
-        self.message = f"Rewound {self._name} to its first {plural(len(session), 'event')}. The same in a cell:"
-        self.commands = [self.command(self._name, "rewind", str(click.number))]
+        self.session_as_seen(self._name, self._stretch.head)
+        self.propose([self.command(self._name, "rewind", str(click.number))])
 
     @operation(writes=True)
     def fork(self, click: Click) -> None:
-        session, taken = self.session_as_seen(self._name, self._stretch.head), self.notebook.store.sessions.names()
+        self.session_as_seen(self._name, self._stretch.head)
+        taken = self.notebook.store.sessions.names()
         spare = (name for n in itertools.count(2) if (name := f"{self._name}-{n}") not in taken)
-        name = click.fields.get("fork", "").strip() or next(spare)
-        fork = session.fork(click.number, name)
-        self.commands = [self.command(self._name, "fork", f"{quoted(name)} --at {click.number}")]
-        self.message = (
-            f"Now in {name}, which shares {plural(len(fork), 'event')} with {self._name}. The same in a cell:"
-        )
-        self.switch_to(name)
-        self._look_at(name)
+        if (name := check_name(click.fields.get("fork", "").strip() or next(spare))) in taken:
+            raise UsageError(f"There is already a session called {name}. Choose another name.")
+        self._fork = name
+        self.propose([self.command(self._name, "fork", f"{quoted(name)} --at {click.number}")])
 
     def _head(self) -> Point:
         return self.notebook.session_called(self._name)._head

@@ -41,10 +41,14 @@ class Tree(Panel):
     @operation(writes=True)
     def switch(self, click: Click) -> None:
         self.notebook.session_called(click.value)  # refuses a name that is gone
-        self.switch_to(click.value)
-        self._look_at(click.value)
-        self.message = f"Now in the session {click.value}. The same in a cell:"
-        self.commands = [f"%agent use {quoted(click.value)}"]
+        self.propose([f"%agent use {quoted(click.value)}"])
+
+    def is_current(self) -> bool:
+        before = self._branches, self._current
+        self._look_at(self.notebook.conversation.below().session_of(self.notebook.call()))
+        if (self._branches, self._current) != before:
+            self.save()
+        return (self._branches, self._current) == before
 
     def _look_at(self, name: str) -> None:
         head = self.notebook.session_called(name)._head

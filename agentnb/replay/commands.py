@@ -2,18 +2,19 @@
 
 import dataclasses
 import functools
-import unicodedata
-from collections.abc import Callable, Sequence
+import secrets
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from agentnb import events as ev
 from agentnb.context import edits
 from agentnb.context.again import Again
 from agentnb.context.progress import Progress
+from agentnb.digests import Parts, digest, normalized, text_digest
 from agentnb.errors import UsageError
 from agentnb.harness import compaction, runs
-from agentnb.harness.agent import Agent, digest
+from agentnb.harness.agent import Agent
 from agentnb.harness.run import Run
 from agentnb.harness.wake import Decision, Options
 from agentnb.messages import Json, text_block
@@ -22,6 +23,7 @@ from agentnb.sharing import Offer
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
 
+Kind = Literal["prompt", "resume", "step", "decision", "retry", "edit", "branch"]
 # Given what the log recorded of a run's agent, the agent to go on with.
 AgentFinder = Callable[[Json], Agent]
 
@@ -33,19 +35,20 @@ class Move(NamedTuple):
 
 @dataclass(frozen=True)
 class Command:
-    label: str
-    fingerprint: str | None  # None never replays
-    prepare: Callable[[Point], Move]  # raises if it cannot be done from that point, and writes no event
-    code: Callable[[Point], str | None] = lambda start: ""  # what a completed run must match too
+    """Each function takes the point at which the command would begin."""
+
+    kind: Kind
+    text: str  # the prompt, or the command's words
+    prepare: Callable[[Point], Move]  # raises if it cannot be done from there, and writes no event
+    parts: Callable[[Point], Parts]  # its fingerprint
+    agent_at: Callable[[Point], Agent | None] = lambda start: None  # whose tools it lets work
     resume: Callable[[Point], Move] | None = None  # for a run that it left unfinished
-    tables: Callable[[Point], list[str]] = lambda start: []  # those that its tools change
-    is_prompt: bool = False
-    shared: Sequence[str] = ()
-    decisions: Sequence[Decision] = ()  # each is for one call, once, so a change of code never makes it happen again
+    positions: Sequence[int] = ()  # those that it names, counted from the start
+    decisions: Mapping[str, Decision] = dataclasses.field(default_factory=dict)
 
     @property
-    def approves(self) -> bool:
-        return any(decision.approved for decision in self.decisions)
+    def label(self) -> str:
+        return redact(normalized(self.text))[:200]
 
 
 def prompt(
@@ -65,18 +68,20 @@ def prompt(
         whole = started._replace(**store_offers(store, agent, offers, background))
         return Move(lambda session_id: runs.start(store, session_id, agent, whole, options))
 
-    contents = sorted((offer.kind, offer.name, offer.fingerprint or "") for offer in offers)
-    fingerprint = digest("prompt", wording_of(text), agent.fingerprint(), contents, fresh, background)
-    return Command(
-        text,
-        fingerprint if all(offer.fingerprint for offer in offers) else None,
-        prepare,
-        code=lambda start: agent.code_fingerprint(),
-        tables=lambda start: agent.changed_tables(),
-        resume=wake(store, lambda recorded: agent, options).prepare,
-        is_prompt=True,
-        shared=[offer.name for offer in offers],
-    )
+    parts = functools.cache(lambda: prompt_parts(text, offers, fresh, background) | agent.fingerprint())
+    resume = wake(store, lambda recorded: agent, options).prepare
+    return Command("prompt", text, prepare, lambda start: parts(), lambda start: agent, resume)
+
+
+def prompt_parts(text: str, offers: Sequence[Offer], fresh: bool = False, background: Sequence[Json] = ()) -> Parts:
+    """The fingerprint of what is asked. A shared value that has none matches nothing."""
+    return {
+        "text": text_digest(text),
+        "shared": digest(sorted([offer.kind, offer.name] for offer in offers)),
+        "fresh": digest(fresh),
+        "cells": digest([text_digest(block.get("text") or block["source"]["data"]) for block in background]),
+        **{f"share:{offer.name}": offer.fingerprint or secrets.token_hex(8) for offer in offers},
+    }
 
 
 def store_offers(store: Store, agent: Agent, offers: Sequence[Offer], background: Sequence[Json] = ()) -> Json:
@@ -90,16 +95,9 @@ def store_offers(store: Store, agent: Agent, offers: Sequence[Offer], background
     return {"shares": shares, "preamble": preamble}
 
 
-def wording_of(text: str) -> str:
-    """Editors differ in line ends, in the last newline and in how they compose accents."""
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").strip())
+def wake(store: Store, find: AgentFinder, options: Options, text: str = "resume", *chosen: Any) -> Command:
+    """Go on with the unfinished run. `chosen` is the options that make it another command."""
 
-
-def label_of(text: str) -> str:
-    return redact(wording_of(text))[:200]
-
-
-def wake(store: Store, find: AgentFinder, options: Options, label: str = "resume", *identity: Any) -> Command:
     def prepare(start: Point) -> Move:
         progress = Progress.of(store.read(start))
         runs.check_resumable(progress, options)
@@ -109,22 +107,30 @@ def wake(store: Store, find: AgentFinder, options: Options, label: str = "resume
         agent.check()
         return Move(lambda session_id: runs.resume(store, session_id, agent, options))
 
+    @functools.cache
     def agent_at(start: Point) -> Agent | None:
-        progress = Progress.of(store.read(start))
-        return find(progress.started.agent or {}) if progress.unfinished else None
+        run = last_run(store, start)
+        return find(run.agent) if run and run.status != "completed" else None
 
-    again = dataclasses.replace(options, decisions={})
-    resume = wake(store, find, again).prepare if options.decisions else prepare
-    command = Command(label, digest(label, *identity), prepare, resume=resume, decisions=[*options.decisions.values()])
-    return worked_by(agent_at, command)
+    def parts(start: Point) -> Parts:
+        # A decision is for one call, once, so no change of the agent makes it another.
+        return parts_of(text, chosen, None if options.decisions else agent_at(start))
+
+    resume = wake(store, find, dataclasses.replace(options, decisions={})).prepare if options.decisions else prepare
+    kind: Kind = "decision" if options.decisions else "step" if text.startswith("step") else "resume"
+    return Command(kind, text, prepare, parts, agent_at, resume, decisions=options.decisions)
 
 
-def retry(store: Store, find: AgentFinder, options: Options, position: int | None, *identity: Any) -> Command:
+def retry(store: Store, find: AgentFinder, options: Options, position: int | None, *chosen: Any) -> Command:
     """Fork just before a run, a step or a tool call, and do it again. With no position, the last run."""
 
-    def prepare(start: Point) -> Move:
+    @functools.cache
+    def plan(start: Point) -> tuple[Again, Agent]:
         again = Again.of(store.read(start), position)
-        agent = find(again.started.agent or {})
+        return again, find(again.started.agent or {})
+
+    def prepare(start: Point) -> Move:
+        again, agent = plan(start)
         agent.check()
 
         def do(session_id: str) -> Run:
@@ -136,48 +142,39 @@ def retry(store: Store, find: AgentFinder, options: Options, position: int | Non
 
         return Move(do, again.position)
 
-    def agent_at(start: Point) -> Agent:
-        return find(Again.of(store.read(start), position).started.agent or {})
+    def parts(start: Point) -> Parts:
+        return parts_of("retry", chosen, plan(start)[1]) | {"position": str(plan(start)[0].position)}
 
     resume = wake(store, find, options).prepare
-    return worked_by(agent_at, Command("retry", digest("retry", position, *identity), prepare, resume=resume))
+    return Command("retry", "retry", prepare, parts, lambda start: plan(start)[1], resume, from_the_start(position))
 
 
-def worked_by(agent_at: Callable[[Point], Agent | None], command: Command) -> Command:
-    """`command`, with the code and the tables of the agent that it finds at its start."""
-    found = functools.cache(agent_at)
-
-    def code(start: Point) -> str | None:
-        # It starts as a prompt's does, so that a prompt can tell whether its run was finished with today's code.
-        if not (agent := found(start)):
-            return ""
-        return (own := agent.code_fingerprint()) and f"{own} {agent.fingerprint()}"
-
-    def tables(start: Point) -> list[str]:
-        return agent.changed_tables() if (agent := found(start)) else []
-
-    return dataclasses.replace(command, code=code, tables=tables)
-
-
-def branch(label: str, position: int | None, *identity: Any) -> Command:
+def branch(text: str, position: int | None) -> Command:
     """Stand at `position`, or at the end. Under the session's own name it is a rewind; under a new one, a fork."""
 
-    def prepare(start: Point) -> Move:
-        at = None if position is None else edits.position_in(start.length, position, or_end=True)
-        return Move(None, at)
+    def at(start: Point) -> int:
+        return start.length if position is None else edits.position_in(start.length, position, or_end=True)
 
-    return Command(label, digest(label, position, *identity), prepare)
+    return Command(
+        "branch",
+        text,
+        lambda start: Move(None, at(start)),
+        lambda start: parts_of(text) | {"position": str(at(start))},
+        positions=from_the_start(position),
+    )
 
 
-def edit(store: Store, label: str, make: Callable[[Sequence[ev.Event]], ev.ContextEdited]) -> Command:
+def edit(
+    store: Store, text: str, make: Callable[[Sequence[ev.Event]], ev.ContextEdited], positions: Sequence[int] = ()
+) -> Command:
     def prepare(start: Point) -> Move:
         body = make(store.read(start))
         return Move(lambda session_id: append_edit(store, Point(session_id, start.length), body))
 
-    return Command(label, digest(label), prepare)
+    return Command("edit", text, prepare, lambda start: parts_of(text), positions=positions)
 
 
-def compact(store: Store, find: AgentFinder, options: Options, label: str, focus: str, *identity: Any) -> Command:
+def compact(store: Store, find: AgentFinder, options: Options, focus: str, *chosen: Any) -> Command:
     def prepare(start: Point) -> Move:
         events = store.read(start)
         job = compaction.plan(events, find, focus)
@@ -188,7 +185,16 @@ def compact(store: Store, find: AgentFinder, options: Options, label: str, focus
 
         return Move(do)
 
-    return Command(label, digest(label, focus, *identity), prepare)
+    return Command("edit", "compact", prepare, lambda start: parts_of("compact", [focus, *chosen]))
+
+
+def parts_of(text: str, chosen: Sequence[Any] = (), agent: Agent | None = None) -> Parts:
+    options: Parts = {"options": digest(chosen)} if any(chosen) else {}
+    return {"text": text_digest(text)} | options | (agent.fingerprint() if agent else {})
+
+
+def from_the_start(position: int | None) -> list[int]:
+    return [] if position is None or position < 0 else [position]
 
 
 def append_edit(store: Store, at: Point, body: ev.ContextEdited) -> ev.Event:
@@ -209,5 +215,5 @@ def recorded_agent(recorded: Json) -> Agent:
 
 def last_run(store: Store, end: Point) -> Run | None:
     """The last run in the history up to `end`, as it stood there."""
-    started = store.latest(end, "run_started")
+    started = store.latest(end, "run_started") if end.length else None
     return started and Run.among(store, store.read(end, started.position), started)

@@ -1,1 +1,0 @@
-"""Running a cell again: the line of a notebook, of a batch run, and of a recording."""

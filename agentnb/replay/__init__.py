@@ -1,0 +1,1 @@
+"""Running something again: the page that orders a notebook's cells, the memo of what they did, and the replay rule."""

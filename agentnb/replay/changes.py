@@ -1,0 +1,71 @@
+"""Tells the changes that runs made to a variable or a file from the user's own.
+
+A part's origin is the value that the user last left it with. It stays the same however often tools change the part,
+so it is what a replay compares.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from functools import cache
+
+from agentnb.store.store import Store
+
+
+class Changes:
+    """What runs have made of each part. For variables only this process can know; for files the log does."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._left: dict[Hashable, tuple[str, str]] = {}  # an identity -> the value that a run left, and its origin
+        self._origins: dict[Hashable, str] = {}  # of those that runs are at work on
+        self._at_work = Counter[Hashable]()
+        self._serial = 0
+        self._lock = threading.RLock()
+
+    def origin_of(self, identities: Sequence[Hashable], value: str) -> str:
+        with self._lock:
+            for identity in identities:
+                if self._at_work[identity]:
+                    return self._origins[identity]
+                if (left := self._left.get(identity)) and left[0] == value:
+                    return left[1]
+            return value
+
+    def begin(self, identities: Sequence[Hashable], value: str) -> str:
+        """Until `end`, a change to the part is a run's. Returns its origin."""
+        with self._lock:
+            origin = self.origin_of(identities, value)
+            self._at_work.update(identities)
+            self._origins |= dict.fromkeys(identities, origin)
+            return origin
+
+    def end(self, identities: Sequence[Hashable]) -> None:
+        with self._lock:
+            self._at_work.subtract(identities)
+            for identity in identities:
+                if not self._at_work[identity]:
+                    del self._at_work[identity]
+                    self._origins.pop(identity, None)
+
+    def leave_variable(self, identities: Sequence[Hashable], value: str, origin: str) -> None:
+        with self._lock:
+            for identity in identities:
+                if value != origin:
+                    self._left[identity] = value, origin
+                else:
+                    self._left.pop(identity, None)
+
+    def leave_file(self, part: str, value: str, origin: str, session_id: str) -> None:
+        if self._left.get(part, (origin, origin)) != (value, origin):
+            self._left[part] = value, origin
+            change = {"part": part, "value": value, "origin": origin, "session_id": session_id}
+            self._store.add_record("changes", "", change)
+
+    def refresh(self) -> None:
+        """Learn what runs in other processes have done to files."""
+        for serial, _, change in self._store.records("changes", "", self._serial):
+            self._serial, self._left[change["part"]] = serial, (change["value"], change["origin"])
+
+
+changes_in = cache(Changes)

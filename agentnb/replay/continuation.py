@@ -1,0 +1,58 @@
+"""Going on with a cell's run from a button. No cell is executed: the cell's own entry takes the new end."""
+
+from agentnb.harness.run import Run
+from agentnb.messages import Json
+from agentnb.replay import entries
+from agentnb.replay.commands import Command, last_run
+from agentnb.replay.memo import Entry
+from agentnb.replay.names import Names, end_of
+from agentnb.replay.reading import Reading
+from agentnb.store.sessions import Point, new_id
+
+
+class Continuation:
+    """It is bound to the end that was shown. A run from no page has no entry."""
+
+    def __init__(self, names: Names, reading: Reading, name: str, entry: Entry | None, end: Point) -> None:
+        self._names, self._reading, self._name = names, reading, name
+        self._memo, self._store = reading.memo, reading.memo.store
+        self._entry_id, self._end = entry.id if entry else None, self._store.sessions.canonical(end)
+
+    def is_open(self) -> bool:
+        """Whether the session still stands there."""
+        memo = self._memo.refresh()
+        entry = memo.entries.get(self._entry_id or "")
+        if self._entry_id and not (entry and entry.end == self._end):
+            return False
+        if self._names.moves(self._name, self._reading) or not entry:
+            return end_of(self._store.sessions, self._name) == self._end
+        return not memo.from_(self._end)
+
+    def go_on(self, command: Command) -> Run:
+        move, entry = command.prepare(self._end), self._memo.entries.get(self._entry_id or "")
+        try:
+            if entry:
+                entries.extend(self._memo, entry, command, move, self._prepare, self._records)
+            elif move.do:
+                move.do(self._prepare(self._end))
+        finally:
+            entry = self._memo.entries.get(self._entry_id or "")
+            self._end = entry.end if entry else end_of(self._store.sessions, self._name) or self._end
+        run = last_run(self._store, self._end)
+        assert run
+        return run
+
+    def _prepare(self, point: Point) -> str:
+        return self._names.prepare(self._name, point, self._reading)
+
+    def _records(self, entry: Entry) -> list[Json]:
+        """If the run goes on in a fork, as in a copy of its notebook, the cell gets an entry of its own."""
+        former, self._entry_id = self._entry_id, entry.id
+        if former == entry.id:
+            return []
+        records = self._names.records_of(entry, self._name, self._reading)
+        for answer in self._memo.among(self._memo.by_entry.get(former)):
+            if answer.notebook == self._reading.notebook.id:
+                calls = tuple(call._replace(entry=entry.id) if call.entry == former else call for call in answer.calls)
+                return [answer._replace(id=new_id("answer"), calls=calls).record(0, entry.session_id), *records]
+        return records

@@ -1,0 +1,166 @@
+"""Finding the entry that a command replays, and making one when there is none."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, replace
+from functools import cache
+from typing import NamedTuple
+
+from agentnb import events as ev
+from agentnb.harness.observing import observed_by
+from agentnb.harness.run import Run
+from agentnb.interrupts import uninterrupted
+from agentnb.messages import Json
+from agentnb.replay.commands import Command, Move, last_run
+from agentnb.replay.memo import ENDINGS, Entry, Memo
+from agentnb.replay.reads import Inputs, Reads, Watch
+from agentnb.replay.rule import Verdict, judge
+from agentnb.store.sessions import Point, new_id
+from agentnb.store.store import Store
+
+CONTINUATIONS = ("resume", "step", "decision")
+Prepare = Callable[[Point], str]  # gives a session that ends at the point, to write to
+Records = Callable[[Entry], Sequence[Json]]  # gives what is to be recorded together with the entry
+
+
+class Match(NamedTuple):
+    entry: Entry
+    run: Run | None
+    verdict: Verdict
+
+    def replay(self) -> Run | None:
+        if self.run:
+            self.run.replayed = True
+        return self.run
+
+
+class Miss(NamedTuple):
+    """Why nothing replays: the verdict on the likeliest entry, if there is one."""
+
+    verdict: Verdict | None
+
+
+def is_broken(run: Run | None) -> bool:
+    """Whether it was interrupted, failed or died, as opposed to ending where it was meant to."""
+    return run is not None and (run.status in ("failed", "running") or run.reason in ("interrupt", "died"))
+
+
+def run_of(store: Store, entry: Entry) -> Run | None:
+    return None if entry.kind in ("edit", "branch") or not entry.happened else last_run(store, entry.end)
+
+
+def recall(memo: Memo, command: Command, candidates: Iterable[Entry]) -> Match | Miss:
+    """The first candidate that is current. Failing that, the likeliest, if its changed tools do not undo it."""
+    store = memo.store
+
+    inputs_of = cache(lambda agent: agent and Inputs(store, agent))
+    likeliest: tuple[Entry, Verdict] | None = None
+    for entry in candidates:
+        if (entry.kind, entry.label) == (command.kind, command.label) and entry.happened:
+            verdict = judge(entry.fingerprint, command.parts(entry.begin), inputs_of(command.agent_at(entry.begin)))
+            if not (verdict.differs or verdict.changed):
+                return Match(entry, run_of(store, entry), verdict)
+            if not likeliest or (likeliest[1].differs and not verdict.differs):
+                likeliest = entry, verdict
+    if not likeliest or likeliest[1].differs:
+        return Miss(likeliest and likeliest[1])
+    entry, verdict = likeliest
+    run, inputs = run_of(store, entry), inputs_of(command.agent_at(entry.begin))
+    # A run that broke goes on with the tool that was fixed, unless it has since been finished with other tools.
+    later = [other for other in memo.from_(entry.end) if other.kind in CONTINUATIONS]
+    can_go_on = is_broken(run) or (run and run.status != "completed" and not made_calls(run, entry))
+    is_outdated = later and all(inputs.changed(other.reads) for other in later)
+    stands = entry.kind == "decision" or (can_go_on and not is_outdated)
+    return Match(entry, run, verdict) if stands else Miss(verdict)
+
+
+def made_calls(run: Run, entry: Entry) -> bool:
+    return any(event.position >= entry.first and isinstance(event.body, ev.ToolStarted) for event in run.events)
+
+
+def perform(
+    memo: Memo,
+    command: Command,
+    name: str,
+    start: Point,
+    begin: Point,
+    prepare: Prepare,
+    records: Records,
+    line: str = "",
+) -> Entry:
+    """Do a command from `begin`, as a new entry."""
+    move = command.prepare(begin)
+    at = begin if move.fork_at is None else Point(begin.session_id, move.fork_at)
+    entry = Entry(
+        new_id("entry"), command.kind, command.label, name, start, begin, "", at.length, at, "working",
+        command.parts(begin), writes=bool(move.do), line=line,
+    )  # fmt: skip
+    return work(memo, entry, command, move, prepare, records)
+
+
+def extend(memo: Memo, entry: Entry, command: Command, move: Move, prepare: Prepare, records: Records) -> Entry:
+    """Go on from where an entry ended. It takes the new end."""
+    if move.fork_at is not None:
+        at = Point(entry.end.session_id, move.fork_at)
+        entry = replace(entry, first=at.length, end=at, reads=Reads())
+    return work(memo, replace(entry, state="working"), command, move, prepare, records)
+
+
+def work(memo: Memo, entry: Entry, command: Command, move: Move, prepare: Prepare, records: Records) -> Entry:
+    """The entry is on record before its work begins, so that work that dies is known when it comes again."""
+    store, sessions = memo.store, memo.store.sessions
+    agent = command.agent_at(entry.begin) if move.do else None
+    inputs = agent and Inputs(store, agent)
+
+    def save(reads: Reads) -> None:
+        memo.add({"reads": asdict(kept_over(reads)), "of": entry.id, "session_id": entry.session_id})
+
+    def kept_over(reads: Reads) -> Reads:
+        return replace(reads, values={part: values for part, values in reads.values.items() if part not in kept})
+
+    # What earlier calls read still counts, unless the run broke: then the change is the fix.
+    run = run_of(store, entry) if entry.session_id and entry.reads else None
+    kept = entry.reads.values if run and made_calls(run, entry) and not is_broken(run) else {}
+    watch = inputs and Watch(inputs, save)
+    try:
+        reads = entry.reads | kept_over(watch.reachable()) if watch else entry.reads
+        with store.db.transaction():
+            session_id = prepare(entry.end)
+            # Others may have built on the entry, so it grows only in its own session.
+            entry_id = entry.id if entry.session_id in ("", session_id) else new_id("entry")
+            end = sessions.canonical(sessions.head(session_id))
+            entry = replace(entry, id=entry_id, session_id=session_id, end=end, reads=reads)
+            entry = entry if move.do else replace(entry, state="closed")
+            memo.add(entry.record(), *records(entry))
+        if move.do:
+            try:
+                if watch:
+                    watch.session_id = session_id
+                with observed_by(watch) if watch else nullcontext():
+                    move.do(session_id)
+            finally:
+                close(memo, entry.id)
+    finally:
+        if watch:
+            with uninterrupted():
+                watch.finish()
+    return memo.entries[entry.id]
+
+
+def close(memo: Memo, entry_id: str) -> None:
+    store = memo.store
+    with uninterrupted(), store.db.held():
+        entry = memo.entries[entry_id]
+        entry = replace(entry, end=store.sessions.canonical(store.sessions.head(entry.session_id)))
+        is_over = not entry.happened or store.read(entry.end, entry.end.length - 1)[0].kind in ENDINGS
+        memo.add(replace(entry, state="closed" if is_over else "stopped").record())
+
+
+def cost_of(store: Store, entries: Iterable[Entry]) -> float | None:
+    """What these entries' own steps cost, with their sub-agents'. None if a price is unknown."""
+    events = [event for entry in entries for event in store.read(entry.end, entry.first)]
+    calls = {event.body.tool_call_id for event in events if isinstance(event.body, ev.ToolStarted)}
+    parents = store.with_children(list({event.run_id for event in events if event.run_id})) if calls else ()
+    children = (Run(store, own) for parent in parents for own in store.children(parent))
+    costs = [ev.spending(events)[1], *(child.total_cost for child in children if child.parent_tool_call_id in calls)]
+    return None if None in costs else sum(filter(None, costs))

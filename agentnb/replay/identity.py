@@ -1,0 +1,84 @@
+"""Which of the log's notebooks this one is. Names change and come back, so its cells tell."""
+
+import itertools
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from agentnb.replay.memo import Memo, Notebook
+from agentnb.replay.names import names_itself
+from agentnb.replay.page import Cell
+from agentnb.store.sessions import new_id
+
+NAMELESS = "nameless"  # the id of every notebook whose kernel is not told its name, and of a terminal
+UNTITLED = re.compile(r"Untitled\d*")
+
+
+def anonymous(memo: Memo, notebook_id: str) -> str:
+    if notebook_id not in memo.notebooks:
+        memo.add({"of": notebook_id, "notebook": {"home": "default"}})
+    return notebook_id
+
+
+def named_by_parent(memo: Memo) -> list[Notebook]:
+    """The notebooks that a runner's command line names. Where several begin alike, this chooses whose cells replay."""
+    import psutil
+
+    named = [notebook for notebook in memo.notebooks.values() if notebook.path]
+    with suppress(psutil.Error):
+        words = [Path(word).name for word in psutil.Process(os.getppid()).cmdline()] if named[1:] else []
+        return [notebook for word in words for notebook in named if Path(str(notebook.path)).name == word]
+    return []
+
+
+def identify(
+    memo: Memo, path: Path, cells: Sequence[Cell], saved: Callable[[Path], Sequence[Cell]]
+) -> tuple[str, list[str]]:
+    """The id of the notebook that has these cells, and a notice if it has been renamed or copied."""
+    notebooks = [notebook for notebook in reversed(memo.notebooks.values()) if notebook.path]
+    kin = kin_of(memo, cells)
+    is_untitled = UNTITLED.fullmatch(path.stem)
+    for notebook in notebooks:
+        # By its name alone if the folder has moved, and the log with it.
+        then = Path(str(notebook.path))
+        is_namesake = then == path or (then.name == path.name and not then.exists())
+        if is_namesake and (notebook.id in kin or not (kin or (is_untitled and memo.history[notebook.id]))):
+            return notebook.id, []
+    original = next((notebook for id in kin for notebook in notebooks if notebook.id == id), None)
+    for notebook in (notebook for notebook in notebooks if notebook.id in kin):
+        places = (Path(str(notebook.path)), path.with_name(Path(str(notebook.path)).name))
+        if not any(notebook.id in kin_of(memo, saved(place)) for place in places):
+            memo.add({"of": notebook.id, "notebook": {"path": str(path)}})
+            return notebook.id, ["The notebook has been renamed, and keeps its session."]
+
+    taken = {notebook.home for notebook in notebooks}
+    taken |= memo.store.sessions.names().keys() if kin or is_untitled else set()
+    names = itertools.chain([path.stem], (f"{path.stem}-{n}" for n in itertools.count(2)))
+    made = Notebook(new_id("notebook"), next(name for name in names if name not in taken), str(path))
+    if not original:
+        memo.add({"of": made.id, "notebook": {"home": made.home, "path": made.path}})
+        return made.id, []
+    aliases = [*original.aliases, *([original.home] if names_itself(memo, original, original.home) else [])]
+    about = {"home": made.home, "path": made.path, "lineage": [*original.lineage, original.id], "aliases": aliases}
+    bases = [
+        made.base_record(made.home if name == original.home else name, base, name in original.homes, "")
+        for name, base in original.bases.items()
+    ]
+    memo.add({"of": made.id, "notebook": about}, *bases)
+    return made.id, [f"This notebook is a copy, so it forks {original.home}."]
+
+
+def kin_of(memo: Memo, cells: Sequence[Cell]) -> list[str]:
+    """The named notebooks that have answered any of these cells, those with the most first."""
+    shared = Counter(
+        notebook
+        for cell in cells
+        for notebook in {
+            answer.notebook
+            for answer in memo.among(memo.by_cell.get(cell.id) if cell.id else memo.by_source.get(cell.text.digest))
+        }
+    )
+    return [id for id, _ in shared.most_common() if id in memo.notebooks and memo.notebooks[id].path]

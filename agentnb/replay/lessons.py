@@ -1,0 +1,121 @@
+"""Recordings: the entries that an export carries, and how a notebook replays them under `%agent replay`."""
+
+import difflib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from agentnb.digests import digest, normalized
+from agentnb.errors import UsageError
+from agentnb.formats.bundle import Bundle
+from agentnb.formats.json_files import Refused
+from agentnb.messages import Json
+from agentnb.replay import entries
+from agentnb.replay.commands import Command
+from agentnb.replay.memo import Entry, Memo, Notebook
+from agentnb.replay.reading import Reading, label_of
+from agentnb.replay.reads import Inputs, Reads
+from agentnb.replay.rule import in_words, judge
+from agentnb.store.sessions import Point
+from agentnb.views.text import readable
+
+RECORDING = "recording_"
+
+
+def recording_of(notebook: Notebook, chosen: Iterable[Entry], bundle: Bundle) -> Json:
+    """What an export keeps of a notebook: those of the entries whose events it has, without what is this machine's."""
+    carried = [portable(entry) for entry in chosen if entry.happened and is_within(entry, bundle)]
+    bases = {entry.session: entry.start for entry in reversed(carried)}
+    home = next((e.session for e in carried if e.session in (notebook.home, *notebook.homes)), notebook.home)
+    return {"home": home, "spares": notebook.spares, "bases": bases, "entries": [*map(asdict, carried)]}
+
+
+def portable(entry: Entry) -> Entry:
+    local = [p for p in entry.reads.values if p.startswith("environment:") or os.path.isabs(p.partition(":")[2])]
+    values = {part: values for part, values in entry.reads.values.items() if part not in local}
+    unchecked = ["the files and environment variables of the machine that recorded it"] if local else []
+    asked = {part: value for part, value in entry.asked.items() if part != "address"}
+    return replace(entry, asked=asked, reads=Reads(values, [*entry.reads.unchecked, *unchecked]))
+
+
+def is_within(entry: Entry, bundle: Bundle) -> bool:
+    return all(bundle.has(point) for point in (entry.start, entry.begin, entry.end) if point.length)
+
+
+def take_in(memo: Memo, bundle: Bundle, path: Path) -> tuple[str, int]:
+    """Add an imported export's recordings to the memo. Returns their id, and the first one's number of entries."""
+    from pydantic import TypeAdapter
+
+    recording, records, counts = RECORDING + digest(bundle.recordings), [], []
+    if not bundle.recordings:
+        raise UsageError(f"{path} has no notebook's cells. Write it with %agent export, in the notebook to replay.")
+
+    def own(point: Point) -> Point:
+        """A file may not name a start of the user's own."""
+        return point if point.length else Point(f"{recording}/{point.session_id}", 0)
+
+    try:
+        for number, stored in enumerate(bundle.recordings):
+            given = TypeAdapter(list[Entry]).validate_python(stored["entries"])
+            bases = TypeAdapter(dict[str, Point]).validate_python(stored["bases"])
+            if not all(is_within(e, bundle) and 0 <= e.first <= e.end.length and "text" in e.asked for e in given):
+                raise ValueError("a cell's events are not in the file")
+            if not all(base.length == 0 or bundle.has(base) for base in bases.values()):
+                raise ValueError("a session's start is not in the file")
+            notebook, anchor = Notebook(f"{recording}/{number}", str(stored["home"])), next(iter(bundle.parts))
+            about = {"home": notebook.home, "spares": [*map(str, stored["spares"])], "recording": recording}
+            records += [{"of": notebook.id, "notebook": about, "session_id": anchor}]
+            records += [
+                notebook.base_record(name, own(base), name == notebook.home, anchor) for name, base in bases.items()
+            ]
+            for entry in map(portable, given):
+                entry = replace(entry, start=own(entry.start), begin=own(entry.begin), end=own(entry.end))
+                entry = replace(entry, id=f"{recording}/{entry.id}", session_id=entry.end.session_id, state="closed")
+                records.append(entry.record())
+            counts.append(len(given))
+    except (LookupError, TypeError, ValueError, StopIteration):
+        raise Refused(path, "its record of a notebook's cells is damaged") from None
+    if f"{recording}/0" not in memo.notebooks:
+        memo.add(*records)
+    return recording, counts[0]
+
+
+def is_recorded(entry: Entry) -> bool:
+    return entry.id.startswith(RECORDING)
+
+
+def next_recorded(reading: Reading, session: str, starts: Sequence[Point]) -> Entry | None:
+    """The recording's next cell in this session, if it has one."""
+    if not reading.recording:
+        return None
+    ahead = (entry for start in starts for entry in reversed(reading.memo.from_(start)))
+    recorded = (e for e in ahead if e.id.startswith(reading.recording) and e.id not in reading.used)
+    return next((entry for entry in recorded if entry.session == session), None)
+
+
+def mismatch(reading: Reading, command: Command, recorded: Entry) -> UsageError:
+    lines = ["This cell does not match the recording.", *differences(reading, command, recorded)]
+    return UsageError(readable("\n".join([*lines, "To run cells live: %agent replay off"])))
+
+
+def differences(reading: Reading, command: Command, recorded: Entry) -> Iterator[str]:
+    store = reading.memo.store
+    run, asked = entries.run_of(store, recorded), command.parts(recorded.begin)
+    others = (e for e in reading.memo.entries.values() if e.id.startswith(str(reading.recording)))
+    if asked["text"] != recorded.asked["text"] or command.kind != recorded.kind:
+        if any(other.asked["text"] == asked["text"] and other.id not in reading.used for other in others):
+            yield f"It comes later. First run: {label_of(recorded)}"
+        elif run and command.kind == recorded.kind == "prompt":
+            then, now = (normalized(text).split("\n") for text in (run.prompt, command.text))
+            yield from ["The prompt differs:", *difflib.unified_diff(then, now, "recorded", "now", lineterm="")]
+        else:
+            yield f"The recorded cell is: {label_of(recorded)}"
+        return
+    agent = command.agent_at(recorded.begin)
+    verdict = judge(recorded.fingerprint, asked, Inputs(store, agent) if agent else None)
+    for part in [*verdict.differs, *verdict.changed]:
+        yield f"This differs: {'the content of ' if part.startswith('share:') else ''}{in_words(part)}."
+    if run and {"model", "tools"} & {*verdict.differs}:
+        models, tools = (", ".join(run.agent.get(key) or ["none"]) for key in ("models", "tools"))
+        yield f"It was recorded with the model {models}, and the tools {tools}."

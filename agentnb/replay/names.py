@@ -1,0 +1,196 @@
+"""Keeps the names of sessions where the page ends, and gives each call a session to write to."""
+
+import itertools
+from contextlib import suppress
+
+from agentnb.errors import SessionBusy, UsageError
+from agentnb.messages import Json
+from agentnb.replay.memo import Call, Entry, Memo, Notebook
+from agentnb.replay.page import Cell
+from agentnb.replay.reading import RUNNER, UNNAMED, Reading
+from agentnb.store.sessions import LEFT_BEHIND, Point, Sessions
+from agentnb.store.store import Store
+
+FOREIGN_LEFT_OUT = "What was added to {} from no page, such as by Python, is left out. %agent tree lists it."
+
+
+class Names:
+    """A runner moves only names that no notebook has used, and a lesson none. They work in unnamed forks instead."""
+
+    def __init__(self, memo: Memo, notebook_id: str) -> None:
+        self._memo, self._id = memo, notebook_id
+        self._store, self._sessions = memo.store, memo.store.sessions
+        self._taken: set[str] = set()  # by a runner
+        self._forks: dict[str, str] = {}  # the unnamed one that stands for each name
+
+    @property
+    def _notebook(self) -> Notebook:
+        return self._memo.notebooks[self._id]
+
+    def moves(self, name: str, reading: Reading) -> bool:
+        """Whether the name follows this page."""
+        is_ours = name in self._taken if self._id == RUNNER else not self._sessions.exists(name)
+        return is_ours and not reading.recording and not name.startswith(UNNAMED)
+
+    def base_of(self, name: str, reading: Reading) -> Point:
+        """Where a session's first cell starts: at the end that it had when the notebook first used it."""
+        users = [n for n in reading.others if name in n.bases]
+        if self._id != RUNNER and not reading.recording:
+            users = [self._notebook] if name in self._notebook.bases else []
+        elif name == self._notebook.home and users and not reading.configured and not reading.recording:
+            return self._notebook.label(name)
+        elif not reading.recording:  # another notebook's own session is there to be continued
+            users = [n for n in users if name == reading.configured or (name in n.tips and name not in n.homes)]
+        end = users[0].bases[name] if users else end_of(self._sessions, name)
+        return end if end and (users or end.length) else self._notebook.label(name)
+
+    def has_foreign_turns(self, name: str) -> bool:
+        """Whether the session has changed since this notebook left it."""
+        end, left = end_of(self._sessions, name), self._left(name)
+        return bool(end and left and not is_same(end, left) and (self._id != RUNNER or name in self._taken))
+
+    def foreign_end(self, name: str, start: Point) -> Point | None:
+        """The session's end, if this notebook left it at `start` and it has changed since."""
+        is_there = self.has_foreign_turns(name) and is_same(self._left(name) or start, start)
+        return end_of(self._sessions, name) if is_there else None
+
+    def _left(self, name: str) -> Point | None:
+        tip = self._memo.entries.get(self._notebook.tips.get(name, ""))
+        return tip.end if tip else self._notebook.bases.get(name)
+
+    def prepare(self, name: str, point: Point, reading: Reading) -> str:
+        """A session that ends at `point`, to work in under this name."""
+        self._take_if_unused(name, reading)
+        if self.moves(name, reading):
+            return stand_at(self._store, name, point)
+        for session_id in filter(None, [self._forks.get(name), name]):
+            if self._sessions.exists(session_id) and is_same(end_of(self._sessions, session_id) or point, point):
+                return session_id
+        self._forks[name] = self._sessions.create(point if point.length else None)
+        return self._forks[name]
+
+    def open(self, name: str, reading: Reading) -> None:
+        """Make the session of a `new`, so that it is listed before anything has run in it."""
+        self._take_if_unused(name, reading)
+        if self.moves(name, reading):
+            self._sessions.open(name)
+
+    def _take_if_unused(self, name: str, reading: Reading) -> None:
+        if self._id == RUNNER and not reading.recording and not self._sessions.exists(name):
+            is_used = any(name in n.bases or name in n.tips for n in self._memo.notebooks.values())
+            self._taken |= set() if is_used else {name}
+
+    def records_of(self, entry: Entry, source: str, reading: Reading) -> list[Json]:
+        """What to record with an entry that is about to work: where its name points, and any base that is new."""
+        records = [self._notebook.tip_record(entry.session, entry)] if self.moves(entry.session, reading) else []
+        known = self._notebook.bases.get(source)
+        is_new = not known or (self._id == RUNNER and known != entry.start)
+        if is_new and not reading.head(source).entry and not reading.recording:
+            records.append(self._base_record(source, entry.start, reading, entry.session_id))
+        return records
+
+    def note_base(self, name: str, reading: Reading) -> None:
+        """For work from no page, which a page must not later take for the session's beginning."""
+        if name not in self._notebook.bases and not self._sessions.exists(name):
+            base = self.base_of(name, reading)
+            self._memo.add(self._base_record(name, base, reading, self._sessions.open(name)))
+
+    def _base_record(self, name: str, base: Point, reading: Reading, session_id: str) -> Json:
+        return self._notebook.base_record(name, base, name in (self._notebook.home, reading.configured), session_id)
+
+    def follow(self, reading: Reading, is_whole: bool) -> list[str]:
+        """Point each name at its last answer that is up to date. Returns what there is to say of that."""
+        said = []
+        for (recording, name), head in reading.heads.items():
+            if recording or not head.tip or not self.moves(name, reading.outside()):
+                continue
+            if head.base and name not in self._notebook.bases:
+                self._memo.add(self._base_record(name, head.base, reading, head.tip.session_id))
+            end = end_of(self._sessions, name)
+            # On a page that is not whole, what lies further on may be the cells below.
+            is_ahead = end and end != head.tip.end and not is_whole and leads_to(self._sessions, head.tip.end, end)
+            if not is_ahead and (self._notebook.tips.get(name) != head.tip.id or not end):
+                is_foreign = name in self._notebook.tips and self.has_foreign_turns(name) and end != head.tip.end
+                with suppress(SessionBusy), self._store.db.transaction():  # then it follows at a later cell
+                    stand_at(self._store, name, head.tip.end)
+                    self._memo.add(self._notebook.tip_record(name, head.tip))
+                    said += [FOREIGN_LEFT_OUT.format(name)] if is_foreign else []
+        return said
+
+    def claim(self, call: Call, reading: Reading, on_a_page: bool) -> Call:
+        """Check the name that `new` or `fork` gives, or find one. Returns the call as it is to be recorded."""
+        if not call.target and (not on_a_page or reading.unnamed >= len(reading.notebook.spares)):
+            taken = {*self._sessions.names(), *(name for n in self._memo.notebooks.values() for name in n.spares)}
+            spare = next(name for n in itertools.count(2) if (name := f"{self._notebook.home}-{n}") not in taken)
+            if on_a_page:
+                self._memo.add({"of": self._id, "notebook": {"spares": [*self._notebook.spares, spare]}})
+            call = call if on_a_page else call._replace(target=spare)
+        elif call.verb == "fork" and call.target == reading.session_of(call):
+            raise UsageError(f"This is the session {call.target}. Give the fork another name.")
+        elif call.target:
+            head = reading.head(call.target)
+            is_above = on_a_page and (head.entry or head.is_new)
+            is_local = self._id != RUNNER and not reading.recording
+            exists = is_local and self._sessions.named(call.target) and not (on_a_page and self._made(call, reading))
+            if is_above or exists:
+                way_on = f"Choose another name, or: %agent use {call.target}"
+                raise UsageError(f"There is already a session called {call.target}. {way_on}")
+        return call
+
+    def _made(self, call: Call, reading: Reading) -> bool:
+        """Whether a `new` or `fork` of this notebook's, under any front end, made the name."""
+        ours = {self._id, *self._notebook.lineage, *(notebook.id for notebook in reading.others)}
+        calls = (other for answer in self._memo.answers.values() if answer.notebook in ours for other in answer.calls)
+        return any(other.verb in ("new", "fork") and other.target == call.target for other in calls)
+
+    def learned_from(self, cell: Cell) -> Json:
+        """A runner is not told its notebook. One that has this cell tells what its cells call their sessions."""
+        for answer in self._memo.among(self._memo.by_source.get(cell.text.digest)):
+            if (notebook := self._memo.notebooks.get(answer.notebook)) and notebook.id != RUNNER:
+                spares = {"spares": notebook.spares} if notebook.spares else {}
+                aliases = [home for home in notebook.homes if names_itself(self._memo, notebook, home)]
+                return spares | ({"aliases": aliases} if aliases else {})
+        return {}
+
+
+def names_itself(memo: Memo, notebook: Notebook, home: str) -> bool:
+    """Whether a notebook's cells call its own session by name."""
+    calls = (call for id in dict.fromkeys(memo.history[notebook.id]) for call in memo.answers[id].calls)
+    return any(home in (call.session, call.target) for call in calls)
+
+
+def end_of(sessions: Sessions, name: str) -> Point | None:
+    """Where the session with this name or id ends, if there is one."""
+    session_id = sessions.named(name) or (name if sessions.exists(name) else None)
+    return sessions.canonical(sessions.head(session_id)) if session_id else None
+
+
+def leads_to(sessions: Sessions, earlier: Point, later: Point) -> bool:
+    """Whether the events before `later` begin with all those before `earlier`. Both are canonical."""
+    if not earlier.length or earlier.length > later.length:
+        return not earlier.length
+    return sessions.canonical(Point(later.session_id, earlier.length)) == earlier
+
+
+def is_same(one: Point, other: Point) -> bool:
+    return one == other or one.length == other.length == 0
+
+
+def stand_at(store: Store, name: str, point: Point) -> str:
+    """Point a name at a session that ends at `point`, and return its id. A branch that it left is used again."""
+    sessions = store.sessions
+    point = sessions.canonical(point) if point.length else point
+    current, end = sessions.named(name), end_of(sessions, name)
+    if current:
+        store.claims.require_idle(current)
+    if current and end and is_same(end, point):
+        return current
+    former = point.length and point == sessions.head(point.session_id) and sessions.name_of(point.session_id)
+    if former and LEFT_BEHIND.fullmatch(former) and former.rpartition("~")[0] == name:
+        session_id = point.session_id
+    elif current and end and leads_to(sessions, point, end):
+        session_id = sessions.create(Point(current, point.length))
+    else:
+        session_id = sessions.create(point if point.length else None)
+    sessions.move_name(name, session_id)
+    return session_id

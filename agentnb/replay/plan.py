@@ -1,0 +1,106 @@
+"""What a prompt or a command does at its place on the page: stop, replay, go on, or be done anew. It writes nothing."""
+
+from agentnb.errors import UsageError
+from agentnb.replay import entries, lessons, notices, positions
+from agentnb.replay.commands import Command, last_run
+from agentnb.replay.entries import Match
+from agentnb.replay.memo import Answer, Entry
+from agentnb.replay.page import Page
+from agentnb.replay.place import Perform, Place, Plan, Repeat, Replay, Resume
+from agentnb.replay.reading import RUNNER
+from agentnb.store.sessions import Point
+
+
+def plan(place: Place, command: Command, line: str, anyway: bool) -> Plan:
+    memo, head = place.above.memo, place.above.head(place.session)
+    if head.stale and not anyway:
+        raise notices.stale_above(memo.store, head.stale, place.page.remark)
+    here = place.last if place.last and place.last.start in head.starts else None
+    if here and place.is_repeat and acts_again(place, command, here, line):
+        return Repeat(here)
+
+    starts = with_decisions(place, head.starts) if command.decisions else head.starts
+    known = [*filter(None, [here]), *(entry for start in starts for entry in memo.from_(start))]
+    match = entries.recall(memo, command, (entry for entry in known if not place.above.is_taken(entry)))
+    if isinstance(match, Match):
+        resumes = entries.is_broken(match.run) and not lessons.is_recorded(match.entry)
+        return Resume(match) if resumes and not place.is_built_on(match.entry) else Replay(match)
+
+    if command.decisions:
+        begin = next(
+            (at for at in [*filter(None, [place.taken_in]), *starts] if waits(place, command, at)), place.start
+        )
+    else:
+        begin = place.taken_in or (
+            here.begin if here and here.kind != "decision" and here.start == place.start else None
+        )
+    refuse(place, command, begin or place.start, line, anyway)
+    return Perform(begin or place.start, match.verdict)
+
+
+def acts_again(place: Place, command: Command, entry: Entry, line: str) -> bool:
+    """Whether `step` or `retry` goes on from where it ended. A decision does if its call waits there."""
+    run = entries.run_of(place.above.memo.store, entry)
+    if not run or entry.kind != command.kind or lessons.next_recorded(place.above, place.session, [entry.end]):
+        return False
+    if command.kind == "retry":
+        return entry.line == line and not entries.is_broken(run)
+    return (
+        waits(place, command, entry.end) if command.decisions else command.kind == "step" and run.status != "completed"
+    )
+
+
+def with_decisions(place: Place, starts: tuple[Point, ...]) -> list[Point]:
+    """These starts, and where decisions led from them. People edit one cell to approve call after call."""
+    reached = list(starts)
+    for start in reached:
+        decided = (entry for entry in place.above.memo.from_(start) if entry.kind == "decision" and entry.happened)
+        reached += [entry.end for entry in decided if entry.end not in reached]
+    return reached
+
+
+def waits(place: Place, command: Command, at: Point) -> bool:
+    run = last_run(place.above.memo.store, at)
+    return run is not None and any(call["tool_call_id"] in command.decisions for call in run.approvals)
+
+
+def has_approved(place: Place, command: Command) -> bool:
+    """Whether this may be the cell that let the call run before. A saved cell must never do that twice."""
+    memo = place.above.memo
+    approvals = [e for e in memo.entries.values() if (e.kind, e.label) == (command.kind, command.label) and e.happened]
+    answers = (answer for entry in approvals for answer in memo.among(memo.by_entry.get(entry.id)))
+    return not all(is_another_cell(answer, place.page) for answer in answers)
+
+
+def is_another_cell(answer: Answer, page: Page) -> bool:
+    """Whether the ids prove that it is not the running cell's."""
+    are_sure = page.origin == "live" or answer.cell in page.ids
+    return bool(page.running.id and answer.cell and answer.cell != page.running.id and are_sure)
+
+
+def refuse(place: Place, command: Command, begin: Point, line: str, anyway: bool) -> None:
+    """Raise if doing it anew would be wrong."""
+    above, page, last, store = place.above, place.page, place.last, place.above.memo.store
+    head = above.head(place.session)
+    if recorded := lessons.next_recorded(above, place.session, head.starts):
+        raise lessons.mismatch(above, command, recorded)
+    if (
+        page.is_guessed
+        and not (head.is_new or head.entry)
+        and (begin.length or any(map(above.memo.from_, head.starts)))
+    ):
+        raise UsageError("This cell is not in the saved notebook, so its place is unknown. Save, and run it again.")
+    if command.kind == "prompt":
+        notices.refuse_under_approval(store, begin)
+    if any(decision.approved for decision in command.decisions.values()) and has_approved(place, command):
+        raise UsageError("This cell approved that call on another branch. To allow it again, use a new cell.")
+    if not (last and place.answer and last.label == command.label and last.line in (line, "")):
+        return
+    if is_another_cell(place.answer, page):
+        return
+    if command.positions and last.begin != begin and not anyway:
+        then, now = store.read(last.begin), store.read(begin)
+        # A runner cannot tell whose cell it was.
+        is_own = above.notebook.id != RUNNER or positions.share_a_prompt(then, now)
+        if is_own and (shift := positions.shifted(then, now, command.positions)):
+            raise UsageError(f"{shift} Nothing was done. Correct the command, or add --anyway.")

@@ -1,0 +1,286 @@
+"""All that an agent's tools can reach in the user's code and data, as named parts with a digest each."""
+
+import builtins
+import functools
+import importlib
+import importlib.util
+import os
+import re
+import sys
+import threading
+from collections import Counter, deque
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
+from pathlib import PurePath
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+from agentnb.context.transcript import default_context
+from agentnb.digests import digest
+from agentnb.harness import output
+from agentnb.harness.agent import Agent
+from agentnb.harness.run import Run
+from agentnb.models.hosted import HostedModel
+from agentnb.redaction import redact
+from agentnb.sharing.fingerprints import SCALARS, CachedFunction, Walk
+from agentnb.sharing.functions import defaults_of, names_in, source_of, strings_in
+from agentnb.sharing.libraries import in_installation, is_a, is_own, library_name
+from agentnb.tools.function import FunctionTool
+from agentnb.tools.memory import Memory
+
+ABSENT = "absent"
+MOST_CHARACTERS = 1_000_000  # of the strings that are searched for names
+SMALL_CONTAINER = 200  # the strings in a larger one are data, not names
+CONTAINERS = (list, tuple, dict, set, frozenset, deque, SimpleNamespace)
+CODE = (FunctionType, MethodType, BuiltinMethodType, CachedFunction, functools.partial, type, FunctionTool, Agent)
+LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Condition, threading.Semaphore, threading.Barrier)
+# Code that uses one of these can read any variable by its name.
+LOOKUPS = frozenset({"globals", "eval", "exec", "get_ipython", "__main__"})
+TABLES = frozenset({"numpy", "pandas", "polars", "pyarrow", "_duckdb"})
+# These read files and databases without Python's `open`.
+NATIVE_READERS = frozenset({"duckdb", "polars", "pyarrow", "psycopg", "psycopg2", "h5py", "netCDF4", "xarray", "cv2"})
+WORD = re.compile(r"(?:(?<!\w)(@)|\b(from|join)\s+\"?)?\b([^\W\d]\w*)", re.IGNORECASE)
+
+Namespace = dict[str, Any]
+
+
+class Reach:
+    """Each variable, cell of a closure and bound object is a part, so that the tools that share one agree on it."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.digests: dict[str, str] = {}
+        self.identities: dict[str, list[Hashable]] = {}  # what each part is in this process: its slot, its object
+        self.strings: dict[str, bool] = {}  # each may name a variable or a file; true if it is written in code
+        self.unchecked: dict[str, None] = {}
+        self.looks_up_names = False
+        self._namespaces: dict[str, Namespace] = {}  # by the prefix of their variables' names
+        self._words: dict[tuple[str, str, str], None] = {}
+        self._attributes: set[str] = set()
+        self._modules: dict[str, ModuleType] = {}
+        self._held: dict[int, tuple[str, object]] = {}
+        self._namesakes = Counter[str]()
+        self._waiting: deque[tuple[str, Any]] = deque()
+        self._characters = 0
+        self.add_agent(agent)
+        self._walk()
+
+    def named_in(self, texts: Iterable[str]) -> list[str]:
+        """The parts that these strings name, as `df.query` and DuckDB find variables, with all that those reach."""
+        before = len(self.digests)
+        parts = self._add_named({word: None for text in texts for word in WORD.findall(text)})
+        self._walk()
+        return [*parts, *list(self.digests)[before:]]
+
+    def digest_of(self, part: str) -> str:
+        """The digest of a part, which may be a variable that only a call's arguments named."""
+        prefix, dot, name = part.removeprefix("variable:").rpartition(".")
+        if part not in self.digests and part.startswith("variable:") and prefix + dot in self._namespaces:
+            self._add_variable(self._namespaces[prefix + dot], name)
+            self._walk()
+        return self.digests.get(part, ABSENT)
+
+    def add_agent(self, agent: Agent) -> list[str]:
+        """Take in the code that an agent runs, and return the names of its parts."""
+        self.unchecked |= dict.fromkeys(agent.outside())
+        code: dict[str, Any] = {f"tool:{name}": tool for name, tool in agent.own_tools().items()}
+        code |= {"setting:middleware": agent.middleware} if agent.middleware else {}
+        code |= {"setting:context": agent.context} if agent.context is not default_context else {}
+        code |= {"setting:output": output.instructions(agent.output)} if agent.output else {}
+        return [self.hold(part, value) for part, value in code.items()]
+
+    def hold(self, part: str, value: Any, cell: object = None) -> str:
+        """Make a part of a value that no variable need name, or of a closure's cell. Returns the part's name."""
+        held = value if cell is None else cell
+        if id(held) not in self._held:
+            self._namesakes[part] += 1
+            part = f"{part} ({self._namesakes[part]})" if self._namesakes[part] > 1 else part
+            self._held[id(held)] = part, held
+            self.digests[part], self.identities[part] = ABSENT, [id(held)]
+            self._waiting.append((part, value))
+        return self._held[id(held)][0]
+
+    def add_code(self, function: FunctionType) -> None:
+        """Take in the globals, the strings and the imports of a function of the user's."""
+        code, namespace = function.__code__, function.__globals__
+        used = names_in(code, "LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL")
+        imported = names_in(code, "IMPORT_NAME")
+        self._prefix_of(namespace)
+        self._attributes |= names_in(code, "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM") | used
+        self.looks_up_names |= not LOOKUPS.isdisjoint(used | imported)
+        for name in sorted(used - {"get_ipython", "__name__", "__file__"}):
+            if not (hasattr(builtins, name) and is_builtin(namespace.get(name))):
+                self._add_variable(namespace, name)
+        self.add_strings((text for text in strings_in(code) if text is not function.__doc__), in_code=True)
+        for name in sorted(filter(None, imported)):
+            self.add_library(name)
+            with suppress(Exception):  # the tool will meet the same fault
+                spec = importlib.util.find_spec(name.partition(".")[0])
+                if spec and spec.has_location and not in_installation(str(spec.origin)):
+                    self.add_module(importlib.import_module(name))
+
+    def add_module(self, module: ModuleType) -> None:
+        self._modules[module.__name__] = module
+
+    def add_library(self, name: str) -> None:
+        if (package := name.partition(".")[0]) in NATIVE_READERS:
+            self.unchecked[f"what {package} reads by itself"] = None
+
+    def add_strings(self, texts: Iterable[str], in_code: bool = False) -> None:
+        for text in texts:
+            if text not in self.strings and (in_code or self._characters + len(text) < MOST_CHARACTERS):
+                self._characters += len(text) + 100  # so that there are not too many of them either
+                self.strings[text] = in_code
+                self._words |= dict.fromkeys(WORD.findall(text))
+
+    def _add_variable(self, namespace: Namespace, name: str) -> str:
+        part = f"variable:{self._prefix_of(namespace)}{name}"
+        if part not in self.digests:
+            self.digests[part], self.identities[part] = ABSENT, [(id(namespace), name)]
+            if name in namespace:
+                self._waiting.append((part, namespace[name]))
+        return part
+
+    def _add_named(self, words: Iterable[tuple[str, str, str]]) -> list[str]:
+        """A table counts wherever it is named, and any other variable where the code could look it up."""
+        return [
+            self._add_variable(namespace, name)
+            for after_at, in_sql, name in words
+            for namespace in list(self._namespaces.values())
+            if not name.startswith("__")
+            and (after_at or self.looks_up_names or is_table(namespace[name]) if name in namespace else in_sql)
+        ]
+
+    def _prefix_of(self, namespace: Namespace) -> str:
+        module = namespace.get("__name__", "__main__")
+        prefix = "" if module == "__main__" else f"{module}."
+        while self._namespaces.setdefault(prefix, namespace) is not namespace:  # a module that was imported afresh
+            prefix = f"another {prefix or '__main__.'}"
+        return prefix
+
+    def _walk(self) -> None:
+        """Digest what waits, and then what that names, until nothing new turns up."""
+        while self._waiting:
+            while self._waiting:
+                part, value = self._waiting.popleft()
+                self.digests[part] = PartWalk(self, part).digest(value)
+                self.identities[part] += [] if type(value) in SCALARS else [id(value)]
+            self._add_named(list(self._words))
+            reads_any = not self._attributes.isdisjoint({"getattr", "vars", "__dict__"})
+            for module in list(self._modules.values()):
+                for name in list(vars(module)):
+                    if name in self._attributes or (reads_any and not name.startswith("__")):
+                        self._add_variable(vars(module), name)
+
+
+def is_table(value: Any) -> bool:
+    return any(kind.__module__.partition(".")[0] in TABLES for kind in type(value).__mro__)
+
+
+def is_builtin(value: Any) -> bool:
+    """Whether a name that Python defines has kept its meaning. IPython has an `open` of its own."""
+    return value is None or (isinstance(value, FunctionType) and not is_own(value))
+
+
+class PartWalk(Walk):
+    """The walk over one part. What it cannot read, such as a connection, counts by its type, and is named."""
+
+    def __init__(self, reach: Reach, part: str) -> None:
+        super().__init__()
+        self._reach, self._name = reach, part.partition(":")[2]
+        self._library_depth = 0
+
+    def digest(self, value: Any) -> str:
+        is_key = isinstance(value, str) and redact(value) != value
+        if not (found := self.fingerprint([None if is_key else value])):
+            self._reach.unchecked[self._name] = None
+        return (found or digest(type(value).__name__))[:20]
+
+    def _digest(self, value: Any) -> bytes:
+        if type(value) in SCALARS or id(value) in self._seen:
+            return super()._digest(value)
+        if not self._complete:  # the library's object that holds this has been given up
+            return b""
+        is_library = not (isinstance(value, (*CONTAINERS, *CODE, *LOCKS)) or is_own(type(value)))
+        self._library_depth += is_library
+        found = super()._digest(value)
+        self._library_depth -= is_library
+        if self._complete or self._library_depth:
+            return found
+        # The inside of a client changes as it is used. Only the user's functions that it wraps are kept.
+        self._complete, self._reach.unchecked[self._name] = True, None
+        held = vars(value).values() if isinstance(getattr(value, "__dict__", None), dict) else ()
+        found = self._combine([type(value).__name__, *(f for f in held if isinstance(f, FunctionType) and is_own(f))])
+        self._seen[id(value)] = value, found
+        return found
+
+    def parts(self, value: Any) -> Iterable[Any]:
+        kind = type(value)
+        if kind is dict and "__builtins__" in value and "__name__" in value:
+            self._reach.looks_up_names = True
+            return ["namespace"]
+        if kind in (list, tuple, dict):
+            items = (value.values() if kind is dict else value) if len(value) <= SMALL_CONTAINER else ()
+            self._reach.add_strings(item for item in items if type(item) is str)
+            return super().parts(value)
+        if isinstance(value, PurePath):
+            self._reach.add_strings([str(value)], in_code=True)
+        elif is_table(value) or isinstance(value, ModuleType) or library_name(value):
+            module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+            self._reach.add_library(str(module) if callable(value) or isinstance(value, ModuleType) else "")
+        return self._own_parts(value) or self._called_parts(value) or super().parts(value)
+
+    def _own_parts(self, value: Any) -> tuple[Any, ...] | None:
+        """For agentnb's objects and the process's, and for the user's that leave things out of a copy."""
+        if isinstance(value, Agent):
+            return "agent", value.fingerprint() | {"address": None}, value.description, self._reach.add_agent(value)
+        if isinstance(value, Memory):
+            return "memory", value.space
+        if isinstance(value, FunctionTool):
+            return "tool", value.name, value.description, value.function
+        if isinstance(value, HostedModel):
+            return "model", value.name, value.settings
+        if isinstance(value, Run):
+            return "run", value.id, len(value.events)
+        is_inert = value is os.environ or value is sys.stdout or value is sys.stderr
+        is_log = is_a(value, "agentnb.api.log", "Log") or is_a(value, "agentnb.api.session", "Session")
+        if is_inert or is_log or (isinstance(value, LOCKS) and not self._library_depth):
+            return ("no data",)
+        if is_a(value, "polars", "LazyFrame"):
+            self._reach.add_library("polars")
+            return "query", value.serialize()
+        if is_own(type(value)) and vars(type(value)).keys() & {"__getstate__", "__reduce__", "__reduce_ex__"}:
+            return "object", type(value), getattr(value, "__dict__", None), *super().parts(value)
+        return None
+
+    def _called_parts(self, value: Any) -> tuple[Any, ...] | None:
+        """For code, whose variables and bound objects become parts of their own."""
+        if isinstance(value, ModuleType) and is_own(value):
+            self._reach.looks_up_names |= value.__name__ == "__main__"
+            self._reach.add_module(value)
+            return "module", value.__name__
+        if isinstance(value, FunctionType) and is_own(value):
+            self._reach.add_code(value)
+            defaults = [self._apart(name, default) for name, default in defaults_of(value).items()]
+            annotations = [hint for hint in value.__annotations__.values() if not isinstance(hint, str)]
+            identity = source_of(value) or value.__code__
+            return "function", identity, defaults, self._closure_of(value), annotations, dict(vars(value))
+        if isinstance(value, CodeType):  # its source is gone
+            return "code", value.co_code, value.co_consts, value.co_names, value.co_varnames
+        if isinstance(value, MethodType | BuiltinMethodType) and not library_name(value):
+            return "method", getattr(value, "__func__", value.__name__), self._apart("the object", value.__self__)
+        if isinstance(value, functools.partial):
+            given = [*(("an argument", item) for item in value.args), *sorted(value.keywords.items())]
+            return "partial", value.func, *((name, self._apart(name, item)) for name, item in given)
+        return None
+
+    def _closure_of(self, function: FunctionType) -> list[str]:
+        parts = []
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # not assigned yet
+                parts.append(self._reach.hold(f"held:{name} in {function.__name__}", cell.cell_contents, cell))
+        return parts
+
+    def _apart(self, name: str, value: Any) -> Any:
+        if type(value) in SCALARS or self._library_depth:
+            return [value]
+        return self._reach.hold(f"held:{name} of {self._name}", value)
