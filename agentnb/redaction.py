@@ -1,33 +1,49 @@
 """Strikes the model providers' keys from text before it is stored or shown."""
 
+import json
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+from urllib.parse import quote
 
-KEY_VARIABLES = (
-    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY"),
-    *("AWS_BEARER_TOKEN_BEDROCK", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),  # a Bedrock client does not show these
+# Nearly every provider's variable ends in API_KEY, so one that is yet to come is covered too. The rest are listed.
+KEY_VARIABLE = re.compile(
+    r"(.+_)?API_(KEY|TOKEN)|(ANTHROPIC|OPENAI|AZURE_OPENAI)_(.+_)?(KEY|TOKEN|SECRET)"
+    r"|AWS_(BEARER_TOKEN_BEDROCK|SECRET_ACCESS_KEY|SESSION_TOKEN)|HEROKU_INFERENCE_KEY"
+    r"|(HF|HUGGING_FACE_HUB|GH|GITHUB|COPILOT_GITHUB|DATABRICKS|SNOWFLAKE|VERCEL_OIDC|CLAUDE_CODE_OAUTH)_TOKEN"
 )
 # Local servers take placeholders such as "ollama" for a key. Striking those would damage ordinary text.
 SHORTEST_KEY = 12
 OUTPUT_FIELDS = ("text", "data", "traceback")  # of Jupyter's messages
 
-_keys: set[str] = set()
+_keys: dict[str, str] = {}
+_environment_seen: dict[Any, Any] = {}
 
 
-def protect(key: str | None) -> None:
-    """Strike `key` from now on. For keys that do not come from the environment."""
-    if key and len(key := key.strip()) >= SHORTEST_KEY:
-        _keys.add(key)
+def protect(key: str | None, source: str = "a key or password that agentnb was given") -> None:
+    """Strike `key` from now on, as it is and as JSON and URLs escape it."""
+    if key and len(key := key.strip()) >= SHORTEST_KEY and key not in _keys:
+        _keys.update(dict.fromkeys([key, json.dumps(key)[1:-1], quote(key, safe="", errors="surrogatepass")], source))
+
+
+def known_keys() -> dict[str, str]:
+    """Every text to strike, with where it came from."""
+    global _environment_seen
+    # This runs for every event, and comparing the undecoded variables is much faster than listing them.
+    if (environment := getattr(os.environ, "_data", os.environ)) != _environment_seen:
+        seen = dict(environment)
+        for name in filter(KEY_VARIABLE.fullmatch, os.environ):
+            protect(os.environ.get(name), f"the value of {name}")
+        _environment_seen = seen
+    return _keys.copy()
 
 
 def redact(text: str) -> str:
-    for variable in KEY_VARIABLES:
-        protect(os.environ.get(variable))
-    for key in sorted(_keys, key=len, reverse=True):
+    for key in sorted(known_keys(), key=len, reverse=True):
         text = text.replace(key, "[key removed]")
     return text
 

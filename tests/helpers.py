@@ -11,6 +11,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import duckdb
+
 import agentnb as nb
 
 ROOT = Path(__file__).parents[1]
@@ -74,6 +76,23 @@ def assert_all_closed(log):
             closed[payload["tool_call_id"]] += 1
     assert opened == closed
     assert set(opened.values()) <= {1}
+
+
+def every_byte(log, folder):
+    """Of a log's files and of each kind of export, which go in `folder`. What is compressed is there unpacked too."""
+    folder.mkdir()
+    exports = [log.export(folder / f"export.{kind}").path for kind in ("duckdb", "html", "parquet")]
+    log.close()
+    files = [*log.path.parent.glob(f"{log.path.name}*"), *log.path.parent.glob(f"{log.path.name}.blobs/*"), *exports]
+    found = [file.read_bytes() for file in files if file.is_file()]
+    for path in (log.path, exports[0]):
+        with duckdb.connect(path, read_only=True) as database:
+            found += [
+                repr(database.table(name).fetchall()).encode() for (name,) in database.sql("SHOW TABLES").fetchall()
+            ]
+            blobs = database.sql("SELECT from_base64(payload->>'base64') FROM records WHERE topic = 'blob'")
+            found += [blob for (blob,) in blobs.fetchall()]
+    return b"".join([*found, repr(duckdb.read_parquet(str(exports[2])).to_arrow_table().to_pylist()).encode()])
 
 
 def script(code, folder, **options):

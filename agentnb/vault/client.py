@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from agentnb.errors import AgentnbError, UsageError
 from agentnb.interrupts import POLL_SECONDS, uninterrupted
 from agentnb.messages import Json
-from agentnb.redaction import KEY_VARIABLES
+from agentnb.redaction import KEY_VARIABLE
 from agentnb.vault import extras
 from agentnb.vault.hosts import Route
 
@@ -56,7 +56,7 @@ class Proxy:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,  # a library's warning could quote a secret into the notebook
                 pass_fds=[theirs.fileno()] if os.name == "posix" else [],
-                env={name: value for name, value in os.environ.items() if name not in KEY_VARIABLES},
+                env={name: value for name, value in os.environ.items() if not KEY_VARIABLE.fullmatch(name)},
                 start_new_session=True,  # Jupyter interrupts a kernel's whole process group
             )
         threading.Thread(target=self._listen, daemon=True, name="agentnb-proxy").start()

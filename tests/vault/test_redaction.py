@@ -1,13 +1,17 @@
-"""The model providers' keys, in what is raised."""
+"""The model providers' keys, in what is stored, sent and raised."""
 
+import json
 import subprocess
 import traceback
 from urllib.error import HTTPError
+from urllib.parse import quote
 
 import pytest
 
 import agentnb as nb
 from agentnb.redaction import keys_struck_from_errors, protect
+from tests.helpers import agent, every_byte, results
+from tests.standin import call
 
 KEY = "dummy-key-that-an-error-holds"
 
@@ -74,3 +78,19 @@ def test_the_key_that_signs_requests_to_bedrock_is_one_too(monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-signing-key")
     with pytest.raises(ValueError, match="key removed"), keys_struck_from_errors():
         raise ValueError("dummy-signing-key")
+
+
+def test_every_providers_key_is_struck_and_other_variables_are_not(api, log, session, monkeypatch, tmp_path):
+    names = [f"{provider}_API_KEY" for provider in ("GEMINI", "GOOGLE", "OPENROUTER", "CO", "AZURE_OPENAI", "NEW")]
+    names += ["AZURE_OPENAI_AD_TOKEN", "OPENAI_ADMIN_KEY", "HF_TOKEN", "HEROKU_INFERENCE_KEY", "CLOUDFLARE_API_TOKEN"]
+    keys = {name: f'planted/{number}+"dummy"' for number, name in enumerate(names)}
+    for name, value in (keys | {"SORT_KEY": "an ordinary setting"}).items():
+        monkeypatch.setenv(name, value)
+
+    def careless() -> str:
+        return " ".join([*keys.values(), *(quote(key, safe="") for key in keys.values()), "an ordinary setting"])
+
+    api.script(call("careless"), "Done.")
+    session.run("Go.", agent(careless))
+    assert results(api.requests[-1]) == ["[key removed] " * 2 * len(keys) + "an ordinary setting"]
+    assert b"planted" not in every_byte(log, tmp_path / "exports") + json.dumps(api.requests).encode()
