@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from agentnb.sharing.attachments import IMAGE_SUFFIXES, inspect_pdf
+from agentnb.sharing.databases.engine import Table
 from agentnb.sharing.value_summaries import ROWS, arrow_details
 from agentnb.sharing.wording import clip, lines_within, one_line, row, some
 from agentnb.words import plural
@@ -25,6 +26,16 @@ def peek(path: Path) -> list[str]:
         return READERS.get(suffix, _start)(path)
     except Exception as error:  # each reader has errors of its own for a damaged or misnamed file
         return [f"It cannot be read as {suffix} ({type(error).__name__}).", *_start(path)]
+
+
+def database_details(tables: list[Table]) -> list[str]:
+    described = []
+    for name, columns, rows in tables[:100]:
+        count = "" if rows is None else f", {plural(rows, 'row')}"
+        described.append(clip(f"  {one_line(name, 80)}{count}: {some(columns, 40)}".removesuffix(": "), 1000))
+    lines = lines_within(described, 3000)
+    rest = [f"  … and {some([table.name for table in tables[len(lines) :]], 10)}"] if tables[len(lines) :] else []
+    return ["Tables and views:", *lines, *rest] if tables else ["It has no tables."]
 
 
 def _start(path: Path) -> list[str]:

@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import time
+import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,44 +12,76 @@ from pathlib import Path
 
 import xxhash
 
-from agentnb.blobs import CHUNK_SIZE
+from agentnb.blobs import CHUNK_SIZE, Blobs
 from agentnb.lock_safe import Reader
+from agentnb.redaction import known_keys
 from agentnb.sharing.databases import copies
 from agentnb.sharing.databases.engine import Engine, Table, Unreadable, beside
+from agentnb.sharing.keys import Keys, key_in_file
 from agentnb.words import size
 
 LARGEST_COPY = 100_000_000  # a larger file is read in place
 LARGEST_DATABASE = 1_000_000_000  # one that is in use cannot be read in place
+PATIENCE_SECONDS = 10.0  # for a database that keeps changing
 SETTLED_NS = 2_000_000_000  # file times can be this coarse, so a younger file could change and look the same
 
 Stamp = list[tuple[int, ...]]
+# What takes long to find out, with the version of the file that it holds for.
 _databases: dict[Path, tuple[Stamp, copies.Contents]] = {}
+_without_keys: dict[Path, tuple[Stamp, int]] = {}  # and how many keys were known
 
 
 class File:
-    """An ordinary file."""
+    """An ordinary file, or a database that is not in use and goes as it is."""
 
-    def __init__(self, path: Path, tables: list[Table] | None = None) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
         self.size = path.stat().st_size
         self.in_place = self.size > LARGEST_COPY
-        self.tables = tables  # if it is a database
+        self.kind = "file"
+        self.tables: list[Table] | None = None
 
     def digest(self, reader: Reader) -> str:
         return reader.call(_digest, self.path, self.in_place)
 
+    def key_in(self, reader: Reader) -> str | None:
+        """Where the first key that it holds came from, if it holds one."""
+        stamp, keys = _stamp(self.path), known_keys()
+        if not keys or _without_keys.get(self.path) == (stamp, len(keys)):
+            return None
+        is_settled = _is_settled(stamp)
+        found = reader.call(key_in_file, self.path, keys, self.in_place)
+        if is_settled and not found:
+            _without_keys[self.path] = stamp, len(keys)
+        return found
+
+    def store(self, blobs: Blobs, reader: Reader) -> list[str]:
+        with reader.readable(self.path) as path:
+            return [blobs.put(chunk) for chunk in _chunks(path)]
+
 
 class Database(File):
-    """A database that is copied."""
+    """A database that is copied. Its methods raise `Unreadable` if no consistent copy can be had."""
 
     def __init__(self, path: Path, contents: copies.Contents, copy: "PrivateCopy | None" = None) -> None:
-        super().__init__(path, contents.tables)
-        self.size, self.in_place = sum(length for _, length, _, _ in _stamp(path, contents.engine)), False
+        super().__init__(path)
+        self.size, self.in_place = sum(length for _, length, _, _ in _stamp(path, contents.engine.journals)), False
+        self.kind, self.tables = f"{contents.engine.name} database", contents.tables
         self._contents = contents
         self._copy = copy  # kept, so that what is shared is what was fingerprinted, however busy the database is
 
     def digest(self, reader: Reader) -> str:
         return self._contents.digest
+
+    def key_in(self, reader: Reader) -> str | None:
+        return self._copied(reader).key_in(reader)
+
+    def store(self, blobs: Blobs, reader: Reader) -> list[str]:
+        return [blobs.put(chunk) for chunk in _chunks(self._copied(reader).rewritten(reader))]
+
+    def _copied(self, reader: Reader) -> "PrivateCopy":
+        self._copy = self._copy or PrivateCopy(self.path, self._contents.engine, reader)
+        return self._copy
 
 
 class PrivateCopy:
@@ -58,15 +91,38 @@ class PrivateCopy:
         folder = tempfile.mkdtemp(prefix="agentnb-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         self.path = Path(folder, "copy")
-        stamp, now = _stamp(path, engine), time.time_ns()
-        self.contents = reader.call_in_subprocess(copies.copy_committed, path, engine, self.path)
-        if all(now - changed > SETTLED_NS for *_, changed in stamp):
+        is_settled = _is_settled(stamp := _stamp(path, engine.journals))
+        self.contents = reader.call_in_subprocess(copies.copy_committed, path, engine, self.path, PATIENCE_SECONDS)
+        if is_settled:
             _databases[path] = stamp, self.contents
+        self._name = path.name
+        self._rewritten: Path | None = None
+        self._lacks: Keys = {}  # a job stores it once for each of its rows
+
+    def key_in(self, reader: Reader) -> str | None:
+        if (keys := known_keys()) != self._lacks:
+            if found := reader.call_in_subprocess(copies.key_in_rows, self.path, self.contents.engine, keys):
+                return found
+            self._lacks = keys
+        return None
+
+    def rewritten(self, reader: Reader) -> Path:
+        """A file that holds nothing else. The copy's free pages still hold deleted and uncommitted rows."""
+        if not self._rewritten:
+            target = self.path.with_name("rewritten")
+            if failure := reader.call_in_subprocess(copies.rewrite, self.path, self.contents, target):
+                warnings.warn(
+                    f"{self._name} goes page by page, with any remains of deleted rows: "
+                    f"{self.contents.engine.name} cannot write it anew ({failure}).",
+                    stacklevel=1,
+                )
+            self._rewritten = self.path if failure else target
+        return self._rewritten
 
 
 def file_at(path: Path, reader: Reader) -> File:
-    """Look at a real path. Raises `OSError`, or `Unreadable` for a database that cannot be copied consistently."""
-    if (known := _databases.get(path)) and known[0] == _stamp(path, known[1].engine):
+    """Look at a file, which is no link. Raises `OSError`, or `Unreadable` if a database cannot be copied."""
+    if (known := _databases.get(path)) and known[0] == _stamp(path, known[1].engine.journals):
         return Database(path, known[1])
     file = File(path)
     if not (engine := reader.call(copies.engine_of, path)):
@@ -76,7 +132,9 @@ def file_at(path: Path, reader: Reader) -> File:
         raise Unreadable(f"it is in use, and over {size(LARGEST_DATABASE)}. Close it, so that it can be read in place")
     try:
         if file.in_place and not in_use:
-            return File(path, reader.call_in_subprocess(engine.tables, path, False))
+            file.tables = reader.call_in_subprocess(engine.tables, path, False)
+            file.kind = f"{engine.name} database"
+            return file
         copy = PrivateCopy(path, engine, reader)
         return Database(path, copy.contents, copy)
     except Unreadable:
@@ -92,7 +150,7 @@ def fingerprint(path: Path) -> str | None:
     return None
 
 
-def chunks_of(path: Path) -> Iterator[bytes]:
+def _chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         while chunk := file.read(CHUNK_SIZE):
             yield chunk
@@ -102,16 +160,20 @@ def _digest(path: Path, in_place: bool) -> str:
     hasher = xxhash.xxh3_128()
     if in_place:  # reading all of it at each replay could take minutes
         status = path.stat()
-        hasher.update(f"{status.st_size} {status.st_mtime_ns}".encode() + next(chunks_of(path)))
+        hasher.update(f"{status.st_size} {status.st_mtime_ns}".encode() + next(_chunks(path)))
     else:
-        for chunk in chunks_of(path):
+        for chunk in _chunks(path):
             hasher.update(chunk)
     return hasher.hexdigest()
 
 
-def _stamp(path: Path, engine: Engine) -> Stamp:
+def _is_settled(stamp: Stamp) -> bool:
+    return all(time.time_ns() - max(times) > SETTLED_NS for _, _, *times in stamp)
+
+
+def _stamp(path: Path, journals: tuple[str, ...] = ()) -> Stamp:
     stamp: Stamp = []
-    for part in beside(path, ("", *engine.journals)):
+    for part in beside(path, ("", *journals)):
         with suppress(FileNotFoundError):
             status = os.stat(part)
             stamp.append((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))

@@ -52,3 +52,8 @@ def _is_database(database: str) -> bool:
 
 def is_in_log(real: Path, folder: Path) -> bool:
     return any(is_log(path) for path in (real, *real.parents) if path.is_relative_to(folder))
+
+
+def is_vault_secret(real: Path) -> bool:
+    """Where there is no keyring, the vault keeps its secrets in files. Not every system hides that folder."""
+    return real.suffix == ".secret" and real.parts[-3:-1] == ("agentnb", "vault")

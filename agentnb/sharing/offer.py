@@ -22,10 +22,15 @@ class Offer:
     kind: Literal["variable", "path"]
     name: str
     fingerprint: str | None
-    caption: str  # one line, for the user
+    describe: Callable[[], str] = field(repr=False)
     pack: Callable[[Blobs], "Parcel"] = field(repr=False)
     summarize: Callable[[], str] = field(repr=False)
     attachments: Callable[[], list[Json]] = field(repr=False)  # image and document blocks, for the model
+
+    @property
+    def caption(self) -> str:
+        """One line for the user: what it is, what goes along and what stays behind."""
+        return self.describe()
 
     def store(self, blobs: Blobs) -> Share:
         """Put a copy in `blobs`. Raises `UsageError` if it cannot be copied, or holds a model provider's key."""

@@ -4,53 +4,31 @@ import contextlib
 import os
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-import xxhash
-
-from agentnb.blobs import CHUNK_SIZE, Blobs
+from agentnb.blobs import Blobs
 from agentnb.errors import UsageError
+from agentnb.lock_safe import Reader
+from agentnb.messages import Json
 from agentnb.sandbox.parcel import Parcel
 from agentnb.sharing.attachments import file_attachments
-from agentnb.sharing.file_summaries import peek
+from agentnb.sharing.databases.copies import owner_of
+from agentnb.sharing.databases.engine import Unreadable
+from agentnb.sharing.file_summaries import database_details, peek
+from agentnb.sharing.files import LARGEST_COPY, File, file_at
 from agentnb.sharing.fingerprints import fingerprint
 from agentnb.sharing.folders import contents
-from agentnb.sharing.keys import refuse_keys
-from agentnb.sharing.locations import composed, find, is_in_log, workspace_name
+from agentnb.sharing.keys import refuse_key
+from agentnb.sharing.locations import composed, find, is_in_log, is_vault_secret, workspace_name
 from agentnb.sharing.offer import Offer
 from agentnb.sharing.wording import lines_within, one_line, some
 from agentnb.words import plural, size
 
-LARGEST_COPY = 100_000_000  # a larger file is read in place
 MOST_FILES = 10_000
 MOST_BYTES = 1_000_000_000  # of the copies from one folder
+LOG_TABLES = frozenset({"agentnb", "events", "sessions"})
 
-
-@dataclass(frozen=True)
-class File:
-    name: str  # in the workspace
-    path: Path
-    size: int
-
-    @property
-    def in_place(self) -> bool:
-        return self.size > LARGEST_COPY
-
-    def chunks(self) -> Iterator[bytes]:
-        with _reading(self.name), self.path.open("rb") as file:
-            while chunk := file.read(CHUNK_SIZE):
-                yield chunk
-
-    def digest(self) -> str:
-        hasher = xxhash.xxh3_128()
-        if self.in_place:  # reading all of it at each replay could take minutes
-            status = self.path.stat()
-            hasher.update(f"{status.st_size} {status.st_mtime_ns}".encode() + next(self.chunks()))
-        else:
-            for chunk in self.chunks():
-                hasher.update(chunk)
-        return hasher.hexdigest()
+Files = dict[str, File]  # by name in the workspace
 
 
 def offer(path: str | os.PathLike[str], folder: str | os.PathLike[str]) -> Offer:
@@ -61,78 +39,115 @@ def offer(path: str | os.PathLike[str], folder: str | os.PathLike[str]) -> Offer
     name, real = workspace_name(found, folder), found.resolve()
     if is_in_log(real, folder):
         raise UsageError(f"Cannot share {name}: it belongs to a log. Share the result of a query on the log instead.")
+    if is_vault_secret(real):
+        raise UsageError(f"Cannot share {name}: it is a secret of the vault. Grant its credential instead.")
     if not (real.is_dir() or real.is_file()):
         raise UsageError(f"Cannot share {name}: it is neither a regular file nor a folder.")
-    with _reading(name):
-        return _offer_folder(name, real) if real.is_dir() else _offer_file(File(name, real, real.stat().st_size))
+    with _reading(name), Reader() as reader:
+        if owner := owner_of(real, reader):
+            raise UsageError(f"Cannot share {name}: it is a part of {owner.name}. Share that, and all its rows go.")
+        return _offer_folder(name, real, reader) if real.is_dir() else _offer_file(name, file_at(real, reader), reader)
 
 
-def _offer_file(file: File) -> Offer:
-    caption = f"file, {_size(file)}"
+def _offer_file(name: str, file: File, reader: Reader) -> Offer:
+    caption = f"{file.kind}, {_size(file)}"
+
+    def summarize() -> str:
+        with _reading(name), Reader() as reader:
+            details = reader.call(peek, file.path) if file.tables is None else database_details(file.tables)
+        return "\n".join([caption, *details, *_advice({name: file})])
+
+    def attachments() -> list[Json]:
+        with _reading(name), Reader() as reader:
+            return reader.call(file_attachments, file.path) if file.tables is None else []
+
     return Offer(
         kind="path",
-        name=file.name,
-        fingerprint=fingerprint([file.name, file.digest()]),
-        caption=caption,
-        pack=lambda blobs: _pack([file], blobs),
-        summarize=lambda: "\n".join([caption, *peek(file.path)]),
-        attachments=lambda: file_attachments(file.path),
+        name=name,
+        fingerprint=fingerprint([name, file.digest(reader)]),
+        describe=lambda: caption,
+        pack=lambda blobs: _pack({name: file}, blobs),
+        summarize=summarize,
+        attachments=attachments,
     )
 
 
-def _offer_folder(name: str, root: Path) -> Offer:
-    files, left_out = _gather(name, root)
-    caption = f"folder, {plural(len(files), 'file')}, {size(sum(file.size for file in files))}"
-    if in_place := sum(file.in_place for file in files):
+def _offer_folder(name: str, root: Path, reader: Reader) -> Offer:
+    paths, left_out = _gather(name, root, reader)
+    files: Files = {}
+    digests = {}
+    for place, path in sorted(paths.items()):
+        with _reading(place):
+            file = file_at(path, reader)
+            if LOG_TABLES.issubset(table.name for table in file.tables or ()):  # an export, or a copy of a log
+                left_out["log file"] += 1
+            else:
+                files[place], digests[place] = file, file.digest(reader)
+    caption = f"folder, {plural(len(files), 'file')}, {size(sum(file.size for file in files.values()))}"
+    if in_place := sum(file.in_place for file in files.values()):
         caption += f"; {in_place:,} read in place"
     if left_out:
         caption += "; left out " + ", ".join(plural(number, what) for what, number in sorted(left_out.items()))
     return Offer(
         kind="path",
         name=name,
-        fingerprint=fingerprint({file.name: file.digest() for file in files}),
-        caption=caption,
+        fingerprint=fingerprint(digests),
+        describe=lambda: caption,
         pack=lambda blobs: _pack(files, blobs, folder=name),
-        summarize=lambda: "\n".join([caption, *_listing(files)]),
+        summarize=lambda: "\n".join([caption, *_listing(files), *_advice(files)]),
         attachments=list,
     )
 
 
-def _gather(name: str, root: Path) -> tuple[list[File], Counter[str]]:
-    """Checks the limits before a byte is read."""
-    files: dict[str, File] = {}
+def _gather(name: str, root: Path, reader: Reader) -> tuple[dict[str, Path], Counter[str]]:
+    """Find each file, and count what is left out. The limits are checked before any content is read."""
+    paths: dict[str, Path] = {}
     left_out: Counter[str] = Counter()
     copied = 0
-    for path, reason in contents(root):
+    for path, reason in contents(root, is_skipped=lambda path: bool(owner_of(path, reader))):
+        if name == "." and path.parent == root and path.suffix == ".ipynb":
+            reason = reason or "notebook"  # the one that is running changes at each save, so no cell would replay
         if reason:
             left_out[reason] += 1
             continue
         place = str(PurePosixPath(name, composed(path.relative_to(root).as_posix())))
-        if place in files:
+        if place in paths:
             raise UsageError(f"Cannot share {name}: two files are named {place}, with differently encoded accents.")
-        files[place] = file = File(place, path, path.stat().st_size)
-        copied += 0 if file.in_place else file.size
-        if len(files) > MOST_FILES or copied > MOST_BYTES:
-            limit = plural(MOST_FILES, "file") if len(files) > MOST_FILES else f"{size(MOST_BYTES)} to copy"
+        paths[place], length = path.resolve() if path.is_symlink() else path, path.stat().st_size
+        copied += 0 if length > LARGEST_COPY else length
+        if len(paths) > MOST_FILES or copied > MOST_BYTES:
+            limit = plural(MOST_FILES, "file") if len(paths) > MOST_FILES else f"{size(MOST_BYTES)} to copy"
             raise UsageError(f"Cannot share {name}: it has more than {limit}. Share the parts that the agent needs.")
-    return [files[place] for place in sorted(files)], left_out
+    return paths, left_out
 
 
-def _pack(files: list[File], blobs: Blobs, folder: str = "") -> Parcel:
-    copies = [file for file in files if not file.in_place]
-    for file in copies:
-        refuse_keys(file.name, file.chunks())
-    return Parcel(
-        files={file.name: [blobs.put(chunk) for chunk in file.chunks()] for file in copies},
-        in_place={file.name: str(file.path.resolve()) for file in files if file.in_place},
-        folder=folder,
+def _pack(files: Files, blobs: Blobs, folder: str = "") -> Parcel:
+    parcel = Parcel(folder=folder)
+    with Reader() as reader:
+        for name, file in files.items():
+            with _reading(name):
+                refuse_key(name, file.key_in(reader))
+        for name, file in files.items():
+            with _reading(name):
+                if file.in_place:
+                    parcel.in_place[name] = str(file.path.resolve())
+                else:
+                    parcel.files[name] = file.store(blobs, reader)
+    return parcel
+
+
+def _advice(files: Files) -> list[str]:
+    """While a connection is open, DuckDB gives each new one the old database, although its file was replaced."""
+    has_database = any(file.tables is not None for file in files.values())
+    return (
+        ["If you have an earlier copy of a database open, close every connection to it first."] if has_database else []
     )
 
 
-def _listing(files: list[File]) -> list[str]:
-    shallow_first = sorted(files, key=lambda file: file.name.count("/"))
-    lines = lines_within((f"  {one_line(file.name, 200)} ({_size(file)})" for file in shallow_first[:50]), 2500)
-    if rest := [PurePosixPath(file.name) for file in shallow_first[len(lines) :]]:
+def _listing(files: Files) -> list[str]:
+    shallow_first = sorted(files, key=lambda name: name.count("/"))
+    lines = lines_within((f"  {one_line(name, 200)} ({_size(files[name])})" for name in shallow_first[:50]), 2500)
+    if rest := [PurePosixPath(name) for name in shallow_first[len(lines) :]]:
         groups = Counter(f"{path.parent}/*{path.suffix}" for path in rest).most_common()
         lines.append(f"  … and {len(rest):,} more: {some([f'{number:,} {group}' for group, number in groups], 15)}")
     return lines
@@ -148,3 +163,5 @@ def _reading(name: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise UsageError(f"Cannot share {name}: {error.strerror}.") from error
+    except Unreadable as error:
+        raise UsageError(f"Cannot share {name}: no consistent copy of this database can be had: {error}.") from None

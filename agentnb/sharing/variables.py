@@ -6,17 +6,16 @@ from collections.abc import Collection
 
 from agentnb.blobs import CHUNK_SIZE, Blobs, put_chunks
 from agentnb.errors import UsageError
+from agentnb.redaction import known_keys
 from agentnb.sandbox.parcel import Parcel
 from agentnb.sharing.attachments import value_attachments
 from agentnb.sharing.carried import carried_by, refuse_unnamed
 from agentnb.sharing.fingerprints import Walk
-from agentnb.sharing.keys import refuse_keys
+from agentnb.sharing.keys import key_in, refuse_key
 from agentnb.sharing.offer import Offer
 from agentnb.sharing.pickling import pickled
 from agentnb.sharing.value_summaries import caption_of, summary_of
 from agentnb.sharing.wording import one_line, some
-
-WIDE_NUMBERS = frozenset("fdlLqQ")  # formats of buffers, as `struct` names them
 
 
 def offer(name: str, value: object, other_names: Collection[str]) -> Offer:
@@ -34,7 +33,7 @@ def offer(name: str, value: object, other_names: Collection[str]) -> Offer:
         kind="variable",
         name=name,
         fingerprint=fingerprint,
-        caption=caption_of(value) + (f"; carries {some(carried, 12)}" if carried else ""),
+        describe=lambda: caption_of(value) + (f"; carries {some(carried, 12)}" if carried else ""),
         pack=lambda blobs: _pack(name, value, named, blobs),
         summarize=lambda: summary_of(value),
         attachments=lambda: value_attachments(value),
@@ -50,7 +49,7 @@ def _pack(name: str, value: object, named: Collection[str], blobs: Blobs) -> Par
             "Share the data that it gives, or let the agent use it through a tool."
         ) from error
     refuse_unnamed(name, copy.functions, named)  # a pickle can reach code that a fingerprint does not
-    may_hold_text = (buffer.raw() for buffer in copy.buffers if memoryview(buffer).format not in WIDE_NUMBERS)
-    for view in (copy.stream, *may_hold_text):
-        refuse_keys(name, (view[start : start + CHUNK_SIZE].tobytes() for start in range(0, len(view), CHUNK_SIZE)))
+    for view in (copy.stream, *(buffer.raw() for buffer in copy.buffers)):
+        chunks = (view[start : start + CHUNK_SIZE].tobytes() for start in range(0, len(view), CHUNK_SIZE))
+        refuse_key(name, key_in(chunks, known_keys()))
     return Parcel(put_chunks(blobs, copy.stream), [put_chunks(blobs, buffer.raw()) for buffer in copy.buffers])

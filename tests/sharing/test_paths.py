@@ -1,4 +1,5 @@
 import datetime
+import gzip
 import os
 import unicodedata
 
@@ -9,11 +10,11 @@ import pytest
 import agentnb as nb
 from agentnb.errors import UsageError
 from agentnb.sandbox.parcel import Parcel
-from agentnb.sharing import offer_path, paths
+from agentnb.sharing import files, offer_path, paths
 
 
-def write(folder, files):
-    for name, text in files.items():
+def write(folder, texts):
+    for name, text in texts.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
 
@@ -114,8 +115,8 @@ def test_nothing_of_a_log_in_use_goes_with_its_folder(tmp_path, blobs):
 
 
 def test_a_folders_fingerprint_follows_names_and_content_only(tmp_path):
-    def fingerprint_of(place, files):
-        write(tmp_path / place / "data", files)
+    def fingerprint_of(place, texts):
+        write(tmp_path / place / "data", texts)
         return offer_path("data", tmp_path / place).fingerprint
 
     first = fingerprint_of("first", {"a": "1", "b": "2"})
@@ -134,7 +135,7 @@ def test_a_long_listing_is_bounded(tmp_path, blobs):
 def test_a_large_file_is_read_in_place(tmp_path, blobs):
     file = tmp_path / "huge.bin"
     with file.open("wb") as sparse:
-        sparse.truncate(paths.LARGEST_COPY + 1)
+        sparse.truncate(files.LARGEST_COPY + 1)
     offer = offer_path("huge.bin", tmp_path)
     assert offer.caption == "file, 100 MB, read in place"
     assert Parcel.load(blobs, offer.store(blobs)["parcel"]) == Parcel(in_place={"huge.bin": str(file)})
@@ -157,3 +158,48 @@ def test_a_file_with_a_key_is_refused_before_anything_is_stored(tmp_path, blobs,
     with pytest.raises(UsageError, match=r"settings\.toml: it holds a model provider's key"):
         offer_path(".", tmp_path).store(blobs)
     assert not blobs
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.feather", "a.csv.gz", "a.csv.xz", "a.csv.bz2", "a.csv.zip"])
+def test_a_key_in_a_compressed_file_is_refused(tmp_path, blobs, key, name):
+    frame = pd.DataFrame({"text": pd.Categorical([key[:9] * 9 + key])})
+    {".xlsx": frame.to_excel, ".parquet": frame.to_parquet, ".feather": frame.to_feather}.get(name[1:], frame.to_csv)(
+        tmp_path / name
+    )
+    with pytest.raises(UsageError, match="provider's key"):
+        offer_path(name, tmp_path).store(blobs)
+
+
+def test_a_key_in_a_text_that_is_read_in_place_is_refused_and_a_damaged_archive_is_not(
+    tmp_path, blobs, key, monkeypatch
+):
+    (tmp_path / "cut.gz").write_bytes(gzip.compress(b"text" * 100)[:15])
+    assert list(copies(blobs, offer_path("cut.gz", tmp_path))) == ["cut.gz"]
+    monkeypatch.setattr(files, "LARGEST_COPY", 10)
+    write(tmp_path, {"server.log": f"Bearer {key}"})
+    with pytest.raises(UsageError, match="provider's key"):
+        offer_path("server.log", tmp_path).store(blobs)
+
+
+def test_the_vaults_files_stay(tmp_path):
+    write(tmp_path, {"settings/agentnb/vault/github.secret": "dummy"})
+    assert offer_path("settings", tmp_path).caption.endswith("left out 1 vault secret")
+    with pytest.raises(UsageError, match="secret of the vault"):
+        offer_path("settings/agentnb/vault/github.secret", tmp_path)
+
+
+def test_the_notebooks_own_folder_leaves_out_its_notebooks(tmp_path, blobs):
+    write(tmp_path, dict.fromkeys(["a.csv", "running.ipynb", "output.ipynb", "old/first.ipynb"], "{}"))
+    offer = offer_path("./", tmp_path)
+    assert set(copies(blobs, offer)) == {"a.csv", "old/first.ipynb"}
+    assert offer.caption.endswith("left out 2 notebooks")
+    write(tmp_path, {"running.ipynb": "saved again"})
+    assert offer_path(".", tmp_path).fingerprint == offer.fingerprint
+    assert list(copies(blobs, offer_path("old", tmp_path))) == ["old/first.ipynb"]
+    assert list(copies(blobs, offer_path("running.ipynb", tmp_path))) == ["running.ipynb"]
+
+
+def test_fingerprints_in_existing_logs_stay_valid(tmp_path):
+    write(tmp_path, {"data/a.csv": "a,b\n1,2\n", "data/more/b.db": "no database"})
+    found = [offer_path(name, tmp_path).fingerprint for name in ("data/a.csv", "data")]
+    assert found == ["a05312b73d72e26ce9e162ec092baa71", "566d83d9ec1ebcdeb5c1a2b003ee29de"]

@@ -3,6 +3,7 @@
 That takes no lock and writes nothing beside the original, so it works whoever has the database open, and however.
 """
 
+import os
 import shutil
 import time
 from pathlib import Path
@@ -11,12 +12,14 @@ from typing import NamedTuple
 import xxhash
 
 from agentnb.blobs import CHUNK_SIZE
+from agentnb.lock_safe import Reader
 from agentnb.sharing.databases.duckdb import DuckDB
-from agentnb.sharing.databases.engine import Engine, Table, beside, is_write_locked
+from agentnb.sharing.databases.engine import Engine, Table, Unreadable, beside, is_write_locked
 from agentnb.sharing.databases.sqlite import SQLite
+from agentnb.sharing.keys import Keys, key_in
 
 ENGINES: tuple[Engine, ...] = (DuckDB(), SQLite())
-PAUSES = (0.0, 0.01, 0.05, 0.2, 0.5, 1.0)  # seconds, before each attempt at a copy
+PAUSE_SECONDS = 0.02
 
 
 class Contents(NamedTuple):
@@ -31,6 +34,16 @@ def engine_of(path: Path) -> Engine | None:
     return next((engine for engine in ENGINES if engine.recognises(header)), None)
 
 
+def owner_of(path: Path, reader: Reader) -> Path | None:
+    """The database whose journal or scratch space `path` is, if any."""
+    for engine in ENGINES:
+        for suffix in filter(path.name.endswith, engine.journals + engine.scratch):
+            owner = Path(str(path).removesuffix(suffix))
+            if owner.is_file() and os.access(owner, os.R_OK) and type(reader.call(engine_of, owner)) is type(engine):
+                return owner
+    return None
+
+
 def is_in_use(path: Path, engine: Engine) -> bool:
     """Whether a writer has it open, or has left something in its journals."""
     if is_write_locked(path):
@@ -38,18 +51,34 @@ def is_in_use(path: Path, engine: Engine) -> bool:
     return any(other.is_file() and other.stat().st_size for other in beside(path, engine.journals + engine.scratch))
 
 
-def copy_committed(path: Path, engine: Engine, copy: Path) -> Contents:
-    """Write all that is committed to the single file `copy`."""
-    for pause in PAUSES:
-        time.sleep(pause)
-        if _copy_files(path, engine, copy):
+def copy_committed(path: Path, engine: Engine, copy: Path, patience: float) -> Contents:
+    """Write all that is committed to the single file `copy`, trying for `patience` seconds if it keeps changing."""
+    deadline = time.monotonic() + patience
+    while not _copy_files(path, engine, copy):
+        try:
+            _remove(copy, engine)
+            engine.copy_under_lock(path, copy)
             break
-        for part in beside(copy, ("", *engine.journals)):
-            part.unlink(missing_ok=True)
-    else:
-        engine.copy_under_lock(path, copy)
+        except Unreadable:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(PAUSE_SECONDS)
     engine.recover(copy)
     return Contents(engine, digest_of(copy, engine), engine.tables(copy, count_rows=True))
+
+
+def rewrite(copy: Path, contents: Contents, target: Path) -> str | None:
+    """Write `copy` anew as `target`, and check that nothing changed. Returns the reason if that fails."""
+    try:
+        contents.engine.rewrite(copy, target)
+        return None if digest_of(target, contents.engine) == contents.digest else "its content would change"
+    except Unreadable as error:
+        return str(error)
+
+
+def key_in_rows(copy: Path, engine: Engine, keys: Keys) -> str | None:
+    """The file's own bytes may be compressed, or have a page break in the middle of a key."""
+    return key_in(engine.dump(copy), keys)
 
 
 def digest_of(path: Path, engine: Engine) -> str:
@@ -78,6 +107,11 @@ def _copy_files(path: Path, engine: Engine, copy: Path) -> bool:
         )
     except FileNotFoundError:  # a checkpoint or a commit has removed a journal
         return False
+
+
+def _remove(copy: Path, engine: Engine) -> None:
+    for part in beside(copy, ("", *engine.journals)):
+        part.unlink(missing_ok=True)
 
 
 def _starts_with(path: Path, start: Path) -> bool:

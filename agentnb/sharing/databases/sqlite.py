@@ -8,7 +8,7 @@ from pathlib import Path
 from agentnb.sharing.databases.engine import Table, Unreadable, beside, is_write_locked, quoted
 
 ROWS_AT_A_TIME = 256
-LOCK_SECONDS = 5
+LOCK_SECONDS = 0.1
 EXCLUSIVE_LOCK = 0x40000002  # the first of the bytes that are locked while the file itself is written
 # The planner's statistics are left out: closing a connection may update them.
 SCHEMA = "SELECT type, name, rootpage > 0, sql FROM sqlite_master WHERE name NOT GLOB 'sqlite_stat*' ORDER BY 2, 1"
