@@ -4,7 +4,7 @@ These are the ways in. Each loads its machinery when it is first called, which a
 """
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ __all__ = [
     "file_fingerprint",
     "offer_path",
     "offer_variable",
+    "offer_variables",
     "resolve",
 ]
 
@@ -34,10 +35,17 @@ def file_fingerprint(path: Path) -> str | None:
 
 
 def offer_variable(name: str, value: object, other_names: Collection[str] = ()) -> Offer:
-    """`other_names` are the variables shared in the same prompt: the only ones that code in `value` may use."""
+    """Offer one variable. `other_names` are the only other variables that code in `value` may use."""
     from agentnb.sharing import variables
 
-    return variables.offer(name, value, other_names)
+    return variables.offers({name: value}, other_names)[0]
+
+
+def offer_variables(values: Mapping[str, object]) -> list[Offer]:
+    """Offer all the variables of one prompt. Each may use the others, and keeps the labels that they use."""
+    from agentnb.sharing import variables
+
+    return variables.offers(values, ())
 
 
 def offer_path(path: str | os.PathLike[str], folder: str | os.PathLike[str]) -> Offer:

@@ -1,55 +1,46 @@
 """Pickles a value for a sandbox, which can import what is installed and nothing else."""
 
 import functools
-import io
+import importlib
 import operator
-import pickle
+import os
 import sys
 import threading
 from dataclasses import dataclass
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
 
 from agentnb.sharing.fingerprints import CachedFunction
+from agentnb.sharing.functions import globals_of
 from agentnb.sharing.libraries import is_own, library_name
-from agentnb.sharing.slices import trimmed
 
+Environment = type(os.environ)
 _registry_lock = threading.Lock()  # cloudpickle has one list, for the whole process, of modules that go by value
 
 
-@dataclass(frozen=True)
-class Pickled:
-    stream: memoryview
-    buffers: list[pickle.PickleBuffer]
-    functions: list[FunctionType]  # the user's own that it holds
-
-
-def pickled(value: object) -> Pickled:
-    stream = io.BytesIO()
-    buffers: list[pickle.PickleBuffer] = []
-    pickler = _Pickler(stream, buffers)
-    pickler.dump(value)
-    return Pickled(memoryview(stream.getvalue()), buffers, pickler.functions)
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, stream: io.BytesIO, buffers: list[pickle.PickleBuffer]) -> None:
-        super().__init__(stream, protocol=5, buffer_callback=buffers.append)
-        self.functions: list[FunctionType] = []
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """The user's functions and classes go by value. The environment goes by name, and so becomes the sandbox's own."""
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, ModuleType) and is_own(value):
-            return _reduce_module(value)
+        if isinstance(value, Environment):
+            return getattr, (_Call(importlib.import_module, ("os",)), "environ" if value is os.environ else "environb")
         if isinstance(value, CachedFunction) and not library_name(value):  # by itself it pickles as a name
-            return operator.call, (_CacheDecorator(**value.cache_parameters()), value.__wrapped__)
-        if (table := trimmed(value)) is not None:
-            return table.__reduce_ex__(5)
+            options = value.cache_parameters()
+            return operator.call, (
+                _Call(functools.lru_cache, (options["maxsize"], options["typed"])),
+                value.__wrapped__,
+            )
         if not isinstance(value, FunctionType | type) or library_name(value):
             return super().reducer_override(value)
-        if isinstance(value, FunctionType) and is_own(value):
-            self.functions.append(value)
+        recipe = self._by_value(value)
+        if isinstance(value, FunctionType) and is_own(value) and recipe is not NotImplemented:
+            _, slots = recipe[2]
+            slots["__globals__"] |= globals_of(value)  # cloudpickle misses those that its queries name
+        return recipe
+
+    def _by_value(self, value: FunctionType | type) -> Any:
         module = sys.modules.get(value.__module__)
         with _registry_lock:
             if module is None or not is_own(module) or module.__name__ in cloudpickle.list_registry_pickle_by_value():
@@ -61,19 +52,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 cloudpickle.unregister_pickle_by_value(module)
 
 
-def _reduce_module(module: ModuleType) -> Any:
-    if module.__name__ == "__main__":
-        raise pickle.PicklingError("it holds the whole notebook, as the module __main__")
-    members = {name: value for name, value in vars(module).items() if not name.startswith("__")}
-    return ModuleType, (module.__name__, module.__doc__), members  # as state, since modules may import each other
-
-
 @dataclass(frozen=True)
-class _CacheDecorator:
-    """Unpickles as `functools.lru_cache(maxsize, typed)`."""
+class _Call:
+    """Unpickles as the result of a call."""
 
-    maxsize: int | None
-    typed: bool
+    function: Any
+    arguments: tuple[Any, ...]
 
     def __reduce__(self) -> Any:
-        return functools.lru_cache, (self.maxsize, self.typed)
+        return self.function, self.arguments

@@ -38,7 +38,8 @@ def table_parts(value: Any) -> Parts | None:
     if is_a(value, "pyarrow", "Table", "RecordBatch"):
         return "arrow table", value.column_names, value.schema.metadata, *value.columns
     if is_a(value, "pyarrow", "Array", "ChunkedArray"):
-        return "arrow array", *_arrow(value)
+        chunks = getattr(value, "chunks", [value]) if getattr(value.type, "ordered", False) else []
+        return "arrow array", *_arrow(value), *(_arrow(chunk.dictionary) for chunk in chunks[:1])
     return None
 
 

@@ -10,6 +10,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from agentnb.sharing.figures import figure_of
+from agentnb.sharing.fingerprints import SCALARS
 from agentnb.sharing.functions import source_of
 from agentnb.sharing.libraries import is_a, is_own
 from agentnb.sharing.wording import clip, lines_within, one_line, row, some
@@ -38,12 +39,12 @@ def caption_of(value: Any) -> str:
     return "function" if _is_function(value) else kind
 
 
-def summary_of(value: Any) -> str:
+def details_of(value: Any, use_repr: bool) -> list[str]:
+    """Describe a value to the model. An object's `repr` is no use if it could show something that stays behind."""
     try:
-        details = _details(value)
+        return _details(value, _Brief(use_repr))
     except Exception as error:  # an object's own code may raise anything
-        details = [f"It cannot be shown: {one_line(repr(error), 200)}"]
-    return "\n".join([caption_of(value), *details])
+        return [f"It cannot be shown: {one_line(repr(error), 200)}"]
 
 
 def table_details(
@@ -65,7 +66,7 @@ def table_details(
     return ["Columns:", *lines, "First rows:", *(f"  {row(cells[:shown])}{cut}" for cells in rows)]
 
 
-def _details(value: Any) -> list[str]:
+def _details(value: Any, brief: "_Brief") -> list[str]:
     if is_a(value, "pandas", "DataFrame", "Series"):
         return _pandas(value.to_frame() if value.ndim == 1 else value)
     if is_a(value, "polars", "DataFrame", "Series"):
@@ -93,10 +94,11 @@ def _details(value: Any) -> list[str]:
         source = source_of(function) if isinstance(function, FunctionType) and is_own(function) else None
         return [source or f"{_signature(value.__name__, value)}\n{clip(inspect.getdoc(value) or '', 1000)}"]
     if not is_own(type(value)):
-        return [clip(_Brief().repr(value), 3000)]
+        is_column = not brief.use_repr and hasattr(value, "tolist")
+        return [clip(brief.repr(value[:100].tolist() if is_column else value), 3000)]
     state = {name: item for name, item in getattr(value, "__dict__", {}).items() if not name.startswith("_")}
-    described = value if any("__repr__" in vars(cls) for cls in type(value).__mro__[:-1]) else state
-    return [clip(_Brief().repr(described), 2000), *_interface(type(value))]
+    has_repr = brief.use_repr and any("__repr__" in vars(cls) for cls in type(value).__mro__[:-1])
+    return [clip(brief.repr(value if has_repr else state), 2000), *_interface(type(value))]
 
 
 def arrow_details(table: Any, missing: Iterable[int]) -> list[str]:
@@ -127,9 +129,15 @@ def _interface(owner: type | ModuleType) -> list[str]:
 
 def _signature(name: str, function: Any) -> str:
     try:
-        return one_line(f"{name}{inspect.signature(getattr(function, '__func__', function))}", 300)
+        signature = inspect.signature(getattr(function, "__func__", function))
     except (TypeError, ValueError):  # not every built-in has one
         return f"{name}(…)"
+    # A default such as `env=os.environ` would show what stays behind.
+    parameters = [
+        each if type(each.default) in SCALARS or each.default is each.empty else each.replace(default=...)
+        for each in signature.parameters.values()
+    ]
+    return one_line(f"{name}{signature.replace(parameters=parameters)}".replace("Ellipsis", "..."), 300)
 
 
 def _dimensions(shape: Iterable[int]) -> str:
@@ -137,8 +145,9 @@ def _dimensions(shape: Iterable[int]) -> str:
 
 
 class _Brief(reprlib.Repr):
-    def __init__(self) -> None:
+    def __init__(self, use_repr: bool) -> None:
         super().__init__()
+        self.use_repr = use_repr
         self.maxlevel = 4
         self.maxlist = self.maxtuple = self.maxset = self.maxfrozenset = self.maxdeque = 20
         self.maxdict = 30
@@ -158,6 +167,6 @@ class _Brief(reprlib.Repr):
             return self.repr_dict(x, level)
         if isinstance(x, bytes):
             return repr(x[:100]) + "..." * (len(x) > 100)
-        if level < self.maxlevel and getattr(x, "shape", None):
+        if type(x) not in SCALARS and (not self.use_repr or (level < self.maxlevel and getattr(x, "shape", None))):
             return f"<{caption_of(x)}>"
         return super().repr_instance(x, level)

@@ -20,9 +20,9 @@ def row(cells: Iterable[object]) -> str:
     return " | ".join(map(one_line, cells))
 
 
-def some(names: Sequence[str], limit: int = 5) -> str:
+def some(names: Sequence[str], limit: int = 5, width: int = 60) -> str:
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(one_line(name, 60) for name in names[:limit]) + rest
+    return ", ".join(one_line(name, width) for name in names[:limit]) + rest
 
 
 def lines_within(lines: Iterable[str], budget: int) -> list[str]:

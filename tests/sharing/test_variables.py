@@ -123,7 +123,7 @@ def test_code_does_not_take_unnamed_variables_along(notebook, name):
 def test_closures_and_defaults_are_listed(notebook, blobs):
     cells = notebook("def make(rows):\n    return lambda n=1, extra=[2]: rows + extra\nlookup = make([1])")
     offer = offer_variable("lookup", cells["lookup"])
-    assert offer.caption == "function; carries extra, rows"
+    assert offer.caption == "function; carries extra, n, rows"
     assert "rows + extra" in offer.store(blobs)["summary"]
 
 
@@ -142,7 +142,11 @@ def test_what_an_object_holds_is_listed_but_never_the_whole_notebook(notebook):
         bound, partial = report.show, functools.partial(sum, [1], start=0)
     """)
     captions = [offer_variable(name, cells[name]).caption for name in ("report", "bound", "partial")]
-    assert captions == ["Report; carries rows", "function; carries its Report, rows", "partial; carries argument 1"]
+    assert captions == [
+        "Report; carries Report.rows, Report.width",
+        "function; carries Report.rows, Report.width, its Report",
+        "partial; carries argument 1, start",
+    ]
     with pytest.raises(UsageError, match="every variable"):
         offer_variable("greedy", cells["greedy"])
 
@@ -221,7 +225,7 @@ def test_methods_that_a_library_wrote_carry_nothing_of_the_notebook(notebook, bl
         settings, rows = Settings(), list(pandas.DataFrame({"mass": [1]}).itertuples())
     """)
     offers = [offer_variable(name, cells[name]) for name in ("settings", "rows")]
-    assert [offer.caption for offer in offers] == ["Settings", "list, 1 item"]
+    assert [offer.caption for offer in offers] == ["Settings; carries Settings.rate", "list, 1 item"]
     assert [offer.store(blobs)["summary"].splitlines()[1] for offer in offers] == [
         "Settings(rate=1)",
         "[Pandas(Index=0, mass=1)]",

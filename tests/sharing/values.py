@@ -95,4 +95,5 @@ def distinct_values():
     others += [
         pl.Series(["a"], dtype=kind) for kind in (pl.String, pl.Categorical, pl.Enum(["a"]), pl.Enum(["a", "b"]))
     ]
+    others += [pa.array(pd.Categorical(["a"], list(order), ordered=True)) for order in ("ab", "ba")]
     return plain + arrays + series + frames + others

@@ -1,0 +1,129 @@
+"""Makes tables hold nothing but what they show, before they are pickled.
+
+A slice or a filter can keep the other rows, or their labels. A missing value can keep the one that it replaced.
+"""
+
+import re
+from typing import Any
+
+from agentnb.sharing.labels import Labels, LabelsInUse
+from agentnb.sharing.libraries import is_a
+
+# A query's pickle holds all of each frame that it starts from, and all that its Python functions refer to.
+HOLDS_DATA = re.compile(r"\bDF \[|python_udf|OPAQUE_PYTHON|PYTHON SCAN")
+
+
+def trimmed(value: Any, in_use: LabelsInUse) -> Any:
+    """An equal value that pickles as it should, or None if `value` already does."""
+    if is_a(value, "pandas", "DataFrame", "Series"):
+        # Columns that are shared until one is written to would be shared for good. Those of a slice are apart.
+        whole = value.iloc[0:]
+        return whole if type(whole) is type(value) else None
+    library = type(value).__module__.partition(".")[0]
+    if library == "pandas":
+        return _pandas(value, in_use)
+    if library == "polars":
+        return _polars(value, in_use)
+    if library == "pyarrow" and is_a(value, "pyarrow", "Array"):  # tables and chunked arrays pickle as these
+        return _arrow(value, in_use)
+    if library == "numpy" and is_a(value, "numpy", "ndarray") and value.dtype.names:
+        return _records(value)
+    return None
+
+
+def _pandas(value: Any, in_use: LabelsInUse) -> Any:
+    import pandas as pd
+
+    if isinstance(value, pd.Categorical):
+        kept = in_use.kept(Labels.of(value.categories, value.codes, bool(value.ordered)))
+        return None if kept.all() else pd.Categorical.from_codes(_recoded(value.codes, kept), value.categories[kept])
+    if isinstance(value, pd.MultiIndex):  # `remove_unused_levels` would reorder them
+        masks = [in_use.kept(Labels.of(level, codes)) for level, codes in zip(value.levels, value.codes, strict=True)]
+        levels = [level[kept] for level, kept in zip(value.levels, masks, strict=True)]
+        codes = [*map(_recoded, value.codes, masks)]
+        return pd.MultiIndex(levels, codes, names=value.names, verify_integrity=False)
+    if is_a(value, "pandas.arrays", "IntegerArray", "FloatingArray", "BooleanArray") and value.isna().any():
+        numbers = value.dtype.numpy_dtype
+        return type(value)(value.to_numpy(numbers, na_value=numbers.type(0)), value.isna())
+    return None
+
+
+def _recoded(codes: Any, kept: Any) -> Any:
+    import numpy as np
+
+    return np.append(np.cumsum(kept) - 1, -1)[codes]  # -1, for a missing value, stays -1
+
+
+def _records(array: Any) -> Any:
+    """A selection of fields keeps the others as padding."""
+    import numpy as np
+
+    clean = np.zeros(array.shape, array.dtype).view(type(array))
+    for name in array.dtype.names:
+        clean[name] = array[name]
+    return clean
+
+
+def _polars(value: Any, in_use: LabelsInUse) -> Any:
+    import polars as pl
+
+    if isinstance(value, pl.LazyFrame) and HOLDS_DATA.search(value.explain(optimized=False)):
+        return _polars(value.collect(), in_use).lazy()
+    if isinstance(value, pl.DataFrame):
+        return value.with_columns(_polars(column, in_use) for column in value.get_columns())
+    if not isinstance(value, pl.Series):
+        return None
+    if value.dtype in (pl.Int128, pl.UInt128, pl.Object):  # Arrow has no such types
+        return pl.Series(value.name, value.to_list(), value.dtype)
+    if value.dtype in (pl.String, pl.Binary) or value.dtype.is_nested() or value.has_nulls():
+        return pl.Series(value.name, _arrow(value.to_arrow(), in_use), value.dtype)
+    return value
+
+
+def _arrow(array: Any, in_use: LabelsInUse) -> Any:
+    import numpy as np
+    import pyarrow as pa
+
+    kind = array.type
+    if isinstance(array, pa.ExtensionArray):
+        return pa.ExtensionArray.from_storage(kind, _arrow(array.storage, in_use))
+    if (plain := _without_views(kind)) != kind:
+        return _arrow(array.cast(plain), in_use).cast(kind)
+    if isinstance(array, pa.DictionaryArray):
+        kept = in_use.kept(Labels.of_dictionary(array))
+        codes = pa.array(np.cumsum(kept) - 1).take(array.indices).cast(kind.index_type)
+        dictionary = array.dictionary.cast(_without_views(kind.value_type)).filter(kept).cast(kind.value_type)
+        return pa.DictionaryArray.from_arrays(codes, _arrow(dictionary, in_use), ordered=kind.ordered)
+    if isinstance(array, pa.RunEndEncodedArray) or not (array.null_count or kind.num_fields):
+        return pa.concat_arrays([array])
+    if isinstance(array, pa.ListViewArray | pa.LargeListViewArray):
+        sizes = array.value_lengths().fill_null(0).to_numpy()
+        items = _arrow(array.flatten(), in_use)
+        return type(array).from_arrays(np.cumsum(sizes) - sizes, sizes, items, kind, mask=array.is_null())
+    array = array.take(np.arange(len(array)))  # which copies only what is there to see
+    if not kind.num_fields:
+        return array
+    if isinstance(array, pa.UnionArray):
+        children = [array.field(number) for number in range(kind.num_fields)]
+    elif isinstance(array, pa.StructArray):
+        children = array.flatten()
+    else:
+        children = [array.values]
+    children = [_arrow(child, in_use) for child in children]
+    return pa.Array.from_buffers(kind, len(array), array.buffers()[: kind.num_buffers], children=children)
+
+
+def _without_views(kind: Any) -> Any:
+    """A view of text points into a buffer that has all the other rows' too."""
+    import pyarrow as pa
+
+    fields = [field.with_type(_without_views(field.type)) for field in map(kind.field, range(kind.num_fields))]
+    if pa.types.is_struct(kind):
+        return pa.struct(fields)
+    if pa.types.is_map(kind):
+        return pa.map_(*fields[0].type, kind.keys_sorted)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(*fields)
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(fields[0], getattr(kind, "list_size", -1))
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
