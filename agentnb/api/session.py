@@ -21,7 +21,7 @@ from agentnb.harness.run import Run
 from agentnb.harness.wake import Decision, Options
 from agentnb.messages import Json, copied
 from agentnb.sandbox.local import LocalSandbox
-from agentnb.sharing import Offer, offer_path, offer_variable
+from agentnb.sharing import Offer, offer_path, offer_variables
 from agentnb.store.sessions import Point, check_name
 from agentnb.store.store import Listener, Store, store_at
 from agentnb.tools import boxes, code
@@ -320,8 +320,7 @@ def offers_of(
     variables: Mapping[str, Any] | None, files: PathLike | Sequence[PathLike] | None, folder: Path
 ) -> list[Offer]:
     require(variables, Mapping | None, 'variables= takes a dict of names and values, such as {"df": df}')
-    named = variables or {}
-    offers = [offer_variable(name, value, named.keys()) for name, value in named.items()]
+    offers = offer_variables(variables) if variables else []
     paths = [files] if isinstance(files, str | os.PathLike) else () if files is None else files
     return offers + [offer_path(path, folder) for path in paths]
 
