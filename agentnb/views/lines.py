@@ -224,4 +224,4 @@ def add_credentials(line: Line, uses: Sequence[Json]) -> None:
 
 
 def captions(started: ev.RunStarted) -> list[str]:
-    return [gist(f"@{share['name']}: {share.get('caption') or share['kind']}", 200) for share in started.shares]
+    return [gist(f"@{share['name']}: {share.get('caption') or share['kind']}", 20_000) for share in started.shares]
