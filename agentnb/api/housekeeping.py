@@ -1,17 +1,18 @@
 """Giving space back, and erasing for good."""
 
+import warnings
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
 from agentnb import events as ev
+from agentnb.api.reachability import Roots, reached, roots_of
 from agentnb.errors import SessionBusy, UsageError
-from agentnb.sandbox.parcel import Parcel
 from agentnb.store import erasure, relations
-from agentnb.store.blob_folder import DIGEST, MissingBlob
 from agentnb.store.sessions import LEFT_BEHIND
 from agentnb.store.store import Store
-from agentnb.tools import boxes
+from agentnb.tools import boxes, memory
+from agentnb.words import plural
 
 
 class Doomed(NamedTuple):
@@ -23,11 +24,16 @@ class Doomed(NamedTuple):
 
 @contextmanager
 def alone(store: Store) -> Iterator[None]:
-    """A running sandbox refers to blobs that no event names yet."""
+    """Hold the log, unless a run or a share is under way: those refer to blobs that no event names yet."""
     with store.db.held():
-        if store.claims.live():
+        if store.claims.live() or store.claims.is_storing():
             raise SessionBusy("A run is in progress in this log. Try again when it has stopped.")
         yield
+
+
+def storing(store: Store, offers: Collection[object]) -> AbstractContextManager[None]:
+    """Keep `gc` and `forget` out from before these are stored until an event or a reservation names them."""
+    return store.claims.storing() if offers else nullcontext()
 
 
 def reserve(store: Store, session_id: str, started: ev.RunStarted | None) -> None:
@@ -40,43 +46,13 @@ def reserve(store: Store, session_id: str, started: ev.RunStarted | None) -> Non
 def gc(store: Store, given_up: Sequence[str], branches: bool, history: bool, dry_run: bool) -> int:
     with alone(store):
         left_behind = [id for name, id in store.sessions.names().items() if branches and LEFT_BEHIND.fullmatch(name)]
-        needed = needed_blobs(store, {*given_up, *left_behind}, history)
+        everything = roots_of(store)
+        kept = roots_of(store, {*given_up, *left_behind}, history) if given_up or left_behind or history else everything
+        needed, unknown = blobs_to_keep(store, kept, everything)
         if not dry_run:
             boxes.close_surplus(set(), keep=0)
-        return store.blobs.keep_only(needed, dry_run)
-
-
-def needed_blobs(store: Store, given_up: Collection[str], latest_only: bool) -> set[str]:
-    from agentnb.sandbox.snapshots import blobs_of
-
-    written: dict[str, list[ev.Event]] = {}
-    reserved = {key: record for _, key, record in store.records("reserved")}
-    for event in erasure.events_with_blobs(store):
-        written.setdefault(event.session_id, []).append(event)
-        reserved.pop(getattr(event.body, "child_key", ""), None)
-    kept = relations.lineages(store, relations.reachable(store, given_up))
-    parcels = {parcel for record in reserved.values() if record["session_id"] in kept for parcel in record["parcels"]}
-    snapshots = set()
-    for spans in kept.values():
-        taken: list[str] = []
-        shared: list[str] = []
-        for span in spans:
-            for event in written.get(span.session_id, ()):
-                if event.position >= span.length:
-                    break
-                if isinstance(event.body, ev.RunStarted):
-                    shared += [share["parcel"] for share in event.body.shares]
-                elif snapshot := (getattr(event.body, "sandbox", None) or {}).get("snapshot"):
-                    taken, shared = ([snapshot], []) if latest_only else ([*taken, snapshot], shared)
-        snapshots.update(taken)
-        parcels.update(shared)
-    needed = set(parcels)
-    for digest in filter(DIGEST.fullmatch, snapshots):  # a sandbox of the user's own may keep its snapshots elsewhere
-        with suppress(MissingBlob):  # it was given up before, and perhaps freed only in part
-            needed |= blobs_of(store.blobs, digest)
-    for digest in filter(store.blobs.has, parcels):
-        needed |= Parcel.load(store.blobs, digest).chunks()
-    return needed
+            erasure.note_freed(store, {*everything.snapshots, *everything.parcels} - needed)
+        return store.blobs.keep_only(needed | unknown, dry_run)
 
 
 def forget(store: Store, session_id: str, confirm: bool) -> list[Doomed]:
@@ -90,7 +66,26 @@ def forget(store: Store, session_id: str, confirm: bool) -> list[Doomed]:
             for member, (*inherited, head) in relations.lineages(store, family).items()
         }
         if confirm:
-            boxes.close_surplus(set(), keep=0)
-            erasure.erase(store, family)
-            store.blobs.keep_only(needed_blobs(store, (), latest_only=False))
+            erase(store, family)
         return [Doomed(member, names.get(member), relation, own[member]) for member, relation in family.items()]
+
+
+def erase(store: Store, session_ids: Collection[str]) -> None:
+    needed, unknown = blobs_to_keep(store, roots_of(store, session_ids), roots_of(store))
+    for session_id in session_ids:
+        boxes.close(session_id)
+    boxes.close_surplus(set(), keep=0)
+    erasure.erase(store, session_ids, memory.deleted_by(store, session_ids))
+    store.blobs.keep_only(needed | unknown)
+    if unknown:
+        warnings.warn(
+            f"Kept {plural(len(unknown), 'blob')} of unknown origin, since another session has a snapshot that agentnb "
+            "cannot read. They go when that session is forgotten or given to gc.",
+            stacklevel=4,
+        )
+
+
+def blobs_to_keep(store: Store, kept: Roots, everything: Roots) -> tuple[set[str], set[str]]:
+    """Return the blobs that `kept` needs, and those that it may need: all that nothing is known to refer to."""
+    needed, is_certain = reached(store.blobs, kept)
+    return needed, set() if is_certain else store.blobs.digests() - reached(store.blobs, everything)[0]

@@ -1,5 +1,6 @@
 """Sessions' locks in PostgreSQL. They belong to a connection, so a dead process's lapse by themselves."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import psycopg
@@ -11,18 +12,20 @@ if TYPE_CHECKING:
 
 # The first half of a key. The second is the session's serial number.
 SESSION_LOCKS = 0x616E6202
+SHARED = f"({SESSION_LOCKS}, 0)"  # no session has that number
 OF_SESSIONS = f"({SESSION_LOCKS}, serial::integer) FROM log.sessions WHERE session_id"
-LOCKED = f"""
-    SELECT session_id FROM pg_locks JOIN log.sessions ON serial = objid::bigint
-    WHERE locktype = 'advisory' AND classid = {SESSION_LOCKS} AND objsubid = 2 AND granted
+GRANTED = f"""
+    locktype = 'advisory' AND classid = {SESSION_LOCKS} AND objsubid = 2 AND granted
         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
+LOCKED = f"SELECT session_id FROM pg_locks JOIN log.sessions ON serial = objid::bigint WHERE {GRANTED}"
 
 
 class AdvisoryLocks:
     def __init__(self, database: "PostgreSQL") -> None:
         self._db = database
         self._mine: set[str] = set()  # the server would give a connection the same lock twice
+        self._shared = 0
 
     def acquire(self, session_id: str) -> bool:
         if session_id in self._mine:
@@ -44,7 +47,24 @@ class AdvisoryLocks:
     def locked(self) -> list[str]:
         return sorted(self._mine | {session_id for (session_id,) in self._db.rows(LOCKED)})
 
+    def acquire_shared(self) -> Callable[[], None]:
+        if not self._shared:
+            self._db.rows(f"SELECT pg_advisory_lock_shared{SHARED}")
+        self._shared += 1
+        return self._release_shared
+
+    def is_shared_locked(self) -> bool:
+        return bool(self._db.rows(f"SELECT 1 FROM pg_locks WHERE {GRANTED} AND objid = 0"))
+
+    def _release_shared(self) -> None:
+        with self._db.turn():
+            self._shared -= 1
+            if not self._shared:
+                self._db.if_connected(f"SELECT pg_advisory_unlock_shared{SHARED}")
+
     def take_again(self, connection: psycopg.Connection[Any]) -> None:
         """On a new connection. If another harness came in between, its epoch refuses our next append."""
+        if self._shared:
+            connection.execute(f"SELECT pg_advisory_lock_shared{SHARED}")
         if self._mine:
             connection.execute(f"SELECT pg_try_advisory_lock{OF_SESSIONS} = ANY(%s)", [list(self._mine)])

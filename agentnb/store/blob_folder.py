@@ -40,16 +40,25 @@ class BlobFolder:
     def put(self, data: bytes | memoryview) -> str:
         digest = hashlib.sha256(data).hexdigest()
         with self._lock:
-            if digest not in self._unsynced and not (self.folder / digest).exists():
+            if not self._path(digest).exists():
                 self._unsynced[digest] = self._write(data)
         return digest
 
     def has(self, digest: str) -> bool:
         with self._lock:
-            return not DIGEST.fullmatch(digest) or digest in self._unsynced or (self.folder / digest).exists()
+            return not DIGEST.fullmatch(digest) or self._path(digest).exists()
 
     def get(self, digest: str) -> bytes:
         return verified(digest, self._read, self.folder)
+
+    def digests(self) -> set[str]:
+        self.sync()
+        return {path.name for path in self.folder.glob("*") if DIGEST.fullmatch(path.name)}
+
+    def why_missing(self) -> str:
+        if self.folder.exists():
+            return f"missing from the folder {self.folder.name}; was the log copied without that folder?"
+        return f"the folder {self.folder.name} is missing; it has to be copied with the log"
 
     def sync(self) -> None:
         with self._lock:
@@ -71,14 +80,20 @@ class BlobFolder:
         freed = 0
         for path in self.folder.glob("*"):
             if path.name not in digests:
-                freed += path.stat().st_size
-                if not dry_run:
-                    path.unlink()
+                with suppress(FileNotFoundError):  # another process has just synced it, or given up writing it
+                    freed += path.stat().st_size
+                    if not dry_run:
+                        path.unlink()
         return freed
+
+    def _path(self, digest: str) -> Path:
+        """Where the blob is, if anywhere: another process's gc frees one that is not yet synced like any other."""
+        unsynced = self._unsynced.get(digest)
+        return Path(unsynced) if unsynced and os.path.exists(unsynced) else self.folder / digest
 
     def _read(self, digest: str) -> bytes | None:
         with self._lock, suppress(FileNotFoundError):
-            return Path(self._unsynced.get(digest) or self.folder / digest).read_bytes()
+            return self._path(digest).read_bytes()
         return None
 
     def _write(self, data: bytes | memoryview) -> str:

@@ -23,6 +23,12 @@ class BlobTable:
     def get(self, digest: str) -> bytes:
         return verified(digest, self._read, self._db.location)
 
+    def digests(self) -> set[str]:
+        return {digest for (digest,) in self._db.rows("SELECT digest FROM log.blobs")}
+
+    def why_missing(self) -> str:
+        return "missing from the log's table of blobs"
+
     def sync(self) -> None:
         """Each was committed as it was put."""
 

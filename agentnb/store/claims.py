@@ -27,6 +27,19 @@ class Claims:
                 self._db.known["epoch", session_id] = epoch
             yield epoch
 
+    @contextmanager
+    def storing(self) -> Iterator[None]:
+        """Announce that blobs are being stored which nothing names yet."""
+        with ExitStack() as ending:
+            with self._db.held(), uninterrupted():
+                self.is_storing()  # which clears away what earlier locks left
+                ending.callback(self._db.locks.acquire_shared())
+            yield
+
+    def is_storing(self) -> bool:
+        with self._db.turn():
+            return self._db.locks.is_shared_locked()
+
     def epoch(self, session_id: str) -> int:
         with self._db.turn():
             if ("epoch", session_id) not in self._db.known:

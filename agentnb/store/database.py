@@ -21,7 +21,7 @@ class Disconnected(LogError):
 
 
 class SessionLocks(Protocol):
-    """A lock ends with its process, however that ends. All but `release` need a turn, and `acquire` a held one."""
+    """A lock ends with its process, however that ends. All but releasing needs a turn, and acquiring a held one."""
 
     def acquire(self, session_id: str) -> bool: ...
 
@@ -31,10 +31,20 @@ class SessionLocks(Protocol):
 
     def locked(self) -> list[str]: ...
 
+    def acquire_shared(self) -> Callable[[], None]:
+        """Take the one lock that is no session's, and that any number can hold. Returns the way to release it."""
+
+    def is_shared_locked(self) -> bool: ...
+
 
 class StoredBlobs(Blobs, Protocol):
     def has(self, digest: str) -> bool:
         """False only for a blob that is gone: a sandbox of the user's own may name its snapshots as it likes."""
+
+    def digests(self) -> set[str]: ...
+
+    def why_missing(self) -> str:
+        """Say what may have become of a blob that nothing here deleted."""
 
     def sync(self) -> None:
         """Make all that was put durable."""

@@ -4,7 +4,9 @@ The file is attached while there is work, and let go when the work pauses or ano
 """
 
 import atexit
+import math
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,19 +19,20 @@ import duckdb
 from agentnb.errors import LogError
 from agentnb.interrupts import uninterrupted
 from agentnb.store import duckdb_tables as tables
-from agentnb.store import schema
+from agentnb.store import file_locks, schema
 from agentnb.store.blob_folder import BlobFolder, sync_path
 from agentnb.store.database import Doomed, Row, T, transaction_in
 from agentnb.store.file_locks import SessionFileLocks, TurnLock, beside
 from agentnb.store.tail import Tail
 
 LINGER_SECONDS = 0.025  # also the shortest turn, when others are waiting
+RETRY_SECONDS = 1.0
 MOST_KNOWN = 100_000
 LONGEST_TAIL_BYTES = 4 << 20
 
 
 class DuckDBFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, may_create: bool = True) -> None:
         self.path, self.location = path, str(path)
         self.known: dict[Any, Any] = {}
         self.locks = SessionFileLocks(beside(path, "claims"))
@@ -40,9 +43,10 @@ class DuckDBFile:
         self._tail_path = beside(path, "tail")
         self._tail: Tail | None = None  # there is one while the file is attached
         self._left_as: tuple[int, int, int] | None = None
-        self._inode = self._depth = 0
-        self._may_create, self.in_transaction = True, False
+        self._inode = self._folder_inode = self._depth = 0
+        self._may_create, self.in_transaction = may_create, False
         self._last_used = self._turn_began = 0.0
+        self._gave_up_at = -math.inf
         self._process = os.getpid()
         atexit.register(self.release)
         if hasattr(os, "register_at_fork"):
@@ -53,7 +57,10 @@ class DuckDBFile:
             if not self._is_in_place():
                 self.release()
             self._may_create = True
-            with self.turn():
+            try:
+                with self.turn():
+                    pass
+            finally:
                 self._may_create = False
 
     @contextmanager
@@ -78,6 +85,7 @@ class DuckDBFile:
     def transaction(self) -> AbstractContextManager[None]:
         def begin() -> AbstractContextManager[None]:
             self._store_tail()
+            tables.keep_wal_private(self.path)
             return tables.transaction(self._connection)
 
         return transaction_in(self, begin)
@@ -89,10 +97,13 @@ class DuckDBFile:
         with self.turn(), uninterrupted():
             if "log.events" in query or "log.contents" in query:
                 self._store_tail()
+            if not query.lstrip().startswith("SELECT"):
+                tables.keep_wal_private(self.path)
             return self._connection.execute(query, parameters).fetchall()
 
     def insert(self, table: str, rows: Sequence[Row]) -> None:
         with self.as_duckdb() as connection, uninterrupted():
+            tables.keep_wal_private(self.path)
             tables.insert(connection, table, rows)
 
     def write_events(self, rows: Sequence[Row], contents: Mapping[str, str]) -> None:
@@ -115,6 +126,7 @@ class DuckDBFile:
             self.known.clear()
             tables.rewrite_without(connection, self.path, doomed)
             self._inode = self.path.stat().st_ino
+            self._when_unlocked(lambda: tables.attach(connection, self.path))
 
     @contextmanager
     def as_duckdb(self) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -146,21 +158,36 @@ class DuckDBFile:
                 self.release()
         if self._tail:
             return
-        if not self._may_create and not self.path.exists():
+        if not self._may_create and not self._is_in_its_folder():
             raise LogError(
-                f"{self.path} was deleted or moved while in use. Put it back, or start a new one: with nb.Log, or in "
-                "a notebook with %reload_ext agentnb."
+                f"{self.path} or its folder was deleted or moved while in use. Put it back, or open the log where it "
+                "is now: with nb.Log, or in a notebook with %reload_ext agentnb."
             )
         try:
-            is_untouched = self._lock.acquire() and self._left_as and self._left_as == self._stamp()
-            if not is_untouched or len(self.known) > MOST_KNOWN:
+            if not self._lock.acquire() or len(self.known) > MOST_KNOWN:
                 self.known.clear()
-            with uninterrupted():
-                self._attach()
+            self._when_unlocked(self._attach)
         except BaseException:
             self.known.clear()
             self._detach()
             raise
+
+    def _when_unlocked(self, attach: Callable[[], None]) -> None:
+        """Attach, waiting for any program that has opened the file without taking its turn."""
+        began = time.monotonic()
+        # A run that fails tries several more writes, and need not wait at each.
+        patience = 0 if began < self._gave_up_at + RETRY_SECONDS else file_locks.PATIENCE_SECONDS
+        while True:
+            try:
+                with uninterrupted():
+                    return attach()
+            except duckdb.IOException as error:
+                if not re.search(tables.LOCKED, str(error)):
+                    raise
+                if time.monotonic() >= began + patience:
+                    self._gave_up_at = time.monotonic()
+                    raise
+            time.sleep(LINGER_SECONDS)
 
     def _stamp(self) -> tuple[int, int, int] | None:
         """Tells if a program that takes no lock has changed the file, as by restoring a copy."""
@@ -169,6 +196,10 @@ class DuckDBFile:
             return stat.st_ino, stat.st_size, stat.st_mtime_ns
         return None
 
+    def _is_in_its_folder(self) -> bool:
+        """Another process may have written the file anew. But one in another folder of that name is another log."""
+        return self.path.exists() and self._folder_inode in (0, self.path.parent.stat().st_ino)
+
     def _is_in_place(self) -> bool:
         try:
             return os.stat(self.location).st_ino == self._inode
@@ -176,9 +207,11 @@ class DuckDBFile:
             return False
 
     def _attach(self) -> None:
+        if not self._left_as or self._left_as != self._stamp():
+            self.known.clear()
         if self._may_create and not (self.path.exists() and self.path.stat().st_size):
             tables.create(self._connection, self.path)
-        self._inode = self.path.stat().st_ino
+        self._inode, self._folder_inode = self.path.stat().st_ino, self.path.parent.stat().st_ino
         tables.attach(self._connection, self.path)
         version = self.known.get("format") or tables.format_of(self._connection, self.path)
         self._tail = Tail(self._tail_path)
@@ -196,6 +229,7 @@ class DuckDBFile:
     def _store_tail(self) -> None:
         if self._tail and self._tail.size:
             with uninterrupted():
+                tables.keep_wal_private(self.path)
                 with tables.transaction(self._connection):
                     tables.insert_events(self._connection, self._tail.rows, self._tail.contents)
                 self._tail.clear()

@@ -13,17 +13,19 @@ from agentnb.errors import LogError
 from agentnb.store import schema
 from agentnb.store.blob_folder import sync_folder
 from agentnb.store.database import Doomed, Row
-from agentnb.store.file_locks import beside
+from agentnb.store.file_locks import beside, private
 
 # A checkpoint writes the last row group anew, so its time and memory grow with that group. The default is 122,880.
 ROW_GROUP_SIZE = 8192
+LOCKED = r"Could not set lock|used by another process"
 CAUSES = {
     r"No space left|Disk quota|File too large": "The disk is full. Free some space and go on: nothing stored is lost.",
     r"Permission denied|Read-only file system": "It or its folder is read-only. Copy it somewhere that you can write.",
     r"not a valid DuckDB|[Cc]orrupt|checksum|Could not read enough|Serialization": (
         "The file is damaged, or is no log. Restore it from a copy, or choose another path."
     ),
-    r"Could not set lock": "A program other than agentnb has it open. Close that, and use log.sql to query the log.",
+    LOCKED: "A program other than agentnb has it open. Close that, and use log.sql to query the log.",
+    r"file handle conflict": "A DuckDB connection of this process has it open. Close that, and use log.sql instead.",
 }
 
 
@@ -46,6 +48,12 @@ def connect() -> DuckDBPyConnection:
 def attach(connection: DuckDBPyConnection, path: Path, alias: str = "log", options: str = "") -> None:
     quoted = str(path).replace("'", "''")
     connection.execute(f"ATTACH '{quoted}' AS {alias} (TYPE duckdb, ROW_GROUP_SIZE {ROW_GROUP_SIZE}{options})")
+
+
+def keep_wal_private(path: Path) -> None:
+    """Make the write-ahead log before DuckDB does, by the umask. It removes the file at each checkpoint."""
+    if os.name == "posix":
+        os.close(private(f"{path}.wal", os.O_CREAT | os.O_RDONLY))
 
 
 def format_of(connection: DuckDBPyConnection, path: Path) -> int:
@@ -71,6 +79,7 @@ def drafted(connection: DuckDBPyConnection, path: Path, alias: str) -> Iterator[
     attach(connection, draft, alias, ", BLOCK_SIZE 16384")  # small blocks keep a small log small
     try:
         draft.chmod(0o600)
+        keep_wal_private(draft)
         yield draft
         connection.execute(f"CHECKPOINT {alias}")
     finally:
@@ -92,7 +101,7 @@ def create(connection: DuckDBPyConnection, path: Path) -> None:
 
 
 def rewrite_without(connection: DuckDBPyConnection, path: Path, doomed: Doomed) -> None:
-    """Deleted rows stay in a DuckDB file, so it is written anew."""
+    """Write the file anew, since deleted rows would stay in it. It is left detached."""
     with drafted(connection, path, "draft") as draft:
         connection.execute("COPY FROM DATABASE log TO draft (SCHEMA)")
         for (table,) in connection.execute("SHOW TABLES FROM log").fetchall():
@@ -101,7 +110,6 @@ def rewrite_without(connection: DuckDBPyConnection, path: Path, doomed: Doomed) 
             connection.execute(f"INSERT INTO draft.{table} FROM log.{table} {kept}", [list(values)] if values else [])
     connection.execute("CHECKPOINT log; DETACH log")
     move_in(draft, path)
-    attach(connection, path)
 
 
 @contextmanager

@@ -8,6 +8,8 @@ from agentnb.store import payloads
 from agentnb.store.database import Doomed
 from agentnb.store.store import Store
 
+PREFIX = 12  # characters of a digest
+
 
 def events_with_blobs(store: Store) -> list[Event]:
     return store.select(
@@ -15,8 +17,25 @@ def events_with_blobs(store: Store) -> list[Event]:
     )
 
 
-def erase(store: Store, session_ids: Collection[str]) -> None:
-    """The sessions go, with their names, the large parts that only they used, and each record that mentions one."""
+def note_freed(store: Store, digests: Collection[str]) -> None:
+    """Record the snapshots and parcels that `gc` is about to delete."""
+    if present := sorted(store.blobs.digests().intersection(digests)):
+        store.add_record("freed", "", {"prefixes": [digest[:PREFIX] for digest in present]})
+
+
+def why_missing(store: Store, digest: str) -> str:
+    """Say why the log lacks a snapshot or a parcel that an event names."""
+    if any(digest[:PREFIX] in record["prefixes"] for _, _, record in store.records("freed")):
+        return "freed by gc"
+    if not digest.strip("0"):
+        return "left out of the export that this session came from"
+    if store.record_keys("export"):
+        return "this log is an export, which gives its data only when it is imported"
+    return store.blobs.why_missing()
+
+
+def erase(store: Store, session_ids: Collection[str], more_records: Collection[int] = ()) -> None:
+    """Erase the sessions, their names, the large parts that only they used, and each record that mentions one."""
     gone = set(session_ids)
     with store.db.held():
         names = store.db.rows("SELECT serial, name, session_id FROM log.names ORDER BY serial")
@@ -32,7 +51,7 @@ def erase(store: Store, session_ids: Collection[str]) -> None:
         doomed: Doomed = {
             **dict.fromkeys(("sessions", "events", "claims"), ("session_id", gone)),
             "names": ("serial", names),
-            "records": ("serial", records),
+            "records": ("serial", {*records, *more_records}),
             "contents": ("hash", contents),
         }
         store.db.erase(doomed)

@@ -3,6 +3,7 @@
 import os
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from agentnb.errors import LogError
 PATIENCE_SECONDS = 60.0  # for a holder that is at work, as on a long query
 SUSPENSION_SECONDS = 3.0
 QUEUE_SECONDS = 0.5
+SHARED = "shared-"
 
 
 def file_lock(path: Path) -> BaseFileLock:
@@ -125,4 +127,14 @@ class SessionFileLocks:
         return False
 
     def locked(self) -> list[str]:
-        return [path.name for path in self._folder.glob("*") if self.is_locked(path.name)]
+        return [name for name in self._locked("*") if not name.startswith(SHARED)]
+
+    def acquire_shared(self) -> Callable[[], None]:
+        self.acquire(name := SHARED + secrets.token_hex(8))  # a file each, since Windows has no shared locks
+        return lambda: self.release(name)
+
+    def is_shared_locked(self) -> bool:
+        return bool(self._locked(f"{SHARED}*"))
+
+    def _locked(self, pattern: str) -> list[str]:
+        return [path.name for path in self._folder.glob(pattern) if self.is_locked(path.name)]

@@ -211,7 +211,7 @@ def store_at(location: str) -> Store:
 
 def database_at(location: str) -> Database:
     if not is_address(location):
-        return DuckDBFile(Path(location))
+        return DuckDBFile(Path(location), may_create=False)  # only `open` makes one, and a worker never calls that
     try:
         from agentnb.store.postgresql import PostgreSQL
     except ImportError:

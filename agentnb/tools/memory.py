@@ -1,5 +1,6 @@
 """Notes that outlast a session, kept in the log."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from agentnb.errors import ToolError, UsageError
@@ -66,6 +67,17 @@ def notes_in(store: Store, space: str) -> dict[str, tuple[int, str]]:
         else:
             notes[note["title"]] = (notes.get(note["title"], (serial,))[0], note["text"])
     return notes
+
+
+def deleted_by(store: Store, session_ids: Collection[str]) -> list[int]:
+    """Find the records of the notes that these sessions deleted. Without those deletions, the notes would be back."""
+    earlier: dict[tuple[str, str], list[int]] = {}
+    deleted = []
+    for serial, space, note in store.records("memory"):
+        earlier.setdefault((space, note["title"]), []).append(serial)
+        if note["text"] is None and note["session_id"] in session_ids:
+            deleted += earlier.pop((space, note["title"]))
+    return deleted
 
 
 def list_notes(store: Store, space: str, cursor: str | None = None, limit: int = 50) -> Page[tuple[str, str]]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import duckdb
 
-from agentnb.api.housekeeping import needed_blobs
+from agentnb.api.reachability import reached, roots_of
 from agentnb.formats.log_file import scratch_store
 from agentnb.store import schema
 from agentnb.tools import boxes
@@ -39,8 +39,8 @@ def state_of(folder):
         assert len(sessions) == len(store.sessions.numbered()), "a session is there twice"
         for event in store.select("ORDER BY position"):
             sessions[event.session_id].append(event)
-        needed_blobs(store, (), latest_only=False)  # as the next `gc` or `forget` will
-        blobs = needed_blobs(store, (), latest_only=True)
+        assert reached(store.blobs, roots_of(store))[1]  # as the next `gc` or `forget` will
+        blobs = reached(store.blobs, roots_of(store, latest_only=True))[0]
         for digest in blobs:
             store.blobs.get(digest)
         return State(sessions, store.sessions.names(), blobs)
