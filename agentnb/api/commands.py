@@ -4,10 +4,12 @@ import dataclasses
 import functools
 import unicodedata
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from agentnb import events as ev
+from agentnb.api import housekeeping
 from agentnb.context import edits
 from agentnb.context.again import Again
 from agentnb.context.progress import Progress
@@ -62,8 +64,16 @@ def prompt(
 
     def prepare(start: Point) -> Move:
         agent.check()
-        whole = started._replace(**store_offers(store, agent, offers, background))
-        return Move(lambda session_id: runs.start(store, session_id, agent, whole, options))
+        with ExitStack() as stack:
+            stack.enter_context(housekeeping.storing(store, offers))
+            whole = started._replace(**store_offers(store, agent, offers, background))
+            stored = stack.pop_all()
+
+        def run(session_id: str) -> Run:
+            with stored:
+                return runs.start(store, session_id, agent, whole, options)
+
+        return Move(run)
 
     contents = sorted((offer.kind, offer.name, offer.fingerprint or "") for offer in offers)
     fingerprint = digest("prompt", wording_of(text), agent.fingerprint(), contents, fresh, background)

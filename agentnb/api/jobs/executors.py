@@ -71,13 +71,16 @@ def submit(
     # A tool that is entered again after a crash finds the run that it had handed over.
     host = CallHost.current()
     key = derived_id("key", host.call.run_id, *host.place_of(agent, prompt)) if host else new_id("key")
-    started = tasks.opening(store, agent, prompt, offers, key)
-    task = tasks.Task(store.location, session_id or derived_id("ses", key), agent, started, Pace(store.location, False))
-    check_travels(executor, task)
-    with store.db.held():
-        if not store.sessions.exists(task.session_id):
-            store.sessions.create(session_id=task.session_id)
-        housekeeping.reserve(store, task.session_id, started)
+    with housekeeping.storing(store, offers):
+        started = tasks.opening(store, agent, prompt, offers, key)
+        task = tasks.Task(
+            store.location, session_id or derived_id("ses", key), agent, started, Pace(store.location, False)
+        )
+        check_travels(executor, task)
+        with store.db.held():
+            if not store.sessions.exists(task.session_id):
+                store.sessions.create(session_id=task.session_id)
+            housekeeping.reserve(store, task.session_id, started)
 
     handed, future = executor.submit(tasks.Task.run_id, task), Future[Run]()
     handed.add_done_callback(lambda _: settle(future, lambda: Run(store, store.run_events(handed.result()), agent)))

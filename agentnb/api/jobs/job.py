@@ -88,8 +88,11 @@ class MapJob:
         while self._waiting and len(self._working) < concurrency and not self._pace.is_spent():
             row = self._waiting.popleft()
             offers = () if row.result.run_id else row.offers  # a run that has begun has them already
-            started = tasks.opening(self._store, row.agent, row.prompt, offers, row.session_id) if row.prompt else None
-            housekeeping.reserve(self._store, row.session_id, started)
+            started = None
+            if row.prompt:
+                with housekeeping.storing(self._store, offers):
+                    started = tasks.opening(self._store, row.agent, row.prompt, offers, row.session_id)
+                    housekeeping.reserve(self._store, row.session_id, started)
             task = Task(self._store.location, row.session_id, row.agent, started, self._pace, self._host)
             future = self._executor.submit(Task.result, task)
             self._working[future] = row, task
