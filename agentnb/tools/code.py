@@ -8,6 +8,7 @@ from agentnb.context.progress import Progress
 from agentnb.errors import SandboxError, ToolError
 from agentnb.messages import Json
 from agentnb.sandbox.protocol import Box, GrantedBox, Language, Sandbox
+from agentnb.store.erasure import why_missing
 from agentnb.store.store import Store
 from agentnb.tools import boxes
 from agentnb.tools.protocol import Outcome, RecordUse, ToolCall
@@ -102,7 +103,7 @@ def open_box(store: Store, session_id: str, sandbox: Sandbox, progress: Progress
     try:
         for share in progress.shares:
             if not store.blobs.has(share["parcel"]):
-                missing[share["name"]] = "freed by gc"
+                missing[share["name"]] = why_missing(store, share["parcel"])
                 continue
             try:
                 box.receive([share])
@@ -120,7 +121,7 @@ def open_box(store: Store, session_id: str, sandbox: Sandbox, progress: Progress
 
 def restore(store: Store, sandbox: Sandbox, progress: Progress) -> tuple[Box, dict[str, str]]:
     if progress.snapshot and not store.blobs.has(progress.snapshot):
-        return sandbox.provision(store.blobs, None), {EVERYTHING: "freed by gc"}
+        return sandbox.provision(store.blobs, None), {EVERYTHING: why_missing(store, progress.snapshot)}
     box = sandbox.provision(store.blobs, progress.snapshot)
     return box, progress.lost | box.unrestored
 
