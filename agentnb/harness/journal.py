@@ -19,7 +19,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=open_journals.clear)
 
 # Replies and results that came when the log could not be written, as on a full disk. The next wake here keeps them.
-_refused: dict[tuple[Store, str], list[ev.Event]] = {}
+# By session id alone, since a log whose folder was renamed is opened as another store.
+_refused: dict[str, list[ev.Event]] = {}
 
 
 class Journal:
@@ -50,7 +51,7 @@ class Journal:
                         journal.closed = True
                         del open_journals[session_id]
                         if results := list(takewhile(is_result, journal.events[journal._committed :])):
-                            _refused[store, session_id] = results
+                            _refused[session_id] = results
                 if journal._committed == len(journal.events):
                     folds.keep(journal._folds)
         finally:
@@ -88,11 +89,11 @@ def is_result(event: ev.Event) -> bool:
 
 
 def write_what_was_refused(store: Store, session_id: str, epoch: int) -> None:
-    results = _refused.get((store, session_id))
+    results = _refused.get(session_id)
     if results and results[0].position == store.sessions.length(session_id):
         store.append(results, epoch)
         store.announce(results)
-    _refused.pop((store, session_id), None)
+    _refused.pop(session_id, None)
 
 
 def emit(store: Store, session_id: str, body: ev.Emitted, kind: str) -> ev.Event:
