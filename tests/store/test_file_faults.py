@@ -10,7 +10,8 @@ import duckdb
 import pytest
 
 import agentnb as nb
-from agentnb.store import file_locks
+from agentnb.store import duckdb_file, duckdb_tables, file_locks
+from agentnb.store.store import store_at
 from tests.store.helpers import call, fill, output_of, scripted
 
 KILLED_AFTER_THREE = """
@@ -278,3 +279,88 @@ def test_a_log_stays_where_it_was_opened_and_is_one_store_by_any_path(tmp_path, 
     assert nb.Log("../link/log.duckdb")._store is log._store
     assert numbers(tmp_path / ".agentnb" / "log.duckdb") == [0]
     assert os.listdir() == []
+
+
+OUTSIDE_READER = """
+    import duckdb
+    input()
+    with duckdb.connect(location, read_only=True):
+        say("open")
+        input()
+"""
+
+
+def test_a_run_waits_for_a_program_that_reads_the_log(log, path, spawn, monkeypatch):
+    reader, refusals, attach = spawn(OUTSIDE_READER, path), [], duckdb_tables.attach
+
+    def let_the_reader_in() -> str:
+        log.close()
+        print(file=reader.stdin, flush=True)
+        return reader.stdout.readline()
+
+    def attach_and_count(*arguments):
+        try:
+            attach(*arguments)
+        except duckdb.IOException as error:
+            refusals.append(error)
+            if len(refusals) == 3:
+                print(file=reader.stdin, flush=True)
+            raise
+
+    monkeypatch.setattr(duckdb_tables, "attach", attach_and_count)
+    run = log.session("main").run("Go.", scripted(call("let_the_reader_in"), "Done.", tools=[let_the_reader_in]))
+    assert run.status == "completed" and len(refusals) >= 3
+
+
+def test_a_program_that_keeps_the_log_open_is_named(log, path, spawn, monkeypatch):
+    log.close()
+    with duckdb.connect(path, read_only=True), pytest.raises(nb.LogError, match="connection of this process"):
+        log.session("main")
+    print(file=(reader := spawn(OUTSIDE_READER, path)).stdin, flush=True)
+    reader.stdout.readline()
+    monkeypatch.setattr(file_locks, "PATIENCE_SECONDS", 0.1)
+    with pytest.raises(nb.LogError, match=f"other than agentnb .* {reader.pid}"):
+        log.session("main")
+
+
+@pytest.mark.parametrize("attached", [True, False])
+def test_a_run_whose_folder_is_renamed_stops_and_goes_on_in_the_new_place(tmp_path, attached, monkeypatch):
+    monkeypatch.setattr(duckdb_file, "LINGER_SECONDS", 600)
+    old, new = tmp_path / "old", tmp_path / "new"
+    log = nb.Log(old / ".agentnb" / "log.duckdb")
+
+    def rename() -> str:
+        if not attached:
+            log.close()
+        old.rename(new)
+        return "Renamed."
+
+    agent = scripted(call("rename"), "Done.", tools=[rename])
+    with pytest.raises(nb.LogError, match="or its folder was deleted or moved"):
+        log.session("main").run("Go.", agent, variables={"x": 1})
+    for attempt in (log.gc, lambda: log.session("main").run("Again.", agent, variables={"x": 2})):
+        with pytest.raises(nb.LogError):
+            attempt()
+    assert not old.exists()
+    with nb.Log(new / ".agentnb" / "log.duckdb") as moved:
+        assert moved["main"].wake(agent).text == "Done."
+        assert list(moved.sql("select output from tool_calls").output) == ["Renamed."]
+
+    shutil.copytree(new, old)
+    with pytest.raises(nb.LogError, match="moved"):
+        log.session("main")
+
+
+def test_the_write_ahead_log_is_private_too(log, store, path):
+    with store.db.held():
+        for _ in range(2):
+            log.session().emit("note")
+            log.sql("from events")
+            assert Path(f"{path}.wal").stat().st_mode & 0o077 == 0
+            store.db.rows("CHECKPOINT log")
+
+
+def test_a_worker_makes_no_log_where_one_used_to_be(tmp_path):
+    with pytest.raises(nb.LogError, match="deleted or moved"):
+        store_at(str(tmp_path / "old" / "log.duckdb")).sessions.create()
+    assert not (tmp_path / "old").exists()

@@ -1,4 +1,9 @@
+import json
+import pickle
 import secrets
+import shutil
+import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -7,7 +12,8 @@ from agentnb import events as ev
 from agentnb.sandbox.snapshots import Entry, State
 from agentnb.store.addresses import is_address
 from agentnb.tools import boxes
-from tests.store.helpers import call, scripted, with_a_child
+from tests.helpers import of_kind
+from tests.store.helpers import call, output_of, scripted, with_a_child
 
 
 @pytest.fixture
@@ -82,3 +88,148 @@ def test_neither_runs_while_a_session_is_at_work(log, store):
             with pytest.raises(nb.SessionBusy):
                 attempt()
     assert "other" in log
+
+
+class Journaling:
+    """A sandbox of the user's own. Its state is the list of what it was told, a blob each, under a manifest."""
+
+    isolated = alive = True
+    confinement = "own"
+
+    def __init__(self, pack, unpack, prefix="", blobs=None, lines=()):
+        self.format, self.blobs, self.lines, self.unrestored = (pack, unpack, prefix), blobs, list(lines), {}
+
+    def provision(self, blobs, snapshot):
+        _, unpack, prefix = self.format
+        digests = unpack(blobs.get(snapshot.removeprefix(prefix))) if snapshot else []
+        return Journaling(*self.format, blobs, [blobs.get(digest).decode() for digest in digests])
+
+    def execute(self, language, source):
+        self.lines.append(source)
+        return nb.Execution(" ".join(self.lines))
+
+    def snapshot(self):
+        pack, _, prefix = self.format
+        return nb.Snapshot(prefix + self.blobs.put(pack([self.blobs.put(line.encode()) for line in self.lines])))
+
+    def close(self):
+        pass
+
+
+def tell(session, sandbox, *lines):
+    session.run("Go.", scripted(*(call("python", code=line) for line in lines), "Done.", sandbox=sandbox), fresh=True)
+    boxes.close(session.id)
+    return of_kind(session, "tool_completed")[-1].payload["output"]
+
+
+@pytest.mark.parametrize(
+    "sandbox",
+    [
+        Journaling(lambda digests: json.dumps(digests).encode(), json.loads),
+        Journaling(pickle.dumps, pickle.loads, "v1:"),
+    ],
+    ids=["json", "pickle"],
+)
+def test_both_work_with_a_sandbox_of_ones_own(log, sandbox, bytes_on_disk):
+    secret = secrets.token_hex(12)
+    tell(kept := log.session("kept"), sandbox, "a", "b")
+    tell(log.session("doomed"), sandbox, "a", secret)
+    assert log.gc() == 0
+    log.forget("doomed", confirm=True)
+    assert secret.encode() not in bytes_on_disk()
+    assert log.gc(history=True) > 0
+    assert tell(kept, sandbox, "c") == "a b c"
+
+
+def test_what_an_unreadable_snapshot_may_need_is_kept_and_that_is_said(log, store):
+    sandbox = Journaling(
+        lambda digests: zlib.compress(pickle.dumps(digests)), lambda z: pickle.loads(zlib.decompress(z))
+    )
+    tell(kept := log.session("kept"), sandbox, "a")
+    tell(log.session("doomed"), sandbox, "b")
+    assert log.gc() == 0
+    with pytest.warns(UserWarning, match="Kept 2 blobs of unknown origin"):
+        log.forget("doomed", confirm=True)
+    assert tell(kept, sandbox, "c") == "a c"
+    log.forget("kept", confirm=True)
+    assert store.blobs.digests() == set()
+
+
+@pytest.mark.parametrize("location", ["duckdb"], indirect=True)
+def test_a_damaged_blob_of_another_session_stops_neither(log, store, bytes_on_disk):
+    secret = secrets.token_hex(12)
+    for name, value in [("kept", "plain"), ("doomed", secret)]:
+        log.session(name).run("Look.", scripted("Done."), variables={"value": value})
+    (store.blobs.folder / log["kept"][0].payload["shares"][0]["parcel"]).write_bytes(b"damaged")
+    assert log.gc() == 0
+    with pytest.warns(UserWarning, match="Kept 1 blob "):
+        log.forget("doomed", confirm=True)
+    assert secret.encode() not in bytes_on_disk()
+
+
+def test_a_note_that_a_forgotten_session_deleted_stays_deleted(log):
+    def note(name, *calls):
+        calls = [call("memory", action=action, title=title, text=f"by {name}") for action, title in calls]
+        log.session(name).run("Note.", scripted(*calls, "Done.", tools=[nb.Memory()]))
+
+    note("first", *[("write", title) for title in ("deleted", "replaced", "edited", "revived", "untouched")])
+    note("doomed", ("delete", "deleted"), ("delete", "replaced"), ("write", "replaced"), ("write", "edited"))
+    note("doomed too", ("delete", "revived"))
+    note("last", ("write", "revived"))
+    for name in ("doomed", "doomed too"):
+        log.forget(name, confirm=True)
+    assert log.notes().items == [("edited", "by first"), ("untouched", "by first"), ("revived", "by last")]
+
+
+TRY_GC = """
+    log = nb.Log(location)
+    for _ in sys.stdin:
+        try:
+            say(log.gc())
+        except nb.SessionBusy:
+            say("busy")
+"""
+
+
+def test_another_process_frees_nothing_that_is_being_shared(log, store, location, spawn, monkeypatch):
+    collector, answers, put = spawn(TRY_GC, location), [], store.blobs.put
+
+    def collect():
+        print(file=collector.stdin, flush=True)
+        return collector.stdout.readline().strip()
+
+    def put_and_collect(data):
+        digest = put(data)
+        answers.append(collect())
+        return digest
+
+    monkeypatch.setattr(store.blobs, "put", put_and_collect)
+    log.session("main").run("Look.", scripted("Done."), variables={"x": 1})
+    log.map(["Look."], scripted("Done."), variables={"x": 2}, progress=False)
+    with ThreadPoolExecutor() as pool:
+        log.submit(pool, "Look.", scripted("Done."), variables={"x": 3}).result()
+    with pytest.raises(nb.UsageError):
+        log.session("main").run("Look.", scripted("Done."), variables={"x": (n for n in [1])})
+    assert (set(answers), collect(), len(store.blobs.digests())) == ({"busy"}, "0", 6)
+
+
+def test_a_blob_that_another_process_freed_is_stored_again(store, location, spawn):
+    digest = store.blobs.put(b"of a refused share")
+    assert output_of(spawn("say(nb.Log(location).gc())", location)) == "18\n"
+    assert not store.blobs.has(digest)
+    assert store.blobs.get(store.blobs.put(b"of a refused share")) == b"of a refused share"
+
+
+@pytest.mark.parametrize("location", ["duckdb"], indirect=True)
+def test_a_missing_folder_is_not_blamed_on_gc(log, tmp_path):
+    log.session("main").run("Look.", scripted("Done."), variables={"x": 1})
+    log.close()
+    copy = nb.Log(shutil.copy(log.path, tmp_path / "copy.duckdb"))
+    with pytest.raises(nb.SandboxError, match=r"the folder copy\.duckdb\.blobs is missing"):
+        copy["main"].pull("x")
+    copy.session("other").run("Look.", scripted("Done."), variables={"y": 2})
+    with pytest.raises(nb.SandboxError, match=r"missing from the folder copy\.duckdb\.blobs"):
+        copy["main"].pull("x")
+    log.gc("main")
+    with pytest.raises(nb.SandboxError, match="freed by gc"):
+        log["main"].pull("x")
