@@ -17,6 +17,7 @@ from agentnb.formats.bundle import Bundle, Pull, parts_in
 from agentnb.formats.cargo import Cargo
 from agentnb.formats.conversation import Malformed
 from agentnb.formats.json_files import Refused, reading
+from agentnb.lock_safe import Reader
 from agentnb.store.blob_folder import BlobFolder
 from agentnb.store.duckdb_file import DuckDBFile
 from agentnb.store.file_locks import TurnLock, beside
@@ -75,8 +76,8 @@ def opened(path: Path) -> Iterator[tuple[Bundle, Blobs]]:
     """The contents of an export, or of any log, as yet unchecked. It is a copy that is opened, never the file."""
     with tempfile.TemporaryDirectory(prefix="agentnb-") as folder:
         copy, real = Path(folder, "given.duckdb"), path.resolve()
-        with reading(path), kept_still(real):
-            shutil.copyfile(real, copy)
+        with reading(path), kept_still(real), Reader() as reader:
+            reader.call(shutil.copyfile, real, copy)  # it may be a database that the user has open
             for suffix in ("wal", "tail"):  # what a log that was not closed has yet to take in
                 if beside(real, suffix).is_file():
                     shutil.copyfile(beside(real, suffix), beside(copy, suffix))

@@ -241,3 +241,12 @@ def test_an_ordinary_file_keeps_its_lock_and_what_is_no_file_has_no_fingerprint(
     assert file_fingerprint(path) != before
     os.mkfifo(tmp_path / "pipe")
     assert [file_fingerprint(tmp_path / name) for name in ("", "pipe", "missing")] == [None] * 3
+
+
+@pytest.mark.parametrize("kind", ["duckdb"])
+def test_taking_a_database_for_a_log_drops_no_lock_either(kind, log, tmp_path):
+    with closing(with_rows(kind, path := tmp_path / "shop.duckdb")):
+        for mistake in (log.import_, nb.Log):
+            with pytest.raises(nb.AgentnbError):
+                mistake(path)
+            assert is_locked(path)
