@@ -29,6 +29,8 @@ Stamp = list[tuple[int, ...]]
 # What takes long to find out, with the version of the file that it holds for.
 _databases: dict[Path, tuple[Stamp, copies.Contents]] = {}
 _without_keys: dict[Path, tuple[Stamp, int]] = {}  # and how many keys were known
+# By path and digest, so that the rows of a job share one copy.
+_copies: "weakref.WeakValueDictionary[tuple[Path, str], PrivateCopy]" = weakref.WeakValueDictionary()
 
 
 class File:
@@ -80,7 +82,8 @@ class Database(File):
         return [blobs.put(chunk) for chunk in _chunks(self._copied(reader).rewritten(reader))]
 
     def _copied(self, reader: Reader) -> "PrivateCopy":
-        self._copy = self._copy or PrivateCopy(self.path, self._contents.engine, reader)
+        self._copy = self._copy or _copies.get((self.path, self._contents.digest))
+        self._copy = self._copy or _copy_of(self.path, self._contents.engine, reader)
         return self._copy
 
 
@@ -91,10 +94,7 @@ class PrivateCopy:
         folder = tempfile.mkdtemp(prefix="agentnb-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         self.path = Path(folder, "copy")
-        is_settled = _is_settled(stamp := _stamp(path, engine.journals))
         self.contents = reader.call_in_subprocess(copies.copy_committed, path, engine, self.path, PATIENCE_SECONDS)
-        if is_settled:
-            _databases[path] = stamp, self.contents
         self._name = path.name
         self._rewritten: Path | None = None
         self._lacks: Keys = {}  # a job stores it once for each of its rows
@@ -109,7 +109,7 @@ class PrivateCopy:
     def rewritten(self, reader: Reader) -> Path:
         """A file that holds nothing else. The copy's free pages still hold deleted and uncommitted rows."""
         if not self._rewritten:
-            target = self.path.with_name("rewritten")
+            target = Path(tempfile.mkdtemp(dir=self.path.parent), "rewritten")  # apart from any other attempt's
             if failure := reader.call_in_subprocess(copies.rewrite, self.path, self.contents, target):
                 warnings.warn(
                     f"{self._name} goes page by page, with any remains of deleted rows: "
@@ -135,12 +135,20 @@ def file_at(path: Path, reader: Reader) -> File:
             file.tables = reader.call_in_subprocess(engine.tables, path, False)
             file.kind = f"{engine.name} database"
             return file
-        copy = PrivateCopy(path, engine, reader)
+        copy = _copy_of(path, engine, reader)
         return Database(path, copy.contents, copy)
     except Unreadable:
         if in_use or reader.call_in_subprocess(copies.is_in_use, path, engine):
             raise
         return file  # it is damaged, encrypted or of another version, but its bytes are all there is to it
+
+
+def _copy_of(path: Path, engine: Engine, reader: Reader) -> PrivateCopy:
+    is_settled = _is_settled(stamp := _stamp(path, engine.journals))
+    copy = PrivateCopy(path, engine, reader)
+    if is_settled:
+        _databases[path] = stamp, copy.contents
+    return _copies.setdefault((path, copy.contents.digest), copy)
 
 
 def fingerprint(path: Path) -> str | None:

@@ -250,3 +250,15 @@ def test_taking_a_database_for_a_log_drops_no_lock_either(kind, log, tmp_path):
             with pytest.raises(nb.AgentnbError):
                 mistake(path)
             assert is_locked(path)
+
+
+@pytest.mark.parametrize("kind", ["sqlite-wal"])
+def test_offers_of_one_state_share_one_copy_which_goes_with_them(path, owner, blobs, tmp_path, monkeypatch):
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    offers = [offer_path(path, tmp_path) for _ in range(3)]
+    owner.execute("INSERT INTO t VALUES (0, 'added too late')")
+    assert len({offer.store(blobs)["parcel"] for offer in offers}) == len(os.listdir(temporary)) == 1
+    assert b"too late" not in blobs.join(blobs)
+    del offers
+    assert os.listdir(temporary) == []
