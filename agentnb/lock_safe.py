@@ -70,11 +70,15 @@ class Reader:
             yield path
             return
         with tempfile.TemporaryDirectory(prefix="agentnb-") as folder:
-            yield self.call_in_subprocess(shutil.copyfile, path, Path(folder, path.name))
+            yield self.call_in_subprocess(_copy_into, path, Path(folder))
 
     def _may_be_locked(self, path: Path) -> bool:
         status = path.stat()
         return (status.st_dev, status.st_ino) in self._open_files or path.suffix.lower() in DATABASE_SUFFIXES
+
+
+def _copy_into(path: Path, folder: Path) -> Path:
+    return shutil.copyfile(path, folder / path.name)
 
 
 def open_files() -> set[tuple[int, int]]:

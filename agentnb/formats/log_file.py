@@ -76,8 +76,9 @@ def opened(path: Path) -> Iterator[tuple[Bundle, Blobs]]:
     """The contents of an export, or of any log, as yet unchecked. It is a copy that is opened, never the file."""
     with tempfile.TemporaryDirectory(prefix="agentnb-") as folder:
         copy, real = Path(folder, "given.duckdb"), path.resolve()
-        with reading(path), kept_still(real), Reader() as reader:
-            reader.call(shutil.copyfile, real, copy)  # it may be a database that the user has open
+        # It may be a database that the user has open.
+        with reading(path), kept_still(real), Reader() as reader, reader.readable(real) as source:
+            shutil.copyfile(source, copy)
             for suffix in ("wal", "tail"):  # what a log that was not closed has yet to take in
                 if beside(real, suffix).is_file():
                     shutil.copyfile(beside(real, suffix), beside(copy, suffix))
