@@ -20,7 +20,7 @@ from agentnb.messages import Json, copied
 from agentnb.replay import commands
 from agentnb.replay.commands import AgentFinder, Command
 from agentnb.sandbox.local import LocalSandbox
-from agentnb.sharing import Offer, offer_path, offer_variable
+from agentnb.sharing import Offer, offer_path, offer_variables
 from agentnb.store.sessions import Point, check_name
 from agentnb.store.store import Listener, Store, store_at
 from agentnb.tools import boxes, code
@@ -281,10 +281,11 @@ class Session:
         return runs.resume(self._store, self.id, checked(agent) or agent, options)
 
     def _perform(self, command: Command) -> Any:
-        move = command.prepare(self._head)
-        if move.fork_at is not None:
-            self.rewind(move.fork_at)
-        return move.do(self.id) if move.do else None
+        with command.guard():
+            move = command.prepare(self._head)
+            if move.fork_at is not None:
+                self.rewind(move.fork_at)
+            return move.do(self.id) if move.do else None
 
     def _play(self, key: str, command: Command) -> Any:
         from agentnb.replay import keys
@@ -328,8 +329,7 @@ def offers_of(
     variables: Mapping[str, Any] | None, files: PathLike | Sequence[PathLike] | None, folder: Path
 ) -> list[Offer]:
     require(variables, Mapping | None, 'variables= takes a dict of names and values, such as {"df": df}')
-    named = variables or {}
-    offers = [offer_variable(name, value, named.keys()) for name, value in named.items()]
+    offers = offer_variables(variables) if variables else []
     paths = [files] if isinstance(files, str | os.PathLike) else () if files is None else files
     return offers + [offer_path(path, folder) for path in paths]
 

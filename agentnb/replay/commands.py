@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import secrets
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -45,6 +46,7 @@ class Command:
     resume: Callable[[Point], Move] | None = None  # for a run that it left unfinished
     positions: Sequence[int] = ()  # those that it names, counted from the start
     decisions: Mapping[str, Decision] = dataclasses.field(default_factory=dict)
+    guard: Callable[[], AbstractContextManager[None]] = nullcontext  # to hold from `prepare` to the end of its move
 
     @property
     def label(self) -> str:
@@ -70,7 +72,8 @@ def prompt(
 
     parts = functools.cache(lambda: prompt_parts(text, offers, fresh, background) | agent.fingerprint())
     resume = wake(store, lambda recorded: agent, options).prepare
-    return Command("prompt", text, prepare, lambda start: parts(), lambda start: agent, resume)
+    guard: Any = store.claims.storing if offers else nullcontext  # against `gc`, until an event names the shares
+    return Command("prompt", text, prepare, lambda start: parts(), lambda start: agent, resume, guard=guard)
 
 
 def prompt_parts(text: str, offers: Sequence[Offer], fresh: bool = False, background: Sequence[Json] = ()) -> Parts:

@@ -218,7 +218,8 @@ class Conversation:
         self.place, self.entry, self.replaced, self._session = "", None, None, self.above.session_of(call)
         call = self.names.claim(call, self.above, on_a_page=bool(self.page)) if call.verb == "fork" else call
         if not self.page:
-            return self._play_at_the_end(command, call)
+            with command.guard():
+                return self._play_at_the_end(command, call)
         before, place, made = self.below(), self._place(call), len(self._answer.calls)
         planned = plan(place, command, line, call.anyway)
         self.place, self._last_call = notices.place_of(place, planned), self._this_call()

@@ -89,13 +89,14 @@ def perform(
     line: str = "",
 ) -> Entry:
     """Do a command from `begin`, as a new entry."""
-    move = command.prepare(begin)
-    at = begin if move.fork_at is None else Point(begin.session_id, move.fork_at)
-    entry = Entry(
-        new_id("entry"), command.kind, command.label, name, start, begin, "", at.length, at, "working",
-        command.parts(begin), writes=bool(move.do), line=line,
-    )  # fmt: skip
-    return work(memo, entry, command, move, prepare, records)
+    with command.guard():
+        move = command.prepare(begin)
+        at = begin if move.fork_at is None else Point(begin.session_id, move.fork_at)
+        entry = Entry(
+            new_id("entry"), command.kind, command.label, name, start, begin, "", at.length, at, "working",
+            command.parts(begin), writes=bool(move.do), line=line,
+        )  # fmt: skip
+        return work(memo, entry, command, move, prepare, records)
 
 
 def extend(memo: Memo, entry: Entry, command: Command, move: Move, prepare: Prepare, records: Records) -> Entry:

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 
 from agentnb.digests import digest
@@ -63,14 +63,16 @@ def digest_of(part: str) -> str:
         if kind == "file":
             return (file_fingerprint(path) or UNREADABLE)[:20]
         if kind == "listing":
-            return digest(sorted(entry.name for entry in path.iterdir() if is_data(entry)))
-        found = map(Path, glob.iglob(name)) if kind == "pattern" else (p for p, why in contents(path) if not why)
-        files = sorted(islice(filter(is_data, found), MOST_FILES + 1))
+            return digest(sorted(entry.name for entry in path.iterdir() if not is_noise(entry)))
+        found = (
+            map(Path, glob.iglob(name)) if kind == "pattern" else (p for p, why in contents(path, is_noise) if not why)
+        )
+        files = sorted(islice(filterfalse(is_noise, found), MOST_FILES + 1))
         if len(files) <= MOST_FILES and sum(file.stat().st_size for file in files) <= MOST_BYTES:
             return digest([(file.as_posix(), file_fingerprint(file)) for file in files])
     return UNREADABLE
 
 
-def is_data(path: Path) -> bool:
-    """Whether it counts in a folder. Notebooks, logs and caches change by being run."""
-    return not (path.name.startswith((".", "__pycache__")) or path.suffix == ".ipynb" or is_log(path))
+def is_noise(path: Path) -> bool:
+    """Whether it does not count in a folder. Notebooks, logs and caches change by being run."""
+    return path.name.startswith((".", "__pycache__")) or path.suffix == ".ipynb" or is_log(path)

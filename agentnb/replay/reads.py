@@ -10,7 +10,7 @@ from typing import Any
 from agentnb.harness.agent import Agent
 from agentnb.harness.observing import Access
 from agentnb.messages import Json
-from agentnb.redaction import KEY_VARIABLES
+from agentnb.redaction import KEY_VARIABLE
 from agentnb.replay import files
 from agentnb.replay.changes import Changes, changes_in
 from agentnb.replay.reach import Reach
@@ -121,7 +121,7 @@ class Watch:
                 self._reads_whole_environment = True
                 self._note(["the environment"])
             elif access == "environment":
-                if name not in KEY_VARIABLES and not self._reads_whole_environment:
+                if not KEY_VARIABLE.fullmatch(name) and not self._reads_whole_environment:
                     self._count([f"environment:{name}"])
             elif not os.path.abspath(name).startswith(tuple(self._temporary)) and name != ":memory:":
                 self._file_accessed(access, name)
