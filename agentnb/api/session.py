@@ -117,7 +117,7 @@ class Session:
         """Work on a new prompt. The sandbox gets copies of `variables` and `files`.
 
         steps: pause after so many.
-        key: names this call: run again unchanged, it replays, or resumes if it was interrupted, failed or died.
+        key: names this call: run again unchanged, it replays, or resumes if it was unfinished.
         fresh: show the model no history.
         """
         agent = checked(agent) or Agent()

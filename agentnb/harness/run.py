@@ -35,6 +35,7 @@ class Run:
         self.continues_run_id: str | None = events[0].body.continues_run_id
         self.agent: Json = copied(events[0].body.agent or {})  # its names and settings
         self.replayed = False
+        self.unchecked: list[str] = []  # what its tools read that the replay could not check
         self._store = store
         self._output_type = agent.output if agent else None
         self._stop = stop_of(events)
@@ -127,6 +128,7 @@ class Run:
         return f"<Run {self.id} {self.status}: {detail[:80] + '…' * (len(detail) > 80)!r}>"
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
-        from agentnb.views.run import run_view
+        from agentnb.views.run import Margin, run_view
+        from agentnb.views.words import not_checked
 
-        return run_view(self.outline())
+        return run_view(self.outline(), Margin(not_checked(self.unchecked, self.events[-1].timestamp)), self.replayed)

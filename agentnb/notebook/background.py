@@ -25,8 +25,8 @@ def cells_above(notebook: Notebook, count: int) -> list[Json]:
     if not count:
         return []
     history: Any = notebook.shell.history_manager
-    page, executions = notebook.conversation.page, notebook.executions.all
-    if page and page.is_whole:
+    page, executions = notebook.cell.page, notebook.executions.all
+    if page.is_whole:
         chosen: list[tuple[str, Cell | int]] = [(cell.source, cell) for cell in page.cells[: page.index]]
     else:
         agents = {execution.number for execution in executions if execution.magics or execution is executions[-1]}
@@ -38,7 +38,7 @@ def cells_above(notebook: Notebook, count: int) -> list[Json]:
         shown = "\n".join(texts_of(outputs, history.exceptions.get(number))) if number else NOT_RUN
         shown = UNSTABLE.sub("…", NOISE.sub("", shown)).strip()
         if not number:
-            notebook.conversation.notices.append(f"Sent without outputs, as not run in this kernel: {quoted(source)}.")
+            notebook.cell.notices.append(f"Sent without outputs, as not run in this kernel: {quoted(source)}.")
         parts = f"<cell>\n{bounded(source.rstrip(chr(10)))}\n</cell>\n<output>\n{bounded(shown)}\n</output>"
         blocks.append(text_block(f"A cell that the user ran in the notebook:\n{parts}"))
         blocks += [image for output in outputs[-MAX_IMAGES:] for image in images_in(output.bundle)]

@@ -17,7 +17,7 @@ from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import Output, is_interactive
 from agentnb.redaction import redact
 from agentnb.replay import entries
-from agentnb.replay.conversation import Played
+from agentnb.replay.running_cell import Played
 from agentnb.views.html import Bundle, templates
 from agentnb.views.run import Draft, Margin, run_view, waiting_view
 
@@ -43,7 +43,7 @@ class LiveView:
         self._earlier_margin: Margin | None = earlier._margin() if earlier else None
         self._in_a_cell = earlier is None
         self.on_shown: Callable[[Bundle], None] = lambda view: None
-        self._conversation = notebook.conversation  # the painter's thread runs no cell, so it cannot ask later
+        self._cell = notebook.cell  # the painter's thread runs no cell, so it cannot ask later
         self._outline = Outline(live=True)
         self._runs: dict[str | None, Outline] = {}
         self._deltas: dict[str, list[str]] = {}
@@ -86,8 +86,7 @@ class LiveView:
         self._stop_painting()
         self.last_seen = run
         may_go_on = self._in_a_cell and is_interactive(self._notebook) and run.status == "paused"
-        continuation = self._conversation.continuation(run) if may_go_on and run.reason != "superseded" else None
-        continuation = continuation if continuation and continuation.is_open() else None
+        continuation = self._cell.continuation() if may_go_on and run.reason != "superseded" else None
         classes = "anb-paused" if continuation or not self._in_a_cell else ""
         self._show(view := run_view(run.outline(), self._margin(), replayed, first=self._first, classes=classes))
         if continuation:
@@ -115,16 +114,16 @@ class LiveView:
     def _margin(self) -> Margin:
         if self._earlier_margin:
             return self._earlier_margin
-        conversation = self._conversation
-        self._remarks += conversation.take_notices()
-        margin = Margin(list(dict.fromkeys([*self._remarks, *self._given])), conversation.place)
-        if (replaced := conversation.replaced) and (run := self._replaced_run):
+        cell = self._cell
+        self._remarks += [*self._notebook.take_notices(), *cell.take_notices()]
+        margin = Margin(list(dict.fromkeys([*self._remarks, *self._given])), cell.place)
+        if (replaced := cell.replaced) and (run := self._replaced_run):
             return margin._replace(replaces=run.prompt, kept_as=f"%%agent {replaced.line}".strip() + f"\n{run.prompt}")
         return margin
 
     @cached_property
     def _replaced_run(self) -> Run | None:
-        replaced = self._conversation.replaced
+        replaced = self._cell.replaced
         return entries.run_of(self._notebook.store, replaced) if replaced else None
 
     def _stop_painting(self) -> None:

@@ -17,10 +17,11 @@ from agentnb.notebook.executions import Execution
 from agentnb.notebook.pages import Pages, cells_saved_at
 from agentnb.replay import identity
 from agentnb.replay.commands import Command
-from agentnb.replay.conversation import Conversation, Played
+from agentnb.replay.conversation import Conversation
 from agentnb.replay.memo import Call, memo_of
-from agentnb.replay.page import WRITING, Cell, Page
+from agentnb.replay.page import NO_PAGE, WRITING, Cell, Page
 from agentnb.replay.reading import RUNNER
+from agentnb.replay.running_cell import Played, RunningCell
 from agentnb.store.sessions import check_name
 from agentnb.store.store import Store
 
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from agentnb.notebook.magics import AgentMagics
     from agentnb.notebook.widgets.panel import Panel
 
-off_the_page: ContextVar[Conversation | None] = ContextVar("off_the_page", default=None)
+off_the_page: ContextVar[RunningCell | None] = ContextVar("off_the_page", default=None)
 
 
 class Notebook:
@@ -46,7 +47,7 @@ class Notebook:
         self._conversation: Conversation | None = None
         self._name = magics.location.name
         self._turned_to: Execution | None = None
-        self._page: Page | None = None  # of that execution
+        self._notices: list[str] = []
         self._noted = 0  # how many executions the pages have taken in
         self._idle: list[Cell] = []  # those that ran no magic, until the conversation has heard of them
 
@@ -85,23 +86,25 @@ class Notebook:
     # The page
 
     @property
-    def conversation(self) -> Conversation:
-        """It stands at the running cell. A widget's click finds it where the last cell left it."""
-        if aside := off_the_page.get():
-            return aside
+    def cell(self) -> RunningCell:
+        """The cell that is running. A widget's click finds the one that ran last."""
+        return off_the_page.get() or self._current().cell
+
+    def _current(self) -> Conversation:
         running = self.executions.running
-        if self._conversation and self._conversation.is_lost():
-            self._conversation = None
         if not self._conversation or (running and running is not self._turned_to):
             self._turn_to(running)
         assert self._conversation
-        self._conversation.above.configured = self._configured
         return self._conversation
 
     @contextmanager
     def placing(self) -> Iterator[None]:
         """For each magic. One that a thread or a callback runs stands on no page."""
-        token = off_the_page.set(None if self.executions.running else self.conversation.aside())
+        if self._conversation and self._conversation.is_lost():
+            self._conversation = None
+        if self._conversation:
+            self._conversation.cell.above.configured = self._configured
+        token = off_the_page.set(None if self.executions.running else self._current().aside(self._configured))
         try:
             yield
         finally:
@@ -109,41 +112,34 @@ class Notebook:
 
     def see_page(self, page: Page) -> None:
         """Take the page that came with a click."""
-        self.conversation.turn_to(page, self._configured)
-        self.conversation.look()
+        self._current().turn_to(page, self._configured)
+        self.cell.look()
 
     def _turn_to(self, running: Execution | None) -> None:
         if (name := self.pages.name_given(running) or self._name) != self._name:
             self._name, self._conversation = name, None
         path = self.folder / self._name if self._name else None
         self._catch_up()
-        page = self._page_of(running, path)
+        # An unsaved cell that writes is tried at the top, where it may replay. Any other is taken to be the last.
+        reads_on = self.verb in ("use", "new") or self.verb not in WRITING.split("|")
+        page = self.pages.page_of(running, path, self.settings.location.is_console, reads_on) if running else NO_PAGE
         if not self._conversation:
             self._conversation = self._identify(path, page, running)
         self._tell_of_idle_cells()
-        if page and self._conversation.starts_again(page, self._configured, is_prompt=self.verb == "ask"):
-            self.pages.start_again()
-            page = self._page_of(running, path)
         self._conversation.turn_to(page, self._configured)
-        self._turned_to, self._page = running, page
+        self._turned_to = running
 
-    def _page_of(self, running: Execution | None, path: Path | None) -> Page | None:
-        # An unsaved cell that writes is tried at the top, where it may replay. Any other is taken to be the last.
-        reads_on = self.verb in ("use", "new") or self.verb not in WRITING.split("|")
-        return self.pages.page_of(running, path, self.settings.location.is_console, reads_on) if running else None
-
-    def _identify(self, path: Path | None, page: Page | None, running: Execution | None) -> Conversation:
+    def _identify(self, path: Path | None, page: Page, running: Execution | None) -> Conversation:
         memo = memo_of(self.store)
         if running and running.is_from_runner:
             return Conversation(self.store, identity.anonymous(memo, RUNNER), identity.named_by_parent(memo))
         if not path:
             return Conversation(self.store, identity.anonymous(memo, identity.NAMELESS), [])
         ran = (Cell(execution.id, "") for execution in self.executions.all if execution.id)
-        cells = [*ran, *(page.cells if page and page.origin == "live" else cells_saved_at(path))]
+        cells = [*ran, *(page.cells if page.origin == "live" else cells_saved_at(path))]
         notebook_id, notices = identity.identify(memo, path, cells, cells_saved_at)
-        conversation = Conversation(self.store, notebook_id, [])
-        conversation.notices += notices
-        return conversation
+        self._notices = notices
+        return Conversation(self.store, notebook_id, [])
 
     @property
     def _configured(self) -> str | None:
@@ -155,10 +151,11 @@ class Notebook:
         ended = self.executions.all[self._noted : -1 if self.executions.is_open else None]
         self._noted += len(ended)
         for execution in ended:
-            page = self._page if execution is self._turned_to else None
-            is_answered = bool(page and self._conversation and self._conversation.has_answered)
+            cell = self._conversation.cell if self._conversation and execution is self._turned_to else None
+            is_answered = bool(cell and cell.has_answered)
             # A cell that stopped for want of a place must not give itself one.
-            self.pages.note(execution, None if page and page.is_guessed and not is_answered else page, is_answered)
+            page = cell.page if cell and (is_answered or not cell.page.is_guessed) else None
+            self.pages.note(execution, page, is_answered)
             if execution.succeeded and not execution.magics and not execution.is_from_runner:
                 self._idle.append(Cell(execution.id, execution.source))
 
@@ -170,7 +167,7 @@ class Notebook:
         """Returns what there is still to say."""
         with suppress(AgentnbError):  # the next magic meets the same fault, and reports it
             if self._conversation and execution is self._turned_to and execution.succeeded and execution.magics:
-                self._conversation.end_cell()
+                self._conversation.cell.end()
             self._catch_up()
             self._tell_of_idle_cells()
             for panel in list(self.panels):
@@ -179,15 +176,16 @@ class Notebook:
 
     def take_notices(self) -> list[str]:
         """What the next view should say first."""
-        conversation = off_the_page.get() or self._conversation
-        return conversation.take_notices() if conversation else []
+        cell = off_the_page.get() or (self._conversation.cell if self._conversation else None)
+        said, self._notices = self._notices, []
+        return [*said, *(cell.take_notices() if cell else ())]
 
     # Sessions
 
     @property
     def name(self) -> str:
         """The session that the running cell is in."""
-        return self.conversation.name_of(None)
+        return self.cell.name_of(None)
 
     @property
     def session(self) -> Session:
@@ -196,9 +194,9 @@ class Notebook:
 
     def session_called(self, name: str) -> Session:
         """A session as it is now, or as the page leaves it if its name does not follow the page."""
-        if end := self.conversation.end_of(name):
+        if end := self.cell.end_of(name):
             return SessionAsOf(self.store.location, name, end)
-        name = self.conversation.name_of(name)
+        name = self.cell.name_of(name)
         return self.log.session(name) if name == self.name else self.log[name]
 
     def call(self, session: str | None = None, **more: Any) -> Call:
@@ -213,4 +211,4 @@ class Notebook:
         if call.session and command.kind != "prompt":  # only a prompt makes a session
             self.session_called(call.session)
         line = self.line.removesuffix(command.text).strip() if command.kind == "prompt" else self.line
-        return self.conversation.play(command, call, line)
+        return self.cell.play(command, call, line)

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from agentnb.notebook.executions import Execution, Executions
-from agentnb.replay.page import Cell, Page
+from agentnb.replay.page import NO_PAGE, Cell, Page
 
 MOST_CELLS = 100_000
 ORDER = "The page is the order in which cells ran"
 
 
-class NoPage(Exception):
+class Unreadable(Exception):
     """Why a source has no page to give."""
 
 
@@ -47,8 +47,8 @@ class Pages:
         name = sent.get("name") if execution and execution.is_with_page and isinstance(sent, dict) else None
         return Path(name).name if isinstance(name, str) and name.endswith(".ipynb") and name.isprintable() else None
 
-    def page_of(self, execution: Execution, path: Path | None, is_console: bool, reads_on: bool) -> Page | None:
-        """None for a console's input. With `reads_on`, a cell whose place is unknown is taken to be the last."""
+    def page_of(self, execution: Execution, path: Path | None, is_console: bool, reads_on: bool) -> Page:
+        """The page that a cell runs on. With `reads_on`, one whose place is unknown is taken to be the last."""
         cell = Cell(execution.id, execution.source)
         if execution.is_from_runner:
             return Page([cell], 0, "order", remark=f"{ORDER}.")
@@ -57,25 +57,20 @@ class Pages:
             try:
                 if cells := source(execution):
                     return live_page(cells, cell)
-            except NoPage as reason:
+            except Unreadable as reason:
                 reasons.append(str(reason))
         is_attached = not execution.is_with_page and (self._has_had_pages or (self._has_had_ids and not cell.id))
         try:
             if path and self._load(path) and not (is_attached and not self._find(cell)):
                 return self._saved_page(cell, path, reads_on, reasons)
-        except NoPage as reason:
+        except Unreadable as reason:
             reasons.append(str(reason))
         if is_attached or is_console or not (cell.id or path):
-            return None
+            return NO_PAGE
         slot = self._in_order(cell)
         cells = [cell if other is slot else other.cell for other in self._order] + ([] if slot else [cell])
         why = f": {', and '.join(reasons)}" if reasons else ""
-        index, may_follow_up = self._order.index(slot) if slot else len(self._order), execution.is_interactive
-        return Page(cells, index, "order", may_follow_up=may_follow_up and bool(cell.id), remark=f"{ORDER}{why}.")
-
-    def start_again(self) -> None:
-        """Forget the order of running: the notebook is being run from its top."""
-        self._order = []
+        return Page(cells, self._order.index(slot) if slot else len(self._order), "order", remark=f"{ORDER}{why}.")
 
     def note(self, execution: Execution, page: Page | None, is_agent: bool) -> None:
         """Take in an execution. One that ran no magic has no page."""
@@ -84,7 +79,7 @@ class Pages:
         self._has_had_pages |= execution.is_with_page
         if slot := self._in_order(cell):
             slot.cell = cell
-        elif page and not execution.is_from_runner:
+        elif page and page is not NO_PAGE and not execution.is_from_runner and (is_agent or not execution.magics):
             self._order.append(Slot(cell))
         slot = self._find(cell)
         if not slot and page and page.origin == "saved":
@@ -104,7 +99,7 @@ class Pages:
         try:
             return code_cells(messages.blocking_request("get_ipynb", timeout_sec=10)["ipynb"])
         except Exception:
-            raise NoPage("Colab did not send the notebook") from None
+            raise Unreadable("Colab did not send the notebook") from None
 
     def _load(self, path: Path) -> bool:
         if (cells := read_cells(path)) is not self._file:
@@ -144,7 +139,7 @@ class Pages:
         latest = [*ran, self._saved.index(slot)] if slot in self._since_saved and slot else ran
         first_runs, last_runs = [*dict.fromkeys(ran)], [*dict.fromkeys(reversed(latest))][::-1]
         if first_runs != sorted(first_runs) and last_runs != sorted(last_runs):
-            raise NoPage(f"{path.name} has them in another order. Save it, if it is right")
+            raise Unreadable(f"{path.name} has them in another order. Save it, if it is right")
         remark = f"The page is {path.name} as last saved" + "".join(f": {reason}" for reason in reasons)
         if slot:
             cells[index := self._saved.index(slot)] = Cell(slot.cell.id, cell.source)
@@ -164,13 +159,13 @@ def checked_cells(sent: Any) -> list[Cell]:
         is_sound = all(isinstance(cell, list) and [*map(type, cell)] == [str, str] for cell in cells)
         if is_sound and len({cell_id for cell_id, _ in cells}) == len(cells):
             return [*map(Cell._make, cells)]
-    raise NoPage("the front end's page cannot be read")
+    raise Unreadable("the front end's page cannot be read")
 
 
 def live_page(cells: list[Cell], running: Cell) -> Page:
     index = next((index for index, cell in enumerate(cells) if cell.id == running.id), None)
     if index is None:
-        raise NoPage("the front end's page lacks this cell")
+        raise Unreadable("the front end's page lacks this cell")
     return Page([*cells[:index], running, *cells[index + 1 :]], index, "live", is_whole=True)
 
 
@@ -180,15 +175,15 @@ def read_cells(path: Path) -> Sequence[Cell]:
         status = path.stat()
         return _parsed(path, status.st_ino, status.st_size, status.st_mtime_ns)
     except FileNotFoundError:
-        raise NoPage(f"there is no {path.name}") from None
+        raise Unreadable(f"there is no {path.name}") from None
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise NoPage(f"{path.name} cannot be read as a notebook") from None
+        raise Unreadable(f"{path.name} cannot be read as a notebook") from None
 
 
 def cells_saved_at(path: Path) -> Sequence[Cell]:
     try:
         return read_cells(path)
-    except NoPage:
+    except Unreadable:
         return ()
 
 

@@ -5,7 +5,7 @@ import secrets
 from IPython.display import display
 
 from agentnb.notebook.notebook import Notebook
-from agentnb.replay.conversation import Played
+from agentnb.replay.running_cell import Played
 from agentnb.views.html import Bundle
 from agentnb.views.text import readable
 
@@ -18,7 +18,7 @@ def say(notebook: Notebook, text: str) -> None:
 
 def say_played(notebook: Notebook, text: str, played: Played) -> None:
     """The reply of a command that writes, with the cell that it continues from."""
-    lines = [f"{text} (replayed)" if played.replayed else text, notebook.conversation.place]
+    lines = [f"{text} (replayed)" if played.replayed else text, notebook.cell.place]
     say(notebook, "\n".join(filter(None, lines)))
 
 

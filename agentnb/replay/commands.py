@@ -32,6 +32,7 @@ AgentFinder = Callable[[Json], Agent]
 class Move(NamedTuple):
     do: Callable[[str], Any] | None  # given the id of the session to write to
     fork_at: int | None = None
+    agent: Agent | None = None  # whose tools it lets work
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Command:
     text: str  # the prompt, or the command's words
     prepare: Callable[[Point], Move]  # raises if it cannot be done from there, and writes no event
     parts: Callable[[Point], Parts]  # its fingerprint
-    agent_at: Callable[[Point], Agent | None] = lambda start: None  # whose tools it lets work
+    agent_at: Callable[[Point], Agent | None] = lambda start: None  # whose tools a replay depends on
     resume: Callable[[Point], Move] | None = None  # for a run that it left unfinished
     positions: Sequence[int] = ()  # those that it names, counted from the start
     decisions: Mapping[str, Decision] = dataclasses.field(default_factory=dict)
@@ -68,7 +69,7 @@ def prompt(
     def prepare(start: Point) -> Move:
         agent.check()
         whole = started._replace(**store_offers(store, agent, offers, background))
-        return Move(lambda session_id: runs.start(store, session_id, agent, whole, options))
+        return Move(lambda session_id: runs.start(store, session_id, agent, whole, options), agent=agent)
 
     parts = functools.cache(lambda: prompt_parts(text, offers, fresh, background) | agent.fingerprint())
     resume = wake(store, lambda recorded: agent, options).prepare
@@ -108,7 +109,7 @@ def wake(store: Store, find: AgentFinder, options: Options, text: str = "resume"
             return Move(None)
         agent = find(progress.started.agent or {})
         agent.check()
-        return Move(lambda session_id: runs.resume(store, session_id, agent, options))
+        return Move(lambda session_id: runs.resume(store, session_id, agent, options), agent=agent)
 
     @functools.cache
     def agent_at(start: Point) -> Agent | None:
@@ -143,7 +144,7 @@ def retry(store: Store, find: AgentFinder, options: Options, position: int | Non
                 return runs.start(store, session_id, agent, again.started._replace(agent=agent.outline()), options)
             return runs.resume(store, session_id, agent, dataclasses.replace(options, settled=again.settled))
 
-        return Move(do, again.position)
+        return Move(do, again.position, agent)
 
     def parts(start: Point) -> Parts:
         return parts_of("retry", chosen, plan(start)[1]) | {"position": str(plan(start)[0].position)}

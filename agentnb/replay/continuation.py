@@ -1,5 +1,7 @@
 """Going on with a cell's run from a button. No cell is executed: the cell's own entry takes the new end."""
 
+from dataclasses import replace
+
 from agentnb.harness.run import Run
 from agentnb.messages import Json
 from agentnb.replay import entries
@@ -11,33 +13,28 @@ from agentnb.store.sessions import Point, new_id
 
 
 class Continuation:
-    """It is bound to the end that was shown. A run from no page has no entry."""
+    """It is bound to the end that was shown."""
 
-    def __init__(self, names: Names, reading: Reading, name: str, entry: Entry | None, end: Point) -> None:
-        self._names, self._reading, self._name = names, reading, name
+    def __init__(self, names: Names, reading: Reading, entry: Entry) -> None:
+        self._names, self._reading, self._name = names, reading, entry.session
         self._memo, self._store = reading.memo, reading.memo.store
-        self._entry_id, self._end = entry.id if entry else None, self._store.sessions.canonical(end)
+        self._entry_id, self._end = entry.id, entry.end
 
     def is_open(self) -> bool:
         """Whether the session still stands there."""
-        memo = self._memo.refresh()
-        entry = memo.entries.get(self._entry_id or "")
-        if self._entry_id and not (entry and entry.end == self._end):
+        entry = self._memo.refresh().entries.get(self._entry_id)
+        if not entry or entry.end != self._end:
             return False
-        if self._names.moves(self._name, self._reading) or not entry:
+        if self._names.moves(self._name, self._reading):
             return end_of(self._store.sessions, self._name) == self._end
-        return not memo.from_(self._end)
+        return not self._memo.from_(self._end)
 
     def go_on(self, command: Command) -> Run:
-        move, entry = command.prepare(self._end), self._memo.entries.get(self._entry_id or "")
+        entry = replace(self._memo.entries[self._entry_id], session=self._name)
         try:
-            if entry:
-                entries.extend(self._memo, entry, command, move, self._prepare, self._records)
-            elif move.do:
-                move.do(self._prepare(self._end))
+            entries.extend(self._memo, entry, command.prepare(self._end), self._prepare, self._records)
         finally:
-            entry = self._memo.entries.get(self._entry_id or "")
-            self._end = entry.end if entry else end_of(self._store.sessions, self._name) or self._end
+            self._end = self._memo.entries[self._entry_id].end
         run = last_run(self._store, self._end)
         assert run
         return run

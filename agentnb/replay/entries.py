@@ -30,7 +30,7 @@ class Match(NamedTuple):
 
     def replay(self) -> Run | None:
         if self.run:
-            self.run.replayed = True
+            self.run.replayed, self.run.unchecked = True, self.verdict.unchecked
         return self.run
 
 
@@ -96,22 +96,20 @@ def perform(
             new_id("entry"), command.kind, command.label, name, start, begin, "", at.length, at, "working",
             command.parts(begin), writes=bool(move.do), line=line,
         )  # fmt: skip
-        return work(memo, entry, command, move, prepare, records)
+        return work(memo, entry, move, prepare, records)
 
 
-def extend(memo: Memo, entry: Entry, command: Command, move: Move, prepare: Prepare, records: Records) -> Entry:
+def extend(memo: Memo, entry: Entry, move: Move, prepare: Prepare, records: Records) -> Entry:
     """Go on from where an entry ended. It takes the new end."""
     if move.fork_at is not None:
         at = Point(entry.end.session_id, move.fork_at)
         entry = replace(entry, first=at.length, end=at, reads=Reads())
-    return work(memo, replace(entry, state="working"), command, move, prepare, records)
+    return work(memo, replace(entry, state="working"), move, prepare, records)
 
 
-def work(memo: Memo, entry: Entry, command: Command, move: Move, prepare: Prepare, records: Records) -> Entry:
+def work(memo: Memo, entry: Entry, move: Move, prepare: Prepare, records: Records) -> Entry:
     """The entry is on record before its work begins, so that work that dies is known when it comes again."""
     store, sessions = memo.store, memo.store.sessions
-    agent = command.agent_at(entry.begin) if move.do else None
-    inputs = agent and Inputs(store, agent)
 
     def save(reads: Reads) -> None:
         memo.add({"reads": asdict(kept_over(reads)), "of": entry.id, "session_id": entry.session_id})
@@ -122,7 +120,7 @@ def work(memo: Memo, entry: Entry, command: Command, move: Move, prepare: Prepar
     # What earlier calls read still counts, unless the run broke: then the change is the fix.
     run = run_of(store, entry) if entry.session_id and entry.reads else None
     kept = entry.reads.values if run and made_calls(run, entry) and not is_broken(run) else {}
-    watch = inputs and Watch(inputs, save)
+    watch = Watch(Inputs(store, move.agent), save) if move.agent else None
     try:
         reads = entry.reads | kept_over(watch.reachable()) if watch else entry.reads
         with store.db.transaction():
@@ -155,13 +153,3 @@ def close(memo: Memo, entry_id: str) -> None:
         entry = replace(entry, end=store.sessions.canonical(store.sessions.head(entry.session_id)))
         is_over = not entry.happened or store.read(entry.end, entry.end.length - 1)[0].kind in ENDINGS
         memo.add(replace(entry, state="closed" if is_over else "stopped").record())
-
-
-def cost_of(store: Store, entries: Iterable[Entry]) -> float | None:
-    """What these entries' own steps cost, with their sub-agents'. None if a price is unknown."""
-    events = [event for entry in entries for event in store.read(entry.end, entry.first)]
-    calls = {event.body.tool_call_id for event in events if isinstance(event.body, ev.ToolStarted)}
-    parents = store.with_children(list({event.run_id for event in events if event.run_id})) if calls else ()
-    children = (Run(store, own) for parent in parents for own in store.children(parent))
-    costs = [ev.spending(events)[1], *(child.total_cost for child in children if child.parent_tool_call_id in calls)]
-    return None if None in costs else sum(filter(None, costs))

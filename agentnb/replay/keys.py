@@ -34,6 +34,10 @@ class Keys:
 keys_of = cache(Keys)
 
 
+def can_go_on(run: Run | None) -> bool:
+    return run is not None and run.status != "completed" and run.reason not in ("approval", "superseded")
+
+
 def play(store: Store, name: str, key: str, command: Command) -> Run | None:
     """Replay, resume or run a prompt, from where its key last started. A new key starts at the session's end."""
     memo, notebook = memo_of(store), f"keys:{name}"
@@ -54,8 +58,8 @@ def play(store: Store, name: str, key: str, command: Command) -> Run | None:
     match = entries.recall(memo, command, [*filter(None, [had]), *memo.from_(start)])
     if isinstance(match, entries.Miss):
         entry = entries.perform(memo, command, name, start, start, prepare, records)
-    elif command.resume and entries.is_broken(match.run) and not is_built_on(match.entry):
-        entry = entries.extend(memo, match.entry, command, command.resume(match.entry.end), prepare, records)
+    elif command.resume and can_go_on(match.run) and not is_built_on(match.entry):
+        entry = entries.extend(memo, match.entry, command.resume(match.entry.end), prepare, records)
     else:
         if match.entry != had:
             with store.db.transaction():

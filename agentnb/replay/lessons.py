@@ -14,13 +14,11 @@ from agentnb.messages import Json
 from agentnb.replay import entries
 from agentnb.replay.commands import Command
 from agentnb.replay.memo import Entry, Memo, Notebook
-from agentnb.replay.reading import Reading, label_of
+from agentnb.replay.reading import RECORDING, Reading, label_of
 from agentnb.replay.reads import Inputs, Reads
 from agentnb.replay.rule import in_words, judge
 from agentnb.store.sessions import Point
 from agentnb.views.text import readable
-
-RECORDING = "recording_"
 
 
 def recording_of(notebook: Notebook, chosen: Iterable[Entry], bundle: Bundle) -> Json:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from agentnb import events as ev
 from agentnb.digests import Parts, text_digest
+from agentnb.harness.run import Run
 from agentnb.messages import Json
 from agentnb.replay.commands import Kind
 from agentnb.replay.reads import Reads
@@ -121,6 +122,7 @@ class Memo:
         self._from: dict[Point, dict[str, None]] = defaultdict(dict)
         self._begun: dict[tuple[str, int], str] = {}
         self._open: set[str] = set()
+        self._costs: dict[tuple[str, Point], float | None] = {}
 
     def from_(self, start: Point) -> list[Entry]:
         """The entries that start there, the latest first."""
@@ -140,10 +142,22 @@ class Memo:
 
         return [(notebook, entries_of(notebook)) for notebook in reversed(self.notebooks.values())]
 
-    def latest_of(self, notebook: str, cell: str | None, answer: Answer) -> bool:
-        """Whether this is the notebook's own answer, and the latest of the cell with that id."""
-        ids = (id for id in reversed(self.by_cell.get(cell, {})) if self.answers[id].notebook == notebook)
-        return answer.notebook == notebook and (not cell or next(ids, None) == answer.id)
+    def is_latest(self, earlier: Answer, answer: Answer) -> bool:
+        """Whether `earlier` is the last that was recorded for the very cell and notebook of `answer`."""
+        ids = (id for id in reversed(self.by_cell.get(answer.cell, {})) if self.answers[id].notebook == answer.notebook)
+        is_own = (earlier.notebook, earlier.cell) == (answer.notebook, answer.cell)
+        return is_own and (not answer.cell or next(ids, None) == earlier.id)
+
+    def cost_of(self, entry: Entry) -> float | None:
+        """What an entry's own steps cost, with their sub-agents'. None if a price is unknown."""
+        if (entry.id, entry.end) not in self._costs:
+            events = self.store.read(entry.end, entry.first)
+            calls = {event.body.tool_call_id for event in events if isinstance(event.body, ev.ToolStarted)}
+            runs = {event.run_id for event in events if event.run_id and calls}
+            children = (Run(self.store, own) for run_id in runs for own in self.store.children(run_id))
+            costs = [ev.spending(events)[1], *(run.total_cost for run in children if run.parent_tool_call_id in calls)]
+            self._costs[entry.id, entry.end] = None if None in costs else sum(filter(None, costs))
+        return self._costs[entry.id, entry.end]
 
     def add(self, *records: Json) -> None:
         if records:
@@ -183,7 +197,7 @@ class Memo:
             kept = self.answers[answer.id].calls[: record["kept"]] if answer.id in self.answers else ()
             self._index(answer._replace(calls=(*kept, *map(Call._make, answer.calls))), len(kept))
         elif stored := record.get("notebook"):
-            self.notebooks[record["of"]] = Notebook(**(vars(notebook) if notebook else {"id": record["of"]}) | stored)
+            vars(self.notebooks.setdefault(record["of"], Notebook(record["of"], ""))).update(stored)
         elif notebook and "base" in record:
             notebook.bases[record["name"]] = Point(*record["base"])
             notebook.homes |= {record["name"]: None} if record["is_home"] else {}

@@ -7,7 +7,7 @@ from agentnb.errors import SessionBusy, UsageError
 from agentnb.messages import Json
 from agentnb.replay.memo import Call, Entry, Memo, Notebook
 from agentnb.replay.page import Cell
-from agentnb.replay.reading import RUNNER, UNNAMED, Reading
+from agentnb.replay.reading import RUNNER, UNNAMED, Head, Reading
 from agentnb.store.sessions import LEFT_BEHIND, Point, Sessions
 from agentnb.store.store import Store
 
@@ -80,20 +80,15 @@ class Names:
             is_used = any(name in n.bases or name in n.tips for n in self._memo.notebooks.values())
             self._taken |= set() if is_used else {name}
 
-    def records_of(self, entry: Entry, source: str, reading: Reading) -> list[Json]:
+    def records_of(self, entry: Entry, source: str, reading: Reading, on_a_page: bool = True) -> list[Json]:
         """What to record with an entry that is about to work: where its name points, and any base that is new."""
-        records = [self._notebook.tip_record(entry.session, entry)] if self.moves(entry.session, reading) else []
+        is_tip = on_a_page and self.moves(entry.session, reading)
+        records = [self._notebook.tip_record(entry.session, entry)] if is_tip else []
         known = self._notebook.bases.get(source)
         is_new = not known or (self._id == RUNNER and known != entry.start)
         if is_new and not reading.head(source).entry and not reading.recording:
             records.append(self._base_record(source, entry.start, reading, entry.session_id))
         return records
-
-    def note_base(self, name: str, reading: Reading) -> None:
-        """For work from no page, which a page must not later take for the session's beginning."""
-        if name not in self._notebook.bases and not self._sessions.exists(name):
-            base = self.base_of(name, reading)
-            self._memo.add(self._base_record(name, base, reading, self._sessions.open(name)))
 
     def _base_record(self, name: str, base: Point, reading: Reading, session_id: str) -> Json:
         return self._notebook.base_record(name, base, name in (self._notebook.home, reading.configured), session_id)
@@ -119,6 +114,8 @@ class Names:
 
     def claim(self, call: Call, reading: Reading, on_a_page: bool) -> Call:
         """Check the name that `new` or `fork` gives, or find one. Returns the call as it is to be recorded."""
+        if call.verb not in ("new", "fork"):
+            return call
         if not call.target and (not on_a_page or reading.unnamed >= len(reading.notebook.spares)):
             taken = {*self._sessions.names(), *(name for n in self._memo.notebooks.values() for name in n.spares)}
             spare = next(name for n in itertools.count(2) if (name := f"{self._notebook.home}-{n}") not in taken)
@@ -143,13 +140,19 @@ class Names:
         calls = (other for answer in self._memo.answers.values() if answer.notebook in ours for other in answer.calls)
         return any(other.verb in ("new", "fork") and other.target == call.target for other in calls)
 
-    def learned_from(self, cell: Cell) -> Json:
-        """A runner is not told its notebook. One that has this cell tells what its cells call their sessions."""
-        for answer in self._memo.among(self._memo.by_source.get(cell.text.digest)):
-            if (notebook := self._memo.notebooks.get(answer.notebook)) and notebook.id != RUNNER:
-                spares = {"spares": notebook.spares} if notebook.spares else {}
-                aliases = [home for home in notebook.homes if names_itself(self._memo, notebook, home)]
-                return spares | ({"aliases": aliases} if aliases else {})
+    def learned_from(self, cell: Cell, above: Reading) -> Json:
+        """What a runner's cells call their sessions. A notebook with this cell, or with the same first one, tells."""
+        memo, base = self._memo, above.heads.get((None, self._notebook.home), Head(())).base
+        by_source = (memo.notebooks.get(a.notebook) for a in memo.among(memo.by_source.get(cell.text.digest)))
+        by_base = (n for n in above.others if base and base in map(n.bases.get, n.homes))
+        for notebook in itertools.chain(by_base, by_source):
+            if notebook and notebook.id != RUNNER:
+                aliases = (
+                    [home for home in notebook.homes if names_itself(memo, notebook, home)]
+                    if cell.text.sessions
+                    else []
+                )
+                return {name: value for name, value in (("spares", notebook.spares), ("aliases", aliases)) if value}
         return {}
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
-from agentnb.digests import digest, normalized
+from agentnb.digests import digest, normalized, text_digest
 
 WRITING = "ask|step|resume|retry|approve|deny|new|use|fork|rewind|slice|drop|pin|edit|compact|undo|replay"
 MAGIC = re.compile(
@@ -30,6 +30,24 @@ def text_of(source: str) -> Text:
     return Text(digest(normalized(source)), tuple(found and found[found.lastindex or 0] for found in chosen), gist)
 
 
+def has_prompt(source: str, text: str) -> bool:
+    """Whether a magic in the source has the prompt with this digest, after any options."""
+    for magic in MAGIC.finditer(source):
+        words = (magic[2] or "").split(" ")
+        after_options = (
+            " ".join(words[n:]) for n in range(1, len(words)) if n == 1 or "-" in {w[:1] for w in words[n - 2 : n]}
+        )
+        if text in map(text_digest, [source[magic.end() :], *after_options]):
+            return True
+    return False
+
+
+def has_command(source: str, label: str) -> bool:
+    """Whether the source has the command, of which a label may be only the beginning."""
+    words = " ".join(label.removesuffix("step 1").split()) or "step"
+    return f"agent {words}{' ' if len(label) < 200 else ''}" in " ".join(source.split()) + " "
+
+
 class Cell(NamedTuple):
     id: str | None
     source: str
@@ -43,10 +61,9 @@ class Cell(NamedTuple):
 class Page:
     cells: Sequence[Cell]
     index: int  # of the cell that is running
-    origin: Literal["live", "saved", "order"]
+    origin: Literal["live", "saved", "order", "none"]
     is_whole: bool = False  # it has every cell below too
     is_guessed: bool = False  # the running cell is unsaved, and nothing tells where it stands
-    may_follow_up: bool = False  # the cells above may have run only in an earlier kernel
     remark: str = ""  # where it came from, and why, unless it is live
 
     @property
@@ -60,3 +77,7 @@ class Page:
     @cached_property
     def sources(self) -> set[str]:
         return {cell.text.digest for cell in self.cells}
+
+
+# For a terminal, a console or a thread: each call joins the end of its session.
+NO_PAGE = Page([Cell(None, "")], 0, "none")

@@ -5,7 +5,7 @@ from agentnb.replay import entries, lessons, notices, positions
 from agentnb.replay.commands import Command, last_run
 from agentnb.replay.entries import Match
 from agentnb.replay.memo import Answer, Entry
-from agentnb.replay.page import Page
+from agentnb.replay.page import NO_PAGE, Page
 from agentnb.replay.place import Perform, Place, Plan, Repeat, Replay, Resume
 from agentnb.replay.reading import RUNNER
 from agentnb.store.sessions import Point
@@ -14,7 +14,7 @@ from agentnb.store.sessions import Point
 def plan(place: Place, command: Command, line: str, anyway: bool) -> Plan:
     memo, head = place.above.memo, place.above.head(place.session)
     if head.stale and not anyway:
-        raise notices.stale_above(memo.store, head.stale, place.page.remark)
+        raise notices.stale_above(memo, head.stale, place.page.remark)
     here = place.last if place.last and place.last.start in head.starts else None
     if here and place.is_repeat and acts_again(place, command, here, line):
         return Repeat(here)
@@ -69,7 +69,7 @@ def has_approved(place: Place, command: Command) -> bool:
     memo = place.above.memo
     approvals = [e for e in memo.entries.values() if (e.kind, e.label) == (command.kind, command.label) and e.happened]
     answers = (answer for entry in approvals for answer in memo.among(memo.by_entry.get(entry.id)))
-    return not all(is_another_cell(answer, place.page) for answer in answers)
+    return place.page is not NO_PAGE and not all(is_another_cell(answer, place.page) for answer in answers)
 
 
 def is_another_cell(answer: Answer, page: Page) -> bool:
@@ -90,8 +90,8 @@ def refuse(place: Place, command: Command, begin: Point, line: str, anyway: bool
         and (begin.length or any(map(above.memo.from_, head.starts)))
     ):
         raise UsageError("This cell is not in the saved notebook, so its place is unknown. Save, and run it again.")
-    if command.kind == "prompt":
-        notices.refuse_under_approval(store, begin)
+    if command.kind == "prompt" and (run := last_run(store, begin)) and run.reason != "superseded" and run.approvals:
+        raise notices.under_approval(run)
     if any(decision.approved for decision in command.decisions.values()) and has_approved(place, command):
         raise UsageError("This cell approved that call on another branch. To allow it again, use a new cell.")
     if not (last and place.answer and last.label == command.label and last.line in (line, "")):

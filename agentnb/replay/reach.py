@@ -11,6 +11,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
+from itertools import product
 from pathlib import PurePath
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -39,6 +40,7 @@ LOOKUPS = frozenset({"globals", "eval", "exec", "get_ipython", "__main__"})
 TABLES = frozenset({"numpy", "pandas", "polars", "pyarrow", "_duckdb"})
 # These read files and databases without Python's `open`.
 NATIVE_READERS = frozenset({"duckdb", "polars", "pyarrow", "psycopg", "psycopg2", "h5py", "netCDF4", "xarray", "cv2"})
+IPYTHONS = re.compile(r"_+|__\w+|_i*\d*|_[iod]h|In|Out|exit|quit|open|get_ipython")
 WORD = re.compile(r"(?:(?<!\w)(@)|\b(from|join)\s+\"?)?\b([^\W\d]\w*)", re.IGNORECASE)
 
 Namespace = dict[str, Any]
@@ -142,13 +144,12 @@ class Reach:
 
     def _add_named(self, words: Iterable[tuple[str, str, str]]) -> list[str]:
         """A table counts wherever it is named, and any other variable where the code could look it up."""
-        return [
-            self._add_variable(namespace, name)
-            for after_at, in_sql, name in words
-            for namespace in list(self._namespaces.values())
-            if not name.startswith("__")
-            and (after_at or self.looks_up_names or is_table(namespace[name]) if name in namespace else in_sql)
-        ]
+        parts = []
+        for (after_at, in_sql, name), namespace in product(words, list(self._namespaces.values())):
+            is_meant = (after_at or is_table(namespace[name])) if name in namespace else in_sql
+            if (is_meant or self.looks_up_names) and not IPYTHONS.fullmatch(name):
+                parts.append(self._add_variable(namespace, name))
+        return parts
 
     def _prefix_of(self, namespace: Namespace) -> str:
         module = namespace.get("__name__", "__main__")
@@ -224,9 +225,9 @@ class PartWalk(Walk):
             return super().parts(value)
         if isinstance(value, PurePath):
             self._reach.add_strings([str(value)], in_code=True)
-        elif is_table(value) or isinstance(value, ModuleType) or library_name(value):
-            module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
-            self._reach.add_library(str(module) if callable(value) or isinstance(value, ModuleType) else "")
+        if name := library_name(value):
+            self._reach.add_library(name)
+            return "library", name
         return self._own_parts(value) or self._called_parts(value) or super().parts(value)
 
     def _own_parts(self, value: Any) -> tuple[Any, ...] | None:
@@ -266,7 +267,7 @@ class PartWalk(Walk):
             return "function", identity, defaults, self._closure_of(value), annotations, dict(vars(value))
         if isinstance(value, CodeType):  # its source is gone
             return "code", value.co_code, value.co_consts, value.co_names, value.co_varnames
-        if isinstance(value, MethodType | BuiltinMethodType) and not library_name(value):
+        if isinstance(value, MethodType | BuiltinMethodType):
             return "method", getattr(value, "__func__", value.__name__), self._apart("the object", value.__self__)
         if isinstance(value, functools.partial):
             given = [*(("an argument", item) for item in value.args), *sorted(value.keywords.items())]

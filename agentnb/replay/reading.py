@@ -2,16 +2,16 @@
 
 import copy
 from collections import ChainMap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self
 
-from agentnb.digests import normalized
 from agentnb.replay.memo import Answer, Call, Entry, Memo, Notebook
-from agentnb.replay.page import Cell, Page
+from agentnb.replay.page import Cell, Page, has_command, has_prompt
 from agentnb.store.sessions import Point
 
 RUNNER = "runner"  # the id of every notebook that a program runs, since the kernel is not told which it is
+RECORDING = "recording_"  # how the ids of a lesson and of its entries begin
 UNNAMED = "#"  # with a number, it labels a session that a bare `new` makes
 Why = Literal["edited", "moved", "follows"]
 
@@ -42,15 +42,16 @@ class Reading:
     """The state of a reader who has come so far down the page."""
 
     def __init__(
-        self, memo: Memo, notebook: Notebook, configured: str | None, preferred: Iterable[Notebook] = ()
+        self, memo: Memo, notebook: Notebook, configured: str | None = None, preferred: Iterable[Notebook] = ()
     ) -> None:
         self.memo, self.notebook = memo, notebook
         self.configured = configured  # the session that the settings name
         self.heads: dict[tuple[str | None, str], Head] = {}  # by recording and name
         self.chosen: str | None = None  # by the nearest `use`, `new` or `fork`
         self.recording: str | None = None  # by the nearest `replay`
-        self.used = ChainMap[str, Entry]()
+        self.used = ChainMap[str, Entry]()  # the entries above, in their order, each under its session's name here
         self.unnamed = 0
+        self.left: Mapping[str, Point] = {}  # where sessions stood, if the cells above may not have run in this kernel
         self._own = {notebook.id, *notebook.lineage}
         self._preferred = list(preferred)
         self._chosen_outside: str | None = None
@@ -58,6 +59,13 @@ class Reading:
     def copy(self) -> Self:
         twin = copy.copy(self)
         twin.heads, twin.used = dict(self.heads), self.used.new_child()
+        return twin
+
+    def remembered(self) -> Self:
+        """A copy to read on from later, without the sessions that have been forgotten."""
+        twin, known = self.copy(), self.memo.entries
+        twin.heads = {key: head for key, head in self.heads.items() if not head.entry or head.entry.id in known}
+        twin.used = ChainMap({id: entry for id, entry in self.used.items() if id in known})
         return twin
 
     def outside(self) -> Self:
@@ -83,8 +91,14 @@ class Reading:
             return name if name and name in lessons[0].bases else lessons[0].home
         return self.notebook.home if not name or (name in self.notebook.aliases and not self.recording) else name
 
+    def name_of(self, session: str | None) -> str:
+        """The session that a call with this -s would work in."""
+        return self.session_of(Call("work", session, self.configured))
+
     def head(self, name: str) -> Head:
-        return self.heads.get((self.recording, name)) or Head(self._bases(name))
+        if head := self.heads.get((self.recording, name)):
+            return head
+        return Head((*self._bases(name), *([self.left[name]] if name in self.left and not self.recording else ())))
 
     def _bases(self, name: str) -> tuple[Point, ...]:
         own = self.notebook.bases.get(name) if self.notebook.id != RUNNER else None
@@ -99,6 +113,8 @@ class Reading:
         if call.verb == "replay":
             self._chosen_outside = self._chosen_outside if self.recording else self.chosen
             self.recording, self.chosen = call.target, None if call.target else self._chosen_outside
+            self.heads = {key: head for key, head in self.heads.items() if not key[0]}  # a lesson starts from its top
+            self.used = ChainMap({id: entry for id, entry in self.used.items() if not id.startswith(RECORDING)})
             return True
         name = self.session_of(call._replace(session=call.target) if call.verb == "use" else call)
         head, entry, fits = self.head(name), self.memo.entries.get(call.entry or ""), True
@@ -117,7 +133,7 @@ class Reading:
             stale = () if call.anyway else head.stale
             why: Why | None = "edited" if edited else "moved" if not fits else "follows" if stale else None
             stale += (Stale(cell, edited or label_of(entry), why, entry),) if why else ()
-            base = head.base or (entry.start if fits else None)
+            base = head.base or (entry.start if fits and entry.start != self.left.get(name) else None)
             head = Head((entry.end,), base, entry, head.tip if stale else entry, stale, head.left_out)
             target = call.target or name
             self.used[entry.id] = entry if entry.session == target else replace(entry, session=target)
@@ -138,11 +154,10 @@ class Reading:
         for index in indexes:
             cell = page.cells[index]
             answer, is_edited = self.answer_of(cell, page)
-            sessions = [Call("work", session, self.configured) for session in cell.text.sessions]
-            for name in {*map(self.session_of, sessions)} if not answer or is_edited else ():
-                if not answer or name not in {self.session_of(call) for call in answer.calls}:
-                    head = self.head(name)
-                    self.heads[self.recording, name] = replace(head, left_out=(*head.left_out, cell.text.gist))
+            answered = {self.session_of(call) for call in answer.calls} if answer and is_edited else set()
+            for name in {*map(self.name_of, cell.text.sessions)} - answered if is_edited or not answer else ():
+                head = self.head(name)
+                self.heads[self.recording, name] = replace(head, left_out=(*head.left_out, cell.text.gist))
             for call in answer.calls if answer else ():
                 self.take(call, index, cell.text.gist if is_edited else None)
         return self
@@ -166,8 +181,19 @@ class Reading:
                 return answer, False
         if by_id and by_id[0].calls and (cell.text.sessions or not by_id[0].has_magics):
             return by_id[0], True
-        replaced = self._last_answered_here(cell, page) if cell.text.sessions and page.origin != "live" else None
+        may_lack_ids = page.origin == "saved" and page.is_whole
+        replaced = self._last_answered_here(cell, page) if cell.text.sessions and may_lack_ids else None
         return replaced, bool(replaced)
+
+    def last_agent_cell(self, page: Page) -> Cell | None:
+        """The page's last cell that has an answer, or may get one."""
+        answers = self.memo.by_source
+        has_calls = (
+            c
+            for c in reversed(page.cells)
+            if c.text.sessions or any(a.calls for a in self.memo.among(answers.get(c.text.digest)))
+        )
+        return next(has_calls, None)
 
     def _distance(self, answer: Answer, cell: Cell) -> tuple[bool, ...]:
         """Orders a cell's answers, its own first. It keeps the latest first among equals."""
@@ -182,14 +208,18 @@ class Reading:
         return all(trial.take(call) for call in answer.calls)
 
     def _is_spelled_out(self, answer: Answer, cell: Cell) -> bool:
-        """Whether the cell still has the words of an answer whose source was not recorded."""
-        words = [self.memo.entries[call.entry].label if call.entry else call.target or "" for call in answer.calls]
-        source = normalized(cell.source)
-        return all(word.removesuffix(" 1") in source for word in words)
+        """Whether the cell still has the very words of an answer whose source was not recorded."""
+        entries = ((self.memo.entries.get(call.entry or ""), call) for call in answer.calls)
+        return all(
+            has_prompt(cell.source, str(entry.asked["text"]))
+            if entry and entry.kind == "prompt"
+            else has_command(cell.source, entry.label if entry else f"{call.verb} {call.target or ''}")
+            for entry, call in entries
+        )
 
     def _last_answered_here(self, cell: Cell, page: Page) -> Answer | None:
         """Where ids cannot be relied on, a cell that stands in the place of one that is gone may be that one."""
-        head = self.head(self.session_of(Call("work", cell.text.sessions[0], self.configured)))
+        head = self.head(self.name_of(cell.text.sessions[0]))
         entries = (entry for start in head.starts for entry in self.memo.from_(start))
         answers = (a for e in entries for a in self.memo.among(self.memo.by_entry.get(e.id)) if a.notebook in self._own)
         last = next(answers, None)

@@ -274,4 +274,4 @@ def answers_of(
 
 
 def answer_of(answer_id: str, line: str, cell: str | None, source: str, calls: list[Any], session_id: str) -> Json:
-    return {"answer": [answer_id, line, cell, source, True, calls], "kept": 0, "session_id": session_id}
+    return {"answer": [answer_id, line, cell, source, False, calls], "kept": 0, "session_id": session_id}

@@ -1,7 +1,26 @@
 """Figures as people read them."""
 
+import time
+from collections.abc import Sequence
+
 from agentnb.context.preview import Preview
 from agentnb.words import plural
+
+MOST_NAMED = 8
+UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
+
+
+def listed(words: Sequence[str]) -> str:
+    more = len(words) - MOST_NAMED
+    return ", ".join(words[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def not_checked(unchecked: Sequence[str], answered_at: float | None) -> list[str]:
+    """What a replay could not check, if anything, with the age of its answer."""
+    seconds = time.time() - (answered_at or 0)
+    ages = (plural(int(seconds // length), unit) for unit, length in UNITS if seconds >= length)
+    age = f"Answered {next(ages, 'less than a minute')} ago. " if answered_at else ""
+    return [f"{age}Not checked: {listed(unchecked)}."] if unchecked else []
 
 
 def dollars(cost: float | None) -> str:

@@ -25,16 +25,20 @@ class Lab:
     def __init__(self, folder, server, page, url, token):
         self.folder, self.server, self.page, self._url, self._token = folder, server, page, url, token
         self.foreign_requests = []
+        page.on("dialog", lambda dialog: dialog.accept())  # leaving a page that has unsaved changes
         page.route(lambda address: urlsplit(address).hostname != "127.0.0.1", self._refuse)
 
     def _refuse(self, route):
         self.foreign_requests.append(route.request.url)
         route.abort()
 
-    def start(self, name="analysis", cells=()):
-        """Open the page, on a new notebook."""
+    def start(self, name="analysis", cells=(), app="lab/tree"):
+        """Open the page, on a new notebook. The app "notebooks" is Notebook 7."""
         self.write(name, cells)
-        self.page.goto(f"{self._url}lab/tree/{name}.ipynb?token={self._token}")
+        self.page.goto(f"{self._url}{app}/{name}.ipynb?token={self._token}&reset")
+        self._wait_for_notebook()
+
+    def _wait_for_notebook(self):
         self.page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel")
         self._wait_for_kernel()
 
@@ -78,6 +82,34 @@ class Lab:
         errors = output.locator("[data-mime-type='application/vnd.jupyter.stderr']")
         assert not errors.count(), errors.all_inner_texts()
         return output
+
+    def insert(self, index, source):
+        self._in_notebook("notebook.model.sharedModel.insertCell(index, {cell_type: 'code', source})", index, source)
+
+    def edit(self, index, source):
+        self._in_notebook("notebook.model.cells.get(index).sharedModel.setSource(source)", index, source)
+
+    def act_on(self, index, command):
+        """Select a cell and give one of the notebook's commands. Returns the output area that is then at `index`."""
+        self._in_notebook("notebook.activeCellIndex = index, notebook.deselectAll()", index)
+        self.command(f"notebook:{command}")
+        return self.output(index)
+
+    def output(self, index):
+        return self._notebook().locator(".jp-Cell").nth(index).locator(".jp-OutputArea")
+
+    def sources(self):
+        return self._in_notebook("notebook.widgets.map((cell) => cell.model.sharedModel.getSource())")
+
+    def _in_notebook(self, expression, index=None, source=None):
+        body = f"const notebook = jupyterapp.shell.currentWidget.content, result = ({expression})"
+        return self.page.evaluate(
+            f"([index, source]) => {{ {body}; return Array.isArray(result) && result }}", [index, source]
+        )
+
+    def reload(self):
+        self.page.reload()
+        self._wait_for_notebook()
 
     def widget(self, source):
         widget = self.run(source).locator(".anb-widget")
@@ -126,6 +158,7 @@ def jupyterlab(folder, env=(), **page_options):
     }
     options = [
         *("--no-browser", "--allow-root", "--expose-app-in-browser", "--ip=127.0.0.1", "--port=0"),
+        "--JupyterNotebookApp.expose_app_in_browser=True",
         f"--IdentityProvider.token={token}",
         # These would ask the internet for news and extensions.
         "--LabApp.news_url=None",

@@ -72,7 +72,7 @@ def test_scrub_rewind_fork_and_switch(lab, log):
     lab.page.keyboard.press("ArrowDown")
     expect(timeline.locator("[aria-selected=true]")).to_contain_text("Step 3")
     timeline.get_by_role("button", name="Rewind here").click()
-    expect(timeline).to_contain_text("%agent rewind 9")
+    expect(lab.output(-1)).to_contain_text("Rewound birds")
     expect(output.locator("style + .anb")).to_contain_text("9 events")
     assert (len(log["birds"]), len(log["birds~1"])) == (9, 14)
 
@@ -80,12 +80,13 @@ def test_scrub_rewind_fork_and_switch(lab, log):
     expect(timeline.locator("[aria-selected=true]")).to_contain_text("Step 2")
     timeline.get_by_label("The fork's name").fill("idea")
     timeline.get_by_role("button", name="Fork here").click()
-    expect(timeline).to_contain_text("%agent fork idea --at 5")
+    expect(lab.output(-1)).to_contain_text("Now in idea")
     assert log["idea"][:] == log["birds"][:5]
 
     tree = lab.widget("%agent tree")
     tree.get_by_role("button", name="birds", exact=True).click()
-    expect(tree).to_contain_text("%agent use birds")
+    expect(lab.output(-1)).to_contain_text("Now in the session birds")
+    assert lab.sources()[-4:] == ["%agent rewind 9", "%agent fork idea --at 5", "%agent tree", "%agent use birds"]
     expect(lab.run("%agent")).to_contain_text("Session birds: 9 events")
 
 
@@ -115,11 +116,13 @@ def test_drag_apply_and_slice(lab, log):
     expect(editor).to_contain_text("holds 3 of 7 items")
     assert len(session) == 14
     editor.get_by_role("button", name="Apply").click()
-    expect(editor).to_contain_text("%agent drop -s context 2:9")
+    expect(lab.output(-1)).to_contain_text("Dropped 2:9")
+    expect(editor.get_by_role("button", name="Undo")).to_be_visible()
     editor.get_by_label("Send position 8").click()
     expect(editor).to_contain_text("holds 5 of 7 items")
     editor.get_by_role("button", name="Apply").click()
-    expect(editor).to_contain_text("%agent slice -s context 0,6:13")
+    expect(lab.output(-1)).to_contain_text("Sliced to 0,6:13")
+    assert lab.sources()[-2:] == ["%agent drop -s context 2:9", "%agent slice -s context 0,6:13"]
     assert [event.body[:2] for event in session[14:]] == [("drop", [[2, 9]]), ("slice", [[0, 1], [6, 13]])]
 
 

@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -24,10 +25,11 @@ class Shell:
         self.ipython = InteractiveShell.instance(config=Config({"HistoryManager": {"hist_file": ":memory:"}}))
         self.ipython.history_manager.outputs.clear()  # all shells share it
         self.batch = batch
-        self.ipython.parent_header = {"content": {"allow_stdin": not batch}}
         self.run("%load_ext agentnb\nimport agentnb as nb")
 
-    def attempt(self, code, cell=None):
+    def attempt(self, code, cell=None, page=None):
+        request = {"header": {"msg_id": os.urandom(8).hex()}, "content": {"allow_stdin": not self.batch}}
+        self.ipython.parent_header = request | {"metadata": {} if page is None else {"agentnb": page}}
         with capture_output() as captured:
             done = self.ipython.run_cell(code, store_history=True, cell_id=None if self.batch else cell)
         result = Result([{"text/plain": captured.stdout}, *(output.data for output in captured.outputs)])

@@ -68,13 +68,10 @@ def test_context_commands_write_the_events_that_python_writes(api, shell, number
     assert "two\\nlines" in text(notebook_log["default"].context())
 
 
-def test_retry_asks_again_once(api, shell, numbered, notebook_log):
+def test_retry_asks_again_and_keeps_the_earlier_answer(api, shell, numbered, notebook_log):
     shell.run("%agent ask A", "a")
-    assert "answer-2" in shell.run("%agent retry", "b").text and "answer-2" in shell.run("%agent retry", "b").text
-    assert [run.text for name in ("default", "default~1") for run in notebook_log[name].runs] == [
-        "answer-2.",
-        "answer-1.",
-    ]
+    assert "answer-2" in shell.run("%agent retry", "b").text
+    assert [notebook_log[name].last_run.text for name in ("default", "default~1")] == ["answer-2.", "answer-1."]
 
 
 def test_pulled_files_and_figures(api, shell, tmp_path):

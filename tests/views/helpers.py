@@ -32,6 +32,13 @@ def click(panel, operation, value="", ticket=None, **fields):
     return words(panel.frame.html)
 
 
+def run_commands(panel):
+    """Run the cells that a click has proposed, and return what the widget then shows."""
+    for command in panel.commands:
+        panel.notebook.shell.run_cell(command).raise_error()
+    return words(panel.frame.html)
+
+
 def write(session, *bodies, run_id="run_1"):
     numbered = enumerate(bodies, len(session))
     session_id = session.id

@@ -10,7 +10,7 @@ from agentnb.harness import calls
 from agentnb.harness.toolbox import record_use
 from agentnb.views.markup import markdown
 from agentnb.views.page import page
-from agentnb.views.run import Draft, run_view
+from agentnb.views.run import Draft, Margin, run_view
 from tests import standin
 from tests.views.helpers import PNG, call, echo, scripted, words, write, write_steps
 
@@ -24,7 +24,7 @@ def test_the_answer_comes_before_the_steps_and_is_markdown(session):
     run = session.run("Go", scripted(call("echo", text="ping"), "It is **done**.", tools=[echo]), variables={"n": 3})
     html = run._repr_mimebundle_()["text/html"]
     assert html.index("<strong>done</strong>") < html.index("Step 1")
-    for shown in both(run, remarks=["A remark."], replayed=True):
+    for shown in both(run, margin=Margin(["A remark."]), replayed=True):
         for expected in ("A remark.", "@n: int", "replayed", "scripted model", "2 steps", "positions 0–7", "ping"):
             assert expected in shown
 

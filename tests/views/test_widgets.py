@@ -3,19 +3,18 @@ import re
 import weakref
 
 import pytest
+from IPython.core.interactiveshell import ExecutionInfo
 
 from agentnb import events as ev
 from agentnb.notebook.arguments import Arguments
-from agentnb.notebook.showing import Output
 from agentnb.notebook.widgets.context import ContextEditor
-from agentnb.notebook.widgets.decisions import Decisions
 from agentnb.notebook.widgets.timeline import Timeline
 from agentnb.notebook.widgets.tree import Tree
 from agentnb.views.diff import diff_view
 from agentnb.views.lines import lines_of
 from agentnb.views.waterfall import Waterfall, rows_of
 from agentnb.views.words import quoted
-from tests.views.helpers import call, click, echo, scripted, words, write, write_steps
+from tests.views.helpers import call, click, echo, run_commands, scripted, words, write, write_steps
 
 
 def test_parallel_calls_overlap_and_a_pause_takes_no_room():
@@ -85,7 +84,7 @@ def test_running_a_cell_again_frees_its_widgets(session, notebook):
         (editor := ContextEditor(notebook, "main")).open()
         return weakref.ref(editor)
 
-    notebook.cells.id = "a cell"
+    notebook.executions.begin(ExecutionInfo("", True, False, True, "a cell"))
     earlier = shown()
     notebook.shell.execution_count += 1
     later = [shown(), shown()]
@@ -121,8 +120,9 @@ def test_a_click_counts_once_and_only_for_what_was_drawn(session, notebook, log)
     timeline = Timeline(notebook, "main")
     timeline.open()
     ticket = timeline.frame.ticket
-    assert "%agent rewind 9" in click(timeline, "rewind", 9, ticket)
+    assert "below the last agent cell: %agent rewind 9" in click(timeline, "rewind", 9, ticket)
     click(timeline, "rewind", 5, ticket)
+    assert len(session) == 14 and "9 events" in run_commands(timeline)
     assert (len(session), len(log["main~1"])) == (9, 14)
     session.emit("note")
     assert "nothing was done" in click(timeline, "rewind", 5)
@@ -132,7 +132,7 @@ def test_a_click_counts_once_and_only_for_what_was_drawn(session, notebook, log)
     assert len(session) == 10
 
 
-@pytest.mark.parametrize("operation", ["switch_to", "_look_at", "__init__", "save", "notebook"])
+@pytest.mark.parametrize("operation", ["propose", "_look_at", "__init__", "save", "notebook"])
 def test_the_browser_can_call_only_operations(session, notebook, operation):
     write_steps(session, 1)
     timeline = Timeline(notebook, "main")
@@ -145,13 +145,15 @@ def test_forking_switches_and_the_tree_switches_back(session, notebook):
     timeline = Timeline(notebook, "main")
     assert "already a session" in click(timeline, "fork", 5, fork="main")
     assert '%agent fork "my idea" --at 5' in click(timeline, "fork", 5, fork="my idea")
+    assert run_commands(timeline).startswith("my idea")
     tree = Tree(notebook, notebook.name)
     assert tree.plain().startswith("  main: 14 events\n*   my idea: 5 events, forked at 5")
     assert "no session called" in click(tree, "switch", "gone")
-    assert "main current" in click(tree, "switch", "main") and notebook.name == "main"
+    assert "%agent use main" in click(tree, "switch", "main")
+    assert "main current" in run_commands(tree) and notebook.name == "main"
 
 
-def test_the_editor_previews_and_then_writes_what_its_commands_would(session, notebook):
+def test_the_editor_previews_what_its_commands_then_do(session, notebook):
     write_steps(session, 4)
     twin, editor = session.fork(name="twin"), ContextEditor(notebook, "main")
     assert "holds 5 of 9 items" in click(editor, "leave", "2:8") and len(session) == 18
@@ -162,12 +164,15 @@ def test_the_editor_previews_and_then_writes_what_its_commands_would(session, no
     click(editor, "close_editor", "keep", **{"text-0": "Count\nagain."})
     click(editor, "apply")
     assert editor.commands == ["%agent drop 2:9", "%agent pin 12", "%%agent edit 0 Count\nagain."]
+    run_commands(editor)
     assert [e.body for e in session[18:]] == [
         e.body for e in (twin.drop("2:9"), twin.pin(12), twin.edit(0, "Count\nagain."))
     ]
     assert "holds 7 of 9 items" in click(editor, "keep", 4)
-    assert "holds 7 of 9 items" in click(editor, "apply") and session[-1].body.operation == "slice"
-    assert "holds 5 of 9 items" in click(editor, "undo")
+    click(editor, "apply")
+    assert "holds 7 of 9 items" in run_commands(editor) and session[-1].body.operation == "slice"
+    click(editor, "undo")
+    assert "holds 5 of 9 items" in run_commands(editor)
 
 
 def test_unticking_some_parallel_results_spares_the_others(session, notebook):
@@ -176,19 +181,8 @@ def test_unticking_some_parallel_results_spares_the_others(session, notebook):
     editor = ContextEditor(notebook, "main")
     click(editor, "leave", f"{results[0]}:{results[2]}")
     click(editor, "apply")
+    run_commands(editor)
     assert [row.position for row in session.preview().rows if row.state != "sent"] == results[:3]
-
-
-def test_a_decision_is_refused_once_the_session_has_moved_on(session, notebook):
-    agent = notebook.shell.user_ns["agent"] = scripted(call("echo", text="x"), "Done", tools=[echo], approve=True)
-    run = session.run("Go", agent)
-    call_id = run.approvals[0]["tool_call_id"]
-    first, second = (Decisions(notebook, run, Output(), 0) for _ in range(2))
-    click(first, "deny", call_id, **{call_id: "Too risky"})
-    assert "moved on" in click(second, "approve", call_id)
-    assert [e.body[2:] for e in session if e.kind == "approval_decided"] == [(False, "Too risky")]
-    assert session.last_run.status == "completed"
-    assert "(denied)" in Timeline(notebook, "main").plain()
 
 
 def test_a_diff_starts_where_the_branches_part(session, notebook):

@@ -20,9 +20,9 @@ from agentnb.harness.agent import Agent
 from agentnb.harness.nesting import CallHost
 from agentnb.harness.run import Run
 from agentnb.interrupts import POLL_SECONDS
-from agentnb.replay.notices import age_of, listed
 from agentnb.replay.reads import Inputs, Watch
 from agentnb.store.store import Store
+from agentnb.views.words import not_checked
 from agentnb.words import plural
 
 if TYPE_CHECKING:
@@ -99,10 +99,9 @@ class MapJob:
         table["output"] = pd.Series(columns["output"], dtype=object)  # a missing one must not turn integers to floats
         if keeps_labels and self._rows:
             table.index = self._rows[0].labels.take([row.item for row in self._rows])
-        if unchecked and (replayed := [row for row in self._rows if row.replayed]):
-            oldest = age_of(min(row.result.ended_at or 0 for row in replayed))
-            said = f"Replayed {plural(len(replayed), 'row')}, answered from {oldest}. Not checked: {listed(unchecked)}."
-            warnings.warn(said, stacklevel=3)
+        replayed = [row.result.ended_at or 0 for row in self._rows if row.replayed]
+        for said in not_checked(unchecked, min(replayed, default=None)):
+            warnings.warn(f"Replayed {plural(len(replayed), 'row')}. {said}", stacklevel=3)
         return table
 
     def _check(self) -> None:

@@ -13,7 +13,7 @@ from agentnb.notebook.commands.running import finder, identity
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import say_played
 from agentnb.replay import commands
-from agentnb.replay.conversation import Played
+from agentnb.replay.running_cell import Played
 from agentnb.views.context import holds
 from agentnb.views.words import cost_of_edits
 
@@ -58,7 +58,7 @@ def compact(notebook: Notebook, arguments: Arguments) -> None:
     focus, given = arguments.text(), arguments.options
     compacting = commands.compact(notebook.store, finder(notebook, given), Options(), focus, *identity(given))
     played = notebook.play(compacting, given)
-    summary = notebook.store.read(played.end, played.first)[0].payload["text"]
+    summary = notebook.store.read(played.entry.end, played.entry.first)[0].payload["text"]
     report(notebook, played, f"Compacted to this summary:\n\n{summary}\n")
 
 
@@ -93,6 +93,6 @@ def apply(
 
 
 def report(notebook: Notebook, played: Played, done: str) -> None:
-    next_request = preview(notebook.store.read(played.end))
+    next_request = preview(notebook.store.read(played.entry.end))
     lines = [done, holds(next_request), cost_of_edits(next_request)]
     say_played(notebook, "\n".join(filter(None, lines)), played)

@@ -18,7 +18,7 @@ from agentnb.notebook.commands.registry import COMMANDS, command
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import say
 from agentnb.replay import lessons, notices
-from agentnb.replay.memo import Entry
+from agentnb.replay.memo import Entry, memo_of
 from agentnb.words import plural
 
 PULL = re.compile(r"^\s*%agent\s+pull\s(.*)", re.MULTILINE)
@@ -52,10 +52,10 @@ def export(notebook: Notebook, arguments: Arguments) -> exchange.Exported | None
         say(notebook, f"{path.name} is what this notebook replays, so it was left as it is.")
         return None
     exchange.check_target(notebook.store, path, overwrite := given.get("force", False))
-    notebook.conversation.look()
+    notebook.cell.look()
     if names:
         return exchange.export(notebook.store, path, [notebook.session_called(name).id for name in names], overwrite)
-    page = notebook.conversation.below()
+    page = notebook.cell.below()
     stale = page.stale()
     outdated = {answer.entry.id for answer in stale if answer.entry}
     entries = [entry for entry in page.used.values() if entry.id not in outdated]
@@ -71,12 +71,10 @@ def export(notebook: Notebook, arguments: Arguments) -> exchange.Exported | None
 
 def recordings_of(notebook: Notebook) -> set[Path]:
     """The files that the page replays."""
-    conversation = notebook.conversation
-    page, found = conversation.page, set[Path]()
-    for line in (line for cell in (page.cells if page else ()) for line in REPLAY.findall(cell.source)):
-        found.add(path_in(notebook, line.strip().strip("'\"")).resolve())
-    is_sure = page and page.is_whole and not conversation.above.recording
-    return found if is_sure else found | notebook.recordings
+    page = notebook.cell.page
+    lines = (line for cell in page.cells for line in REPLAY.findall(cell.source))
+    found = {path_in(notebook, line.strip().strip("'\"")).resolve() for line in lines}
+    return found if page.is_whole and not notebook.cell.above.recording else found | notebook.recordings
 
 
 def pulls_of(notebook: Notebook, entries: list[Entry]) -> Iterator[Pull]:
@@ -104,12 +102,11 @@ def replay(notebook: Notebook, arguments: Arguments) -> None:
     call, path = notebook.call(verb="replay"), path_in(notebook, typed)
     if typed != "off" and path.suffix.lower() != ".duckdb":
         raise UsageError(f"A recording is a .duckdb file that %agent export wrote, not {path.name}.")
-    conversation = notebook.conversation
     bundle = None if typed == "off" else Importer(notebook.store).take_log(path)
-    recording, cells = lessons.take_in(conversation.memo, bundle, path) if bundle else (None, 0)
+    recording, cells = lessons.take_in(memo_of(notebook.store), bundle, path) if bundle else (None, 0)
     if isinstance(settings.sandbox, RecordedSandbox):
         settings.sandbox = settings.sandbox.setting
-    conversation.switch(call._replace(target=recording))
+    notebook.cell.switch(call._replace(target=recording))
     if not bundle:
         say(notebook, "Cells now run live, in this notebook's own session.")
         return

@@ -18,7 +18,7 @@ from agentnb.words import plural
 def status(notebook: Notebook, arguments: Arguments) -> None:
     """The session, its last run, the model and the log. It is what %agent shows alone."""
     arguments.end()
-    notebook.conversation.look()
+    notebook.cell.look()
     session = notebook.session
     lines = [f"Session {notebook.name}: {plural(len(session), 'event')}"]
     if run := session.last_run:
@@ -64,11 +64,11 @@ def diff(notebook: Notebook, arguments: Arguments) -> None:
     """Two sessions side by side, from where they part. B is the current one by default."""
     names = arguments.word(needed="a session's name, from %agent sessions"), arguments.word() or notebook.name
     arguments.end()
-    notebook.conversation.look()
+    notebook.cell.look()
     one, other = ((name, notebook.session_called(name)._head) for name in names)
     display(diff_view(notebook.store, one, other), raw=True)
 
 
 def chosen(notebook: Notebook, arguments: Arguments) -> str:
-    notebook.conversation.look()
-    return notebook.conversation.name_of(arguments.end().get("session"))
+    notebook.cell.look()
+    return notebook.cell.name_of(arguments.end().get("session"))

@@ -50,11 +50,11 @@ def read_point(notebook: Notebook, session: str | None) -> Point:
     """The running cell's own place on the page, so that Run All never reads the future."""
     if session:
         notebook.session_called(session)  # refuses a name that nothing has
-    return notebook.conversation.read_at(session)
+    return notebook.cell.read_at(session)
 
 
 def tell(notebook: Notebook, text: str) -> None:
-    say(notebook, f"{text}\n{notebook.conversation.place}".strip())
+    say(notebook, f"{text}\n{notebook.cell.place}".strip())
 
 
 def save(store: Store, file: PulledFile, path: Path, at: Point, overwrite: bool) -> None:

@@ -42,7 +42,7 @@ def ask_in_cell(notebook: Notebook, arguments: Arguments, body: str) -> None:
 
 def prompt(notebook: Notebook, text: str, given: Json) -> Run | None:
     mentioned = resolve(text, notebook.variables, notebook.folder)
-    shared_before = notebook.conversation.shared_before(given.get("session"), text) if mentioned.unknown else ()
+    shared_before = notebook.cell.shared_before(given.get("session"), text) if mentioned.unknown else ()
     for name in mentioned.undefined(shared_before):
         raise UsageError(f"@{name} is undefined, and this cell shared it before. Define it, or put it in `backticks`.")
     offers = offers_of(mentioned.variables, mentioned.paths, notebook.folder)
@@ -60,7 +60,7 @@ def about_sharing(
 ) -> Iterator[str]:
     if mentioned.unknown:
         yield f"Not found, so sent as plain text: {', '.join('@' + unknown for unknown in mentioned.unknown)}."
-    if not (start := notebook.conversation.point_of(session)).length:
+    if not (start := notebook.cell.point_of(session)).length:
         return
     earlier = {
         (share["kind"], share["name"]): share["fingerprint"]
@@ -142,7 +142,7 @@ def work(
             if run and run.agent.get("custom"):
                 with suppress(UsageError):  # its agent is gone, and the output stays plain data
                     run.read_as(finder(notebook, given)(run.agent).output)
-            view.finish(played, first=0 if to_play.kind == "prompt" else played.first)
+            view.finish(played, first=0 if to_play.kind == "prompt" else played.entry.first)
     finally:
         if "output" in given:  # the failed run, or None, but never what an earlier version of the cell gave
             notebook.shell.user_ns[given["output"]] = run or view.last_seen

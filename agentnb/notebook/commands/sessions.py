@@ -16,7 +16,7 @@ def new(notebook: Notebook, arguments: Arguments) -> None:
     """Start an empty session, and work in it."""
     given = arguments.word()
     arguments.end()
-    name = notebook.conversation.switch(notebook.call(verb="new", target=given and check_name(given)))
+    name = notebook.cell.switch(notebook.call(verb="new", target=given and check_name(given)))
     say(notebook, f"Now in a new session, {name}.")
 
 
@@ -26,30 +26,34 @@ def use(notebook: Notebook, arguments: Arguments) -> None:
     name = arguments.word(needed="a session's name, from %agent sessions")
     arguments.end()
     call, session = notebook.call(verb="use", target=name), notebook.session_called(name)
-    say(
-        notebook, f"Now in the session {notebook.conversation.switch(call)}, which has {plural(len(session), 'event')}."
-    )
+    say(notebook, f"Now in the session {notebook.cell.switch(call)}, which has {plural(len(session), 'event')}.")
 
 
 @command("sessions", "fork NAME [--at POS]", "at", "session", "anyway")
 def fork(notebook: Notebook, arguments: Arguments) -> None:
     """Branch off under a new name, and work there. Nothing is copied."""
     name, given = check_name(arguments.word(needed="a name for the fork")), arguments.end()
-    source = notebook.conversation.name_of(given.get("session"))
+    source = notebook.cell.name_of(given.get("session"))
     played = notebook.play(commands.branch(f"fork {name}", given.get("at")), given, verb="fork", target=name)
-    say_played(notebook, f"Now in {name}, a fork that shares {plural(played.first, 'event')} with {source}.", played)
+    say_played(
+        notebook, f"Now in {name}, a fork that shares {plural(played.entry.first, 'event')} with {source}.", played
+    )
 
 
 @command("sessions", "rewind POS", "session", "anyway")
 def rewind(notebook: Notebook, arguments: Arguments) -> None:
     """Go back to just before POS. What came after stays, as NAME~1."""
     at, given = arguments.word(position, "a position, from %agent timeline"), arguments.end()
-    name = notebook.conversation.name_of(given.get("session"))
+    name = notebook.cell.name_of(given.get("session"))
     played = notebook.play(commands.branch(f"rewind {at}", at), given)
-    left = notebook.store.sessions.name_of(played.begin.session_id)
-    after = plural(played.begin.length - played.first, "event")
-    kept = f" The {after} after that stay in {left}." if left and left != name and played.begin != played.end else ""
-    say_played(notebook, f"Rewound {name} to its first {plural(played.first, 'event')}.{kept}", played)
+    left = notebook.store.sessions.name_of(played.entry.begin.session_id)
+    after = plural(played.entry.begin.length - played.entry.first, "event")
+    kept = (
+        f" The {after} after that stay in {left}."
+        if left and left != name and played.entry.begin != played.entry.end
+        else ""
+    )
+    say_played(notebook, f"Rewound {name} to its first {plural(played.entry.first, 'event')}.{kept}", played)
 
 
 @command("sessions", "forget NAME", "confirm")

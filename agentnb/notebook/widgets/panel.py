@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from agentnb.api.session import Session
 from agentnb.errors import AgentnbError, UsageError
 from agentnb.notebook.notebook import Notebook
-from agentnb.notebook.pages import NoPage, checked_cells, live_page
+from agentnb.notebook.pages import Unreadable, checked_cells, live_page
 from agentnb.notebook.showing import Output, is_interactive
 from agentnb.replay.page import Cell
 from agentnb.store.sessions import Point
@@ -101,8 +101,8 @@ class Panel:
 
     def command(self, name: str, verb: str, words: str) -> str:
         """The cell that does this to the session `name`, at the end of the page."""
-        page = self.notebook.conversation.below()
-        option = "" if name == page.session_of(self.notebook.call()) else f"-s {quoted(name)} "
+        page = self.notebook.cell.below()
+        option = "" if name == page.name_of(None) else f"-s {quoted(name)} "
         magic = "%%agent" if "\n" in words else "%agent"
         return f"{magic} {verb} {option}{words}"
 
@@ -113,7 +113,8 @@ class Panel:
         self.commands, cells = commands, "a cell" if len(commands) == 1 else "cells"
         if self._can_insert:
             self.message = f"Added to the notebook, as {cells}:"
-            self.frame.send({"sources": commands, "after": self.notebook.conversation.last_agent_cell()})
+            last = self.notebook.cell.above.last_agent_cell(self.notebook.cell.page)
+            self.frame.send({"sources": commands, "after": last.id if last else None})
         else:
             self.message = f"To do that, run this in {cells} below the last agent cell:"
 
@@ -155,7 +156,7 @@ class Panel:
     def _take_page(self, sent: Any) -> None:
         """Our front-end extension sends the page with a click that it can turn into a cell."""
         self._can_insert = False
-        with suppress(NoPage):
+        with suppress(Unreadable):
             if isinstance(sent, dict) and "cells" in sent:
                 cells = checked_cells(sent)
                 self.notebook.see_page(

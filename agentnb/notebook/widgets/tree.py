@@ -45,7 +45,7 @@ class Tree(Panel):
 
     def is_current(self) -> bool:
         before = self._branches, self._current
-        self._look_at(self.notebook.conversation.below().session_of(self.notebook.call()))
+        self._look_at(self.notebook.cell.below().name_of(None))
         if (self._branches, self._current) != before:
             self.save()
         return (self._branches, self._current) == before

@@ -1,0 +1,221 @@
+"""One execution of a cell: it carries out each call's plan, and records the calls as the cell's answer."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from agentnb.digests import text_digest
+from agentnb.harness.run import Run
+from agentnb.messages import Json
+from agentnb.replay import entries, notices
+from agentnb.replay.commands import Command
+from agentnb.replay.continuation import Continuation
+from agentnb.replay.memo import Answer, Call, Entry
+from agentnb.replay.names import Names, end_of
+from agentnb.replay.page import NO_PAGE, Page
+from agentnb.replay.place import Perform, Place, Plan, Repeat, Replay, Resume
+from agentnb.replay.plan import plan
+from agentnb.replay.reading import RUNNER, Head, Reading
+from agentnb.store.sessions import Point, new_id
+
+
+class Played(NamedTuple):
+    entry: Entry
+    run: Run | None
+    replayed: bool
+
+
+class RunningCell:
+    def __init__(self, page: Page, above: Reading, names: Names, last_call: object = None) -> None:
+        self.page, self.above = page, above  # it is read as far as the cell's next call
+        self.last_call = last_call  # the kernel's, to tell one that comes straight after itself
+        self.notices: list[str] = []  # for the next view
+        self.place = ""  # of the latest call, in words
+        self.replaced: Entry | None = None  # the prompt that the latest call has overwritten
+        self._memo, self._names, self._is_on_a_page = above.memo, names, page is not NO_PAGE
+        cell = page.running
+        self._earlier = above.answer_of(cell, page)[0] if self._is_on_a_page else None
+        self._answer = Answer(new_id("answer"), above.notebook.id, cell.id, cell.text.digest, bool(cell.text.sessions))
+        self._named: set[int] = set()  # the cells below that it has said are out of date
+        self._recorded = 0  # of its calls. None are while they repeat the earlier answer
+
+    @property
+    def has_answered(self) -> bool:
+        return bool(self._answer.calls)
+
+    def take_notices(self) -> list[str]:
+        said, self.notices = self.notices, []
+        return list(dict.fromkeys(said))
+
+    # Looking
+
+    def name_of(self, session: str | None) -> str:
+        """The session that a call with this -s works in."""
+        return self.above.name_of(session)
+
+    def below(self) -> Reading:
+        """The page read to its end, with the calls that this cell made last time and has yet to make."""
+        made, earlier = self._answer.calls, self._earlier.calls if self._earlier else ()
+        return self._read_on(earlier[len(made) :] if earlier[: len(made)] == made else ())
+
+    def _read_on(self, calls: tuple[Call, ...]) -> Reading:
+        reading, page = self.above.copy(), self.page
+        for call in calls:
+            reading.take(call, page.index)
+        return reading.read(page, range(page.index + 1, len(page.cells)))
+
+    def look(self) -> None:
+        """Before a view: a live page may have changed since a cell last ran."""
+        if self.page.origin == "live":
+            self.notices += self._names.follow(self.below(), is_whole=True)
+
+    def end_of(self, name: str) -> Point | None:
+        """Where the page leaves a session whose name does not follow it, as under a runner or in a lesson."""
+        name = self.name_of(name)
+        tip = None if self._names.moves(name, self.above) else self.below().head(name).tip
+        return tip.end if tip else None
+
+    def point_of(self, session: str | None) -> Point:
+        """Where a call in that session would begin."""
+        place = self._place(Call("work", session, self.above.configured))
+        return place.taken_in or place.start
+
+    def read_at(self, session: str | None) -> Point:
+        """That point, for a command that only reads, with what there is to say of it."""
+        point, head = self.point_of(session), self.above.head(self.name_of(session))
+        self.notices += notices.about_head(head)
+        self.place = notices.as_of(head, self.page)
+        return point
+
+    def shared_before(self, session: str | None, prompt: str) -> list[str]:
+        """The names that this prompt, or this cell, has shared."""
+        starts, text = self.above.head(self.name_of(session)).starts, text_digest(prompt)
+        own = (self._memo.entries.get(call.entry or "") for call in (self._earlier.calls if self._earlier else ()))
+        alike = (entry for start in starts for entry in self._memo.from_(start) if entry.asked["text"] == text)
+        parts = (part for entry in (*filter(None, own), *alike) for part in entry.asked)
+        return [part.removeprefix("share:") for part in parts if part.startswith("share:")]
+
+    # Calling
+
+    def switch(self, call: Call) -> str:
+        """Carry out `use`, `new` or `replay`, and return the session of the cells below."""
+        call, before = self._names.claim(call, self.above, self._is_on_a_page), self.below()
+        self._memo.add(*self._noted(call, ""))
+        self.above.take(call)
+        if call.verb == "new":
+            self._names.open(self.name_of(None), self.above)
+        self._settle(before)
+        return self.name_of(None)
+
+    def play(self, command: Command, call: Call, line: str) -> Played:
+        """Replay a prompt or a command, go on with it, or do it. `line` is its options as typed."""
+        self.place, self.replaced = "", None
+        call, made = self._names.claim(call, self.above, self._is_on_a_page), len(self._answer.calls)
+        place, before = self._place(call, command.kind == "prompt"), self.below()
+        planned = plan(place, command, line, call.anyway)
+        self.place, self.last_call = notices.place_of(place, planned), self._this_call()
+        self.notices += notices.about(place, planned, self._names.has_foreign_turns(place.session))
+        self.replaced = overwritten(place, command) if isinstance(planned, Perform) else None
+        try:
+            entry = self._carry_out(planned, place, command, call, line)
+        finally:
+            for noted in self._answer.calls[made : made + 1]:
+                self.above.take(noted, self.page.index)
+                self._settle(before, None if isinstance(planned, Replay) else call.target or place.session)
+        if isinstance(planned, Replay):
+            return Played(entry, planned.match.replay(), replayed=True)
+        return Played(entry, entries.run_of(self._memo.store, entry), replayed=False)
+
+    def continuation(self) -> Continuation | None:
+        """The way for a button to go on with the latest call's run, if it stands where that left it."""
+        entry = self.above.used.get(self._answer.calls[-1].entry or "") if self._answer.calls else None
+        continuation = Continuation(self._names, self.above.copy(), entry) if entry else None
+        return continuation if continuation and continuation.is_open() else None
+
+    def end(self) -> None:
+        """After the cell has ended well. It may have made fewer calls than before, as when its loop has got shorter."""
+        if self._earlier and self._earlier.calls[len(self._answer.calls) :]:
+            before, self._earlier = self.below(), None
+            if not self._recorded:
+                self._memo.add(self._answer.record(0, ""))
+            self._settle(before)
+
+    def _place(self, call: Call, is_prompt: bool = False) -> Place:
+        above, name, made = self.above, self.above.session_of(call), len(self._answer.calls)
+        if not self._is_on_a_page and self._names.moves(name, above):
+            end = end_of(self._memo.store.sessions, name)
+            above.heads[None, name] = Head((end if end and end.length else above.notebook.label(name),), is_new=True)
+        head, earlier = above.head(name), self._earlier.calls[made:] if self._earlier else ()
+        last = self._memo.entries.get(earlier[0].entry or "") if earlier else None
+        start = head.starts[0] if head.entry or head.is_new else self._names.base_of(name, above)
+        # A kernel that sees no cell above starts a prompt from the top, as Run All needs. A command is no use there.
+        if not (head.entry or head.is_new or above.recording) and (call.anyway or not is_prompt):
+            start = above.left.get(name, start)
+        taken_in = self._names.foreign_end(name, start) if self._is_on_a_page and not above.recording else None
+        if taken_in and self.below().head(name).entry not in (head.entry, last):
+            taken_in = None
+
+        def is_built_on(entry: Entry) -> bool:
+            later = self._memo.from_(entry.end)
+            used = self._read_on((call._replace(entry=entry.id), *earlier[1:])).used
+            return any(not self.page.is_whole or (other.id in used and other.id not in above.used) for other in later)
+
+        is_repeat = self.last_call == self._this_call() and above.notebook.id != RUNNER
+        return Place(self.page, above, name, start, taken_in, self._earlier, last, is_repeat, is_built_on)
+
+    def _this_call(self) -> object:
+        return self.page.running.id or self.page.index, len(self._answer.calls)
+
+    def _carry_out(self, planned: Plan, place: Place, command: Command, call: Call, line: str) -> Entry:
+        memo, name = self._memo, call.target or place.session
+
+        def prepare(point: Point) -> str:
+            return self._names.prepare(name, point, self.above)
+
+        def records(entry: Entry) -> list[Json]:
+            noted = self._noted(call._replace(entry=entry.id), entry.session_id)
+            return [*noted, *self._names.records_of(entry, place.session, self.above, self._is_on_a_page)]
+
+        if isinstance(planned, Perform):
+            return entries.perform(memo, command, name, place.start, planned.begin, prepare, records, line)
+        if isinstance(planned, Repeat):
+            again = replace(planned.entry, label=command.label, asked=command.parts(planned.entry.begin), line=line)
+            return entries.extend(memo, replace(again, session=name), command.prepare(again.end), prepare, records)
+        entry = planned.match.entry
+        if entry.start not in self.above.head(place.session).starts:  # it followed decisions that have left the page
+            memo.add((entry := replace(entry, id=new_id("entry"), start=place.start)).record())
+        if isinstance(planned, Resume) and command.resume:
+            return entries.extend(memo, replace(entry, session=name), command.resume(entry.end), prepare, records)
+        if not self._is_on_a_page and self._names.moves(name, self.above):
+            prepare(entry.end)
+        memo.add(*self._noted(call._replace(entry=entry.id), entry.session_id))
+        return entry
+
+    def _noted(self, call: Call, session_id: str) -> list[Json]:
+        """Add a call to the cell's answer. Returns its record, unless the answer is on record already."""
+        answer = self._answer = self._answer._replace(calls=(*self._answer.calls, call))
+        if (earlier := self._earlier) and not self._recorded:
+            is_same = earlier.source == answer.source and earlier.calls[: len(answer.calls)] == answer.calls
+            if is_same and (answer.notebook == RUNNER or self._memo.is_latest(earlier, answer)):
+                return []
+        kept, self._recorded = self._recorded, len(answer.calls)
+        return [answer.record(kept, session_id)]
+
+    def _settle(self, before: Reading, worked_in: str | None = None) -> None:
+        """Name the cells below that this call leaves out of date, and point the sessions' names at the page's ends."""
+        if self._is_on_a_page:
+            after = self.below()
+            own = after.heads.get((self.above.recording, worked_in or ""), Head(())).stale
+            known = {stale.cell for stale in before.stale()} - {stale.cell for stale in own} | self._named
+            newly = [stale for stale in after.stale() if stale.cell > self.page.index and stale.cell not in known]
+            self._named |= {stale.cell for stale in newly}
+            self.notices += notices.stale_below(self._memo, newly)
+            self.notices += self._names.follow(after, self.page.is_whole)
+
+
+def overwritten(place: Place, command: Command) -> Entry | None:
+    """The prompt that the cell had before, if it had only that one and no other cell has it now."""
+    last, answer = place.last, place.answer
+    if not (last and answer and last.kind == command.kind == "prompt" and last.start == place.start and last.happened):
+        return None
+    is_gone = len(answer.calls) == 1 and answer.source not in place.page.sources
+    return last if is_gone and last.asked["text"] != text_digest(command.text) else None
