@@ -28,15 +28,15 @@ class Result:
 class Kernel:
     """`notebook` is its file's name, as JupyterLab passes it. A `batch` kernel is driven as nbclient drives it."""
 
-    def __init__(self, folder, env=(), notebook="analysis.ipynb", batch=False, load=True):
-        self.folder, self.batch, self.load = folder, batch, load
+    def __init__(self, folder, env=(), notebook="analysis.ipynb", batch=False, load=True, python=sys.executable):
+        self.folder, self.batch, self.load, self.python = folder, batch, load, python
         named = {"JPY_SESSION_NAME": str(folder / notebook)} if notebook and not batch else {}
         self.env = {**os.environ, "IPYTHONDIR": str(folder / ".ipython"), **named, **dict(env)}
         self.start()
 
     def start(self):
         self.manager = KernelManager(transport="ipc", ip=f"/tmp/agentnb-test-{os.urandom(6).hex()}")
-        self.manager.kernel_spec.argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        self.manager.kernel_spec.argv = [self.python, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         self.manager.start_kernel(cwd=str(self.folder), env=self.env)
         self.client = self.manager.client()
         self.client.start_channels()
@@ -57,9 +57,10 @@ class Kernel:
     def interrupt(self):
         self.manager.interrupt_kernel()
 
-    def send(self, code, cell=None):
+    def send(self, code, cell=None, page=None):
         content = {"code": code, "silent": False, "store_history": True, "allow_stdin": not self.batch}
         metadata = {} if self.batch else {"cellId": cell or os.urandom(8).hex()}
+        metadata |= {"agentnb": page} if page else {}
         message = self.client.session.msg("execute_request", content | {"stop_on_error": False}, metadata=metadata)
         self.client.shell_channel.send(message)
         return message["header"]["msg_id"]

@@ -55,7 +55,7 @@ OPTIONS = {
     "steps": Option(("--steps",), "pause after N steps", "N", count),
     "budget": Option(("--budget",), "pause at this many dollars", "USD", money),
     "approve": Option(("--approve",), "pause before each tool call, for your decision"),
-    "cells": Option(("--cells",), "show the model the last N cells, with outputs and tracebacks", "N", count),
+    "cells": Option(("--cells",), "show the model the N code cells above, with outputs and tracebacks", "N", count),
     "fresh": Option(("--fresh",), "show the model no history"),
     "anyway": Option(("--anyway",), "continue from the cell above as it was answered, though it is out of date"),
     "at": Option(("--at",), "keep only the events before this position", "POS", position),

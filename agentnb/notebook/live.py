@@ -53,12 +53,15 @@ class LiveView:
         self._painter: threading.Thread | None = None
 
     def __enter__(self) -> Self:
+        return self
+
+    def begin(self) -> None:
+        """Start drawing. A replay has nothing to draw until it is over."""
         if is_interactive(self._notebook):
             # The kernel tells by a context variable which cell an output belongs to.
             self._painter = threading.Thread(target=contextvars.copy_context().run, args=[self._paint], daemon=True)
             self._painter.start()
             self._changed.set()  # a kernel's first event comes only after the SDK has loaded
-        return self
 
     def on_event(self, event: ev.Event) -> None:
         with self._lock:

@@ -2,7 +2,7 @@
 
 import os
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cached_property
@@ -205,10 +205,12 @@ class Notebook:
             running.magics += 1
         return Call("work", session and check_name(session), self._configured)._replace(**more)
 
-    def play(self, command: Command, given: Mapping[str, Any], **more: Any) -> Played:
-        """Replay or do a command, with the options that it was `given`."""
+    def play(
+        self, command: Command, given: Mapping[str, Any], on_work: Callable[[], None] = lambda: None, **more: Any
+    ) -> Played:
+        """Replay a command with the options that it was `given`, or else call `on_work` and do it."""
         call = self.call(given.get("session"), anyway=given.get("anyway", False), **more)
         if call.session and command.kind != "prompt":  # only a prompt makes a session
             self.session_called(call.session)
         line = self.line.removesuffix(command.text).strip() if command.kind == "prompt" else self.line
-        return self.cell.play(command, call, line)
+        return self.cell.play(command, call, line, on_work)

@@ -59,6 +59,8 @@ def recall(memo: Memo, command: Command, candidates: Iterable[Entry]) -> Match |
         if (entry.kind, entry.label) == (command.kind, command.label) and entry.happened:
             verdict = judge(entry.fingerprint, command.parts(entry.begin), inputs_of(command.agent_at(entry.begin)))
             if not (verdict.differs or verdict.changed):
+                if entry.end.length:
+                    store.read_ahead(entry.end)
                 return Match(entry, run_of(store, entry), verdict)
             if not likeliest or (likeliest[1].differs and not verdict.differs):
                 likeliest = entry, verdict

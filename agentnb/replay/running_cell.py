@@ -1,5 +1,6 @@
 """One execution of a cell: it carries out each call's plan, and records the calls as the cell's answer."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -54,11 +55,14 @@ class RunningCell:
 
     def below(self) -> Reading:
         """The page read to its end, with the calls that this cell made last time and has yet to make."""
-        made, earlier = self._answer.calls, self._earlier.calls if self._earlier else ()
-        return self._read_on(earlier[len(made) :] if earlier[: len(made)] == made else ())
+        return self._read_on(self.above, self._yet_to_make())
 
-    def _read_on(self, calls: tuple[Call, ...]) -> Reading:
-        reading, page = self.above.copy(), self.page
+    def _yet_to_make(self) -> tuple[Call, ...]:
+        made, earlier = self._answer.calls, self._earlier.calls if self._earlier else ()
+        return earlier[len(made) :] if earlier[: len(made)] == made else ()
+
+    def _read_on(self, above: Reading, calls: tuple[Call, ...]) -> Reading:
+        reading, page = above.copy(), self.page
         for call in calls:
             reading.take(call, page.index)
         return reading.read(page, range(page.index + 1, len(page.cells)))
@@ -106,15 +110,19 @@ class RunningCell:
         self._settle(before)
         return self.name_of(None)
 
-    def play(self, command: Command, call: Call, line: str) -> Played:
+    def play(self, command: Command, call: Call, line: str, on_work: Callable[[], None]) -> Played:
         """Replay a prompt or a command, go on with it, or do it. `line` is its options as typed."""
         self.place, self.replaced = "", None
         call, made = self._names.claim(call, self.above, self._is_on_a_page), len(self._answer.calls)
-        place, before = self._place(call, command.kind == "prompt"), self.below()
+        place = self._place(call, command.kind == "prompt")
         planned = plan(place, command, line, call.anyway)
+        is_as_before = isinstance(planned, Replay) and planned.match.entry == place.last
+        before = None if is_as_before else self.below()
         self.place, self.last_call = notices.place_of(place, planned), self._this_call()
         self.notices += notices.about(place, planned, self._names.has_foreign_turns(place.session))
         self.replaced = overwritten(place, command) if isinstance(planned, Perform) else None
+        if not isinstance(planned, Replay):
+            on_work()
         try:
             entry = self._carry_out(planned, place, command, call, line)
         finally:
@@ -156,7 +164,7 @@ class RunningCell:
 
         def is_built_on(entry: Entry) -> bool:
             later = self._memo.from_(entry.end)
-            used = self._read_on((call._replace(entry=entry.id), *earlier[1:])).used
+            used = self._read_on(above, (call._replace(entry=entry.id), *earlier[1:])).used
             return any(not self.page.is_whole or (other.id in used and other.id not in above.used) for other in later)
 
         is_repeat = self.last_call == self._this_call() and above.notebook.id != RUNNER
@@ -200,16 +208,18 @@ class RunningCell:
         kept, self._recorded = self._recorded, len(answer.calls)
         return [answer.record(kept, session_id)]
 
-    def _settle(self, before: Reading, worked_in: str | None = None) -> None:
+    def _settle(self, before: Reading | None, worked_in: str | None = None) -> None:
         """Name the cells below that this call leaves out of date, and point the sessions' names at the page's ends."""
-        if self._is_on_a_page:
-            after = self.below()
+        if not self._is_on_a_page:
+            return
+        after = self.below()
+        if before:
             own = after.heads.get((self.above.recording, worked_in or ""), Head(())).stale
             known = {stale.cell for stale in before.stale()} - {stale.cell for stale in own} | self._named
             newly = [stale for stale in after.stale() if stale.cell > self.page.index and stale.cell not in known]
             self._named |= {stale.cell for stale in newly}
             self.notices += notices.stale_below(self._memo, newly)
-            self.notices += self._names.follow(after, self.page.is_whole)
+        self.notices += self._names.follow(after, self.page.is_whole)
 
 
 def overwritten(place: Place, command: Command) -> Entry | None:

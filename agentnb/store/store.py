@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from agentnb.errors import Conflict, LogError, UsageError
-from agentnb.events import Event
+from agentnb.events import Event, RunStarted
 from agentnb.interrupts import uninterrupted
 from agentnb.messages import Json
 from agentnb.redaction import redact
@@ -23,6 +23,7 @@ from agentnb.store.sessions import Point, Sessions, add_numbered
 
 Listener = Callable[[Event], object]
 LONG_HISTORY = 500  # events
+MOST_READ_AHEAD = 5000
 COLUMNS = "session_id, position, kind, run_id, created_at, event_id, payload"
 # The last condition says nothing new, but DuckDB applies it before it decompresses any payload.
 WITHIN_SPANS = """JOIN (SELECT unnest(?::text[]) AS session_id, unnest(?::integer[]) AS length) AS spans
@@ -37,7 +38,7 @@ class Store:
         self.claims = Claims(database)
         self.blobs = database.blobs
         self.listeners: list[Listener] = []
-        # The last long history that was read, with its spans. The next is nearly always the same one, or a fork of it.
+        # The last history that was long or read ahead, with its spans. The next is nearly always it, or a fork of it.
         self._recent: tuple[list[Point], list[Event]] = [], []
 
     def append(self, events: Sequence[Event], epoch: int | None = None) -> None:
@@ -62,6 +63,7 @@ class Store:
                     self.db.write_events(rows, {h: text for h, text in contents.items() if ("content", h) not in known})
                     known.update({("content", h): True for h in contents})
                     known["length", session_id] = first + len(events)
+                    self._note_parents(events)
                     return
                 written = self.read(Point(session_id, min(length, first + len(events))), first)
                 if [event.id for event in written] != [event.id for event in events]:
@@ -87,21 +89,45 @@ class Store:
                 lengths[event.session_id] += 1
             self.db.write_events(rows, contents)
             self.db.known.update({("length", session_id): length for session_id, length in lengths.items()})
+            self._note_parents(events)
+
+    def _note_parents(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if isinstance(event.body, RunStarted):
+                self.db.known.pop(("childless", event.body.parent_run_id), None)
 
     def read(self, end: Point, start: int = 0) -> list[Event]:
         """The events from position `start` to `end`, inherited ones included."""
         if start >= end.length:
             return []
-        if start or end.length < LONG_HISTORY:
-            return self._read(end, start)
-        spans, (recent_spans, recent) = self.sessions.spans(end), self._recent
-        pairs = zip(spans, recent_spans, strict=False)
-        shared = max((min(a.length, b.length) for a, b in pairs if a.session_id == b.session_id), default=0)
-        # The last shared event is read again: the log may have been replaced, or the session forgotten and imported.
-        rest = self._read(end, shared - 1) if shared else []
-        events = recent[: shared - 1] + rest if shared and rest[0] == recent[shared - 1] else self._read(end, 0)
-        self._recent = spans, events
-        return list(events)
+        if (kept := self._kept(end)) is not None:
+            return kept[start : end.length]
+        return self._read(end, start) if start or end.length < LONG_HISTORY else list(self._keep(end))
+
+    def read_ahead(self, end: Point) -> None:
+        """Make reads up to `end` and further on cost no query, as when cell after cell is about to replay."""
+        with self.db.turn():
+            head = self.sessions.head(end.session_id)
+            if self._kept(end) is None and 0 < head.length <= MOST_READ_AHEAD:
+                run_ids = {event.run_id for event in self._keep(head) if event.run_id}
+                self.db.known.update({("childless", id): True for id in run_ids - self.with_children([*run_ids])})
+
+    def _kept(self, end: Point) -> list[Event] | None:
+        """The history that was last kept, if it reaches `end` and no other process has had the log since."""
+        with self.db.turn():
+            spans, events = self._recent
+            is_fresh = self.db.known.get("recent") is events
+            return events if is_fresh and shared_length(self.sessions.spans(end), spans) >= end.length else None
+
+    def _keep(self, end: Point) -> list[Event]:
+        with self.db.turn():
+            spans, (recent_spans, recent) = self.sessions.spans(end), self._recent
+            shared = shared_length(spans, recent_spans)
+            # The last shared event is read again: the log may have been replaced, or the session imported anew.
+            rest = self._read(end, shared - 1) if shared else []
+            events = recent[: shared - 1] + rest if shared and rest[0] == recent[shared - 1] else self._read(end, 0)
+            self._recent, self.db.known["recent"] = (spans, events), events
+            return events
 
     def _read(self, end: Point, start: int) -> list[Event]:
         events = self._select_before(end, "AND position >= ? ORDER BY position", start)
@@ -113,9 +139,13 @@ class Store:
         return self.read(self.sessions.head(session_id))
 
     def latest(self, end: Point, kind: str) -> Event | None:
+        if (kept := self._kept(end)) is not None:
+            return next((kept[at] for at in reversed(range(end.length)) if kept[at].kind == kind), None)
         return next(iter(self._select_before(end, "AND kind = ? ORDER BY position DESC LIMIT 1", kind)), None)
 
     def of_kind(self, end: Point, kind: str) -> list[Event]:
+        if (kept := self._kept(end)) is not None:
+            return [event for event in kept[: end.length] if event.kind == kind]
         return self._select_before(end, "AND kind = ? ORDER BY position", kind)
 
     def run_events(self, run_id: str) -> list[Event]:
@@ -123,6 +153,9 @@ class Store:
 
     def children(self, run_id: str) -> list[list[Event]]:
         """The events of each run that this one started."""
+        with self.db.turn():
+            if ("childless", run_id) in self.db.known:
+                return []
         query = "SELECT run_id, created_at FROM log.events WHERE parent_run_id = ?"
         started = sorted(self.db.rows(query, run_id), key=lambda row: row[1] or 0)
         runs: dict[str | None, list[Event]] = {child: [] for child, _ in started}
@@ -192,6 +225,12 @@ class Store:
                 self.db.known["erasure"] = max((serial for serial, _, _ in self.records("erasure")), default=0)
             erasure: int = self.db.known["erasure"]
             return erasure
+
+
+def shared_length(one: Sequence[Point], other: Sequence[Point]) -> int:
+    """How many events two histories begin with in common, given their spans."""
+    pairs = zip(one, other, strict=False)
+    return max((min(a.length, b.length) for a, b in pairs if a.session_id == b.session_id), default=0)
 
 
 # Kept outside this module, which reloading the extension may run again: two stores of one file would deadlock.

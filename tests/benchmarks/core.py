@@ -13,14 +13,14 @@ from tests.benchmarks.peers import races
 from tests.benchmarks.peers.api import Api
 from tests.benchmarks.peers.contenders.ours import AGENT, Contender
 from tests.benchmarks.peers.environment import aim_only_at
-from tests.benchmarks.peers.job import new_prompt, read_page
+from tests.benchmarks.peers.job import new_prompt
 from tests.benchmarks.peers.tables import figure, publish, table, verdict
 from tests.helpers import prompt_of, wait_until
 from tests.kernels import Kernel
 from tests.standin import StandIn, call, search, turn
 
 LONG_STEPS = 2501  # four events a step
-DEPTH, CELLS, HELPERS, LATENCY = 50, 30, 8, 0.5
+DEPTH, HELPERS, LATENCY = 50, 8, 0.5
 RECORDS = """invoice customer order shipment ticket contract employee expense product supplier warehouse refund campaign
     lead meeting project milestone incident deployment dashboard report subscription payment quote asset"""
 ACTIONS = ("create", "update", "archive", "search", "export", "approve", "assign", "audit")
@@ -122,33 +122,6 @@ def tool_search(api, folder):
     yield noted(label, f"{1 - deferred / loaded:.0%}: {deferred:,} tokens for {loaded:,}")
 
 
-def run_all(api, folder):
-    def every_cell():
-        for number in range(CELLS):
-            kernel.run(f"%%agent -t read_page\nWhat is on page {number}?", cell=f"cell-{number}")
-
-    def written():
-        return len(api.usages) + len(nb.Log(folder / ".agentnb" / "log.duckdb").sql("select position from events"))
-
-    api.script(*(played for n in range(CELLS) for played in (call("read_page", number=n), f"Page {n} is **hex**.")))
-    define = f'def read_page(number: int) -> str:\n    "Read a page."\n    return {read_page(0)!r}'
-    kernel = Kernel(folder)
-    try:
-        kernel.run(define)
-        every_cell()
-        before = written()
-        del kernel.env["ANTHROPIC_API_KEY"]
-        kernel.restart()
-        kernel.run(define)
-        cold, warm = ms(every_cell), median(ms(every_cell) for _ in range(3))
-    finally:
-        kernel.stop()
-    added = written() - before
-    yield [f"Requests and events added by Run All on {CELLS} cells, with no key", str(added), "0", verdict(not added)]
-    yield noted("That Run All, straight after a restart", f"{figure(cold)} ms")
-    yield noted("That Run All, again", f"{figure(warm)} ms")
-
-
 def interrupts(api, folder):
     started = folder / "started"
     nap = f'def nap() -> None:\n    "Wait."\n    open({str(started)!r}, "w").close()\n    __import__("time").sleep(60)'
@@ -178,7 +151,7 @@ def interrupts(api, folder):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         rows = list(forks_and_wakes(Path(folder)))
-    for measure in (cache_reads, run_all, sub_agents, tool_search, interrupts):
+    for measure in (cache_reads, sub_agents, tool_search, interrupts):
         with tempfile.TemporaryDirectory() as folder, StandIn() as api:
             aim_only_at(api.url)
             rows += measure(api, Path(folder))

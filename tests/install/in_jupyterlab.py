@@ -20,9 +20,10 @@ with jupyterlab(folder) as lab:
     expect(said).to_contain_text(sys.prefix)
     expect(said).to_contain_text("Node: None")
     expect(lab.run("%%agent -m model\nMultiply.").locator(".answer strong")).to_have_text("it")
+    expect(lab.run("%%agent -m model\nAgain.").locator(".place")).to_have_text("Continues from “Multiply.”.")
     timeline = lab.widget("%agent timeline")
     expect(timeline.locator(".card")).to_have_css("border-top-style", "solid")
     timeline.locator("tr[data-value='3']").click()
     expect(timeline.locator(".detail pre").last).to_have_text("42")
     assert lab.foreign_requests == []
-print("  in JupyterLab, the timeline paints and answers a click")
+print("  in JupyterLab, the extension sends the page, and the timeline paints and answers a click")

@@ -137,7 +137,7 @@ def work(
     try:
         with view:
             to_play = make(Options(given.get("steps"), on_event=view.on_event, on_delta=view.on_delta, **options))
-            played = notebook.play(to_play, given)
+            played = notebook.play(to_play, given, view.begin)
             run = played.run
             if run and run.agent.get("custom"):
                 with suppress(UsageError):  # its agent is gone, and the output stays plain data

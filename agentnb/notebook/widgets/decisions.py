@@ -70,6 +70,7 @@ class Decisions(Panel):
         view.on_shown = self._follow
         try:
             with view:
+                view.begin()
                 for event in self._run.events:
                     view.on_event(event)
                 options = Options(steps, decisions, on_event=view.on_event, on_delta=view.on_delta)
