@@ -200,7 +200,7 @@ class Reading:
         entry = self.memo.entries.get(answer.calls[0].entry or "") if answer.calls else None
         number = entry.start.session_id.rpartition(":")[2] if entry else ""
         is_anothers = number.startswith(UNNAMED) and number != f"{UNNAMED}{self.unnamed - 1}"
-        is_own = answer.notebook == self.notebook.id
+        is_own = answer.notebook in ([notebook.id for notebook in self._preferred] or [self.notebook.id])
         return not is_own, answer.notebook not in self._own, bool(cell.id) and answer.cell != cell.id, is_anothers
 
     def fits(self, answer: Answer) -> bool:
