@@ -152,12 +152,23 @@ def test_a_damaged_database_goes_as_it_is_unless_its_journal_holds_more(kind, pa
         arrived(f"{path}.wal")
 
 
-@pytest.mark.parametrize("kind", ["sqlite-delete"])
-def test_a_database_that_cannot_be_written_anew_still_arrives(kind, path, owner, arrived):
-    owner.create_collation("backwards", lambda a, b: (a < b) - (a > b))
-    owner.execute("CREATE INDEX notes ON t (note COLLATE backwards)")
-    with pytest.warns(UserWarning, match="no such collation"):
-        assert answer(kind, arrived(path)) == 111
+@pytest.mark.parametrize("kind", ["sqlite-delete", "duckdb"])
+def test_a_database_that_cannot_be_written_anew_arrives_without_its_deleted_rows(kind, path, owner, arrived):
+    if kind == "duckdb":
+        owner.execute("CREATE TABLE staff (id INTEGER PRIMARY KEY, boss INTEGER REFERENCES staff (id))")
+        owner.execute("INSERT INTO staff VALUES (1, NULL); INSERT INTO staff VALUES (2, 1)")
+    else:
+        owner.create_collation("backwards", lambda a, b: (a < b) - (a > b))
+        owner.execute("CREATE INDEX notes ON t (note COLLATE backwards)")
+    owner.execute("CREATE VIEW total AS SELECT sum(n) FROM t")
+    owner.execute("INSERT INTO t VALUES (0, 'a dummy that was deleted')")
+    checkpoint(kind, owner)
+    owner.execute("DELETE FROM t WHERE n = 0")
+    with pytest.warns(UserWarning, match="without constraints or indexes"):
+        copy = arrived(path)
+    assert b"was deleted" not in copy.read_bytes()
+    with closing(connect(kind, copy)) as connection:
+        assert connection.execute("SELECT * FROM total").fetchall() == [(111,)]
 
 
 @pytest.mark.parametrize("kind", KINDS[:2])

@@ -68,12 +68,16 @@ def copy_committed(path: Path, engine: Engine, copy: Path, patience: float) -> C
 
 
 def rewrite(copy: Path, contents: Contents, target: Path) -> str | None:
-    """Write `copy` anew as `target`, and check that nothing changed. Returns the reason if that fails."""
+    """Write `copy` anew as `target`, and check that nothing changed. Failing that, copy its rows, and return why."""
     try:
         contents.engine.rewrite(copy, target)
-        return None if digest_of(target, contents.engine) == contents.digest else "its content would change"
+        reason = None if digest_of(target, contents.engine) == contents.digest else "its content would change"
     except Unreadable as error:
-        return str(error)
+        reason = str(error)
+    if reason:
+        _remove(target, contents.engine)
+        contents.engine.copy_rows(copy, target)
+    return reason
 
 
 def key_in_rows(copy: Path, engine: Engine, keys: Keys) -> str | None:

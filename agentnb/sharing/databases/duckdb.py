@@ -22,6 +22,7 @@ DEFINITIONS = {
     "types": "type_name, logical_type, labels",
     "functions": "function_name, parameters, macro_definition",
 }
+VIEWS = "SELECT sql FROM duckdb_views() WHERE database_name = 'shared' ORDER BY view_oid"
 TABLES = """
     SELECT schema_name, table_name, list(column_name ORDER BY column_index), list(data_type ORDER BY column_index),
         table_oid IN (SELECT table_oid FROM duckdb_tables())
@@ -78,6 +79,16 @@ class DuckDB:
         with _opened(path, target=target) as connection:
             # One thread lays out equal data equally, so that the log stores it once.
             connection.execute("SET threads = 1; COPY FROM DATABASE shared TO target; CHECKPOINT target")
+
+    def copy_rows(self, path: Path, target: Path) -> None:
+        with _opened(path, target=target) as connection:
+            for schema, name, _, _, is_stored in connection.execute(TABLES).fetchall():
+                connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted('target', schema)}")
+                if is_stored:
+                    table = quoted(schema, name)
+                    connection.execute(f"CREATE TABLE target.{table} AS FROM shared.{table}")
+            views = connection.execute(VIEWS).fetchall()
+            connection.execute("; ".join(["USE target", *(sql for (sql,) in views), "CHECKPOINT target"]))
 
 
 def _value(column: str, type_: str) -> str:

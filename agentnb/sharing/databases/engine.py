@@ -42,6 +42,9 @@ class Engine(Protocol):
     def rewrite(self, path: Path, target: Path) -> None:
         """Write it anew, without the remains of deleted and uncommitted rows."""
 
+    def copy_rows(self, path: Path, target: Path) -> None:
+        """Write only its tables' rows and its views, for a database that cannot be written anew."""
+
 
 def is_write_locked(path: Path, start: int = 0) -> bool:
     """Whether another process has a write lock on the file, from byte `start` on."""

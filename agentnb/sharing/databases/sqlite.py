@@ -72,6 +72,24 @@ class SQLite:
         with _opened(path, "mode=rw") as connection:
             connection.execute("VACUUM INTO ?", [str(target)])
 
+    def copy_rows(self, path: Path, target: Path) -> None:
+        with _opened(target, "mode=rwc") as connection:
+            connection.execute("ATTACH ? AS shared", [f"{path.as_uri()}?mode=ro&immutable=1"])
+            for kind, name, is_stored, sql in connection.execute(SCHEMA.replace("FROM ", "FROM shared.")).fetchall():
+                if kind == "view":
+                    connection.execute(sql)
+                elif kind == "table" and is_stored and not name.startswith("sqlite_"):
+                    columns = [column for column in connection.execute(COLUMNS, [name]) if column[2] != COMPUTED]
+                    declared = ", ".join(
+                        f"{quoted(column)} {quoted(type_) if type_ else ''}" for column, type_, _ in columns
+                    )
+                    values = ", ".join(quoted(column) for column, _, _ in columns)
+                    connection.execute(f"CREATE TABLE main.{quoted(name)} ({declared})")
+                    connection.execute(
+                        f"INSERT INTO main.{quoted(name)} SELECT {values} FROM shared.{quoted(name)} NOT INDEXED"
+                    )
+            connection.commit()
+
 
 @contextmanager
 def _opened(path: Path, options: str = "mode=ro&immutable=1") -> Iterator[sqlite3.Connection]:
