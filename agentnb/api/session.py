@@ -278,7 +278,12 @@ class Session:
             if last and last.status == "completed" and not options.decisions:
                 return last
             agent = commands.recorded_agent(last.agent) if last else Agent()
-        return runs.resume(self._store, self.id, checked(agent) or agent, options)
+        store, agent = self._store, checked(agent) or agent
+        if agent.tools and store.record_keys("memo"):  # the run may be a cell's or a key's, whose tools are watched
+            from agentnb.replay import entries
+
+            return entries.watched(store, self.id, agent, lambda: runs.resume(store, self.id, agent, options))
+        return runs.resume(store, self.id, agent, options)
 
     def _perform(self, command: Command) -> Any:
         with command.guard():

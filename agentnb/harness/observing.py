@@ -18,11 +18,11 @@ from agentnb.messages import Json
 from agentnb.sharing.libraries import is_installed
 
 Access = Literal[
-    "read", "write", "append", "temporary", "list", "environment", "whole environment", "server", "program"
+    "read", "write", "append", "connect", "temporary", "list", "environment", "whole environment", "server", "program"
 ]
 EVENTS = frozenset(
     {"open", "os.listdir", "os.scandir", "sqlite3.connect", "tempfile.mkstemp", "tempfile.mkdtemp"}
-    | {"socket.connect", "subprocess.Popen", "os.system"}
+    | {"socket.connect", "http.client.send", "subprocess.Popen", "os.system"}
 )
 # What these read is for Python's own needs, such as an import or a traceback.
 MACHINERY = ("importlib", "_frozen_importlib", "zipimport", "linecache", "agentnb.store")
@@ -124,6 +124,9 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         address = arguments[1]
         _report("server", str(address[0] if isinstance(address, tuple) else address))
         return
+    if event == "http.client.send":  # on a connection that has been kept alive, too
+        _report("server", str(target.host))
+        return
     with suppress(TypeError):  # a descriptor, whose file was reported when it was opened
         name = os.fsdecode("." if target is None else target)
         if event == "open":
@@ -133,13 +136,13 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
             if flags & (os.O_WRONLY | os.O_RDWR):
                 _report("append" if flags & os.O_APPEND else "write", name)
         elif event == "sqlite3.connect":
-            _report("read", name.removeprefix("file:").partition("?")[0])
+            _report("connect", name.removeprefix("file:").partition("?")[0])
         elif event.startswith("tempfile"):
             _report("temporary", name)
         elif event in ("os.listdir", "os.scandir"):
             _report("list", name)
-        else:
-            _report("program", os.path.basename(name.strip().partition(" ")[0]))
+        else:  # never a shell's command, which may hold a password
+            _report("program", "sh" if event == "os.system" else os.path.basename(name))
 
 
 def _listeners() -> Sequence[Observer]:

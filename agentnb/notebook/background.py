@@ -27,7 +27,9 @@ def cells_above(notebook: Notebook, count: int) -> list[Json]:
     history: Any = notebook.shell.history_manager
     page, executions = notebook.cell.page, notebook.executions.all
     if page.is_whole:
-        chosen: list[tuple[str, Cell | int]] = [(cell.source, cell) for cell in page.cells[: page.index]]
+        chosen: list[tuple[str, Cell | int]] = [
+            (cell.source, cell) for cell in page.cells[: page.index] if not notebook.cell.above.is_agent_cell(cell)
+        ]
     else:
         agents = {execution.number for execution in executions if execution.magics or execution is executions[-1]}
         chosen = [(source, number) for number, source in enumerate(history.input_hist_raw) if number not in agents]

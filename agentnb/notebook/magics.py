@@ -66,8 +66,7 @@ class AgentMagics(Magics):
         __tracebackhide__ = True
         try:
             callers = sys._getframe(1).f_locals if local_ns is None else local_ns
-            with self.notebook.seeing(callers) as notebook:
-                return commands.dispatch(notebook, line, cell, assigned)
+            return commands.dispatch(self.notebook, line, cell, assigned, callers)
         except KeyboardInterrupt as interrupt:  # it stops Run All, and the view says where the run stands
             vars(interrupt)["_render_traceback_"] = lambda: [INTERRUPTED]
             raise interrupt.with_traceback(None) from None

@@ -1,13 +1,15 @@
 """What the magics of one kernel share: the log, the page and the conversation on it."""
 
 import os
+import threading
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from agentnb.api.log import DEFAULT_PATH, Log
@@ -29,7 +31,18 @@ if TYPE_CHECKING:
     from agentnb.notebook.magics import AgentMagics
     from agentnb.notebook.widgets.panel import Panel
 
-off_the_page: ContextVar[RunningCell | None] = ContextVar("off_the_page", default=None)
+
+@dataclass
+class Magic:
+    """The magic that a thread is running."""
+
+    variables: Mapping[str, Any]  # inside a function, its locals too
+    verb: str = ""
+    line: str = ""
+    aside: RunningCell | None = None  # if it stands on no page
+
+
+running_magic: ContextVar[Magic | None] = ContextVar("running_magic", default=None)
 
 
 class Notebook:
@@ -39,15 +52,13 @@ class Notebook:
         self.shell = magics.shell
         self.executions = magics.executions
         self.pages = Pages(self.executions)
-        self.variables: Mapping[str, Any] = self.shell.user_ns
         self.panels: WeakSet[Panel] = WeakSet()  # those that a cell may put out of date
         self.recordings: set[Path] = set()  # that this kernel has replayed
-        self.line = ""  # of the running magic
-        self.verb = ""  # its command
         self._conversation: Conversation | None = None
         self._name = magics.location.name
         self._turned_to: Execution | None = None
         self._notices: list[str] = []
+        self._lock = threading.Lock()
         self._noted = 0  # how many executions the pages have taken in
         self._idle: list[Cell] = []  # those that ran no magic, until the conversation has heard of them
 
@@ -74,21 +85,20 @@ class Notebook:
         vars(self).pop("log", None)
         self._conversation = None
 
-    @contextmanager
-    def seeing(self, local_variables: dict[str, Any]) -> Iterator[Self]:
-        """For a magic that is inside a function."""
-        outer, self.variables = self.variables, ChainMap(local_variables, self.shell.user_ns)
-        try:
-            yield self
-        finally:
-            self.variables = outer
+    @property
+    def magic(self) -> Magic:
+        return running_magic.get() or Magic(self.shell.user_ns)
+
+    @property
+    def variables(self) -> Mapping[str, Any]:
+        return self.magic.variables
 
     # The page
 
     @property
     def cell(self) -> RunningCell:
         """The cell that is running. A widget's click finds the one that ran last."""
-        return off_the_page.get() or self._current().cell
+        return self.magic.aside or self._current().cell
 
     def _current(self) -> Conversation:
         running = self.executions.running
@@ -98,17 +108,19 @@ class Notebook:
         return self._conversation
 
     @contextmanager
-    def placing(self) -> Iterator[None]:
+    def running(self, local_variables: dict[str, Any], verb: str, line: str) -> Iterator[None]:
         """For each magic. One that a thread or a callback runs stands on no page."""
         if self._conversation and self._conversation.is_lost():
             self._conversation = None
         if self._conversation:
             self._conversation.cell.above.configured = self._configured
-        token = off_the_page.set(None if self.executions.running else self._current().aside(self._configured))
+        with self._lock:
+            aside = None if self.executions.running else self._current().aside(self._configured)
+        token = running_magic.set(Magic(ChainMap(local_variables, self.shell.user_ns), verb, line, aside))
         try:
             yield
         finally:
-            off_the_page.reset(token)
+            running_magic.reset(token)
 
     def see_page(self, page: Page) -> None:
         """Take the page that came with a click."""
@@ -121,7 +133,7 @@ class Notebook:
         path = self.folder / self._name if self._name else None
         self._catch_up()
         # An unsaved cell that writes is tried at the top, where it may replay. Any other is taken to be the last.
-        reads_on = self.verb in ("use", "new") or self.verb not in WRITING.split("|")
+        reads_on = self.magic.verb in ("use", "new") or self.magic.verb not in WRITING.split("|")
         page = self.pages.page_of(running, path, self.settings.location.is_console, reads_on) if running else NO_PAGE
         if not self._conversation:
             self._conversation = self._identify(path, page, running)
@@ -135,7 +147,7 @@ class Notebook:
             return Conversation(self.store, identity.anonymous(memo, RUNNER), identity.named_by_parent(memo))
         if not path:
             return Conversation(self.store, identity.anonymous(memo, identity.NAMELESS), [])
-        ran = (Cell(execution.id, "") for execution in self.executions.all if execution.id)
+        ran = (Cell(execution.id, execution.source) for execution in self.executions.all if execution.id)
         cells = [*ran, *(page.cells if page.origin == "live" else cells_saved_at(path))]
         notebook_id, notices = identity.identify(memo, path, cells, cells_saved_at)
         self._notices = notices
@@ -166,7 +178,11 @@ class Notebook:
     def end_cell(self, execution: Execution) -> list[str]:
         """Returns what there is still to say."""
         with suppress(AgentnbError):  # the next magic meets the same fault, and reports it
-            if self._conversation and execution is self._turned_to and execution.succeeded and execution.magics:
+            if (
+                self._conversation
+                and execution is self._turned_to
+                and (self._conversation.cell.has_answered or (execution.succeeded and execution.magics))
+            ):
                 self._conversation.cell.end()
             self._catch_up()
             self._tell_of_idle_cells()
@@ -176,7 +192,7 @@ class Notebook:
 
     def take_notices(self) -> list[str]:
         """What the next view should say first."""
-        cell = off_the_page.get() or (self._conversation.cell if self._conversation else None)
+        cell = self.magic.aside or (self._conversation.cell if self._conversation else None)
         said, self._notices = self._notices, []
         return [*said, *(cell.take_notices() if cell else ())]
 
@@ -212,5 +228,5 @@ class Notebook:
         call = self.call(given.get("session"), anyway=given.get("anyway", False), **more)
         if call.session and command.kind != "prompt":  # only a prompt makes a session
             self.session_called(call.session)
-        line = self.line.removesuffix(command.text).strip() if command.kind == "prompt" else self.line
+        line = self.magic.line.removesuffix(command.text).strip() if command.kind == "prompt" else self.magic.line
         return self.cell.play(command, call, line, on_work)

@@ -31,8 +31,22 @@ class Continuation:
 
     def go_on(self, command: Command) -> Run:
         entry = replace(self._memo.entries[self._entry_id], session=self._name)
+        caller = entries.Caller(self._prepare, self._records, self._reading.written(self._name))
         try:
-            entries.extend(self._memo, entry, command.prepare(self._end), self._prepare, self._records)
+            # The call may have been decided by a cell that has left the page, and is never made twice.
+            if command.decisions and isinstance(
+                match := entries.recall(self._memo, command, self._memo.from_(self._end)), entries.Match
+            ):
+                later = match.entry
+                entry = replace(
+                    entry, id=new_id("entry"), session_id=later.session_id, end=later.end, state=later.state
+                )
+                entry = replace(entry, reads=entry.reads | later.reads, left=entry.left | later.left)
+                with self._store.db.transaction():
+                    self._prepare(entry.end)
+                    self._memo.add(entry.record(), *self._records(entry))
+            else:
+                entries.extend(self._memo, entry, command.prepare(self._end), caller)
         finally:
             self._end = self._memo.entries[self._entry_id].end
         run = last_run(self._store, self._end)

@@ -1,26 +1,32 @@
 """Finding the entry that a command replays, and making one when there is none."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import cache
 from typing import NamedTuple
 
 from agentnb import events as ev
-from agentnb.harness.observing import observed_by
+from agentnb.harness.agent import Agent
 from agentnb.harness.run import Run
 from agentnb.interrupts import uninterrupted
 from agentnb.messages import Json
 from agentnb.replay.commands import Command, Move, last_run
-from agentnb.replay.memo import ENDINGS, Entry, Memo
+from agentnb.replay.memo import ENDINGS, Entry, Memo, memo_of
 from agentnb.replay.reads import Inputs, Reads, Watch
-from agentnb.replay.rule import Verdict, judge
+from agentnb.replay.rule import Verdict, changed_midway, judge
 from agentnb.store.sessions import Point, new_id
 from agentnb.store.store import Store
 
 CONTINUATIONS = ("resume", "step", "decision")
-Prepare = Callable[[Point], str]  # gives a session that ends at the point, to write to
-Records = Callable[[Entry], Sequence[Json]]  # gives what is to be recorded together with the entry
+
+
+class Caller(NamedTuple):
+    """What a piece of work needs from whoever asks for it."""
+
+    prepare: Callable[[Point], str]  # gives a session that ends at the point, to write to
+    records: Callable[[Entry], Sequence[Json]] = lambda entry: []  # to be recorded together with the entry
+    written: Mapping[str, str] | None = None  # on a page, what other sessions' cells above have made of each part
 
 
 class Match(NamedTuple):
@@ -49,7 +55,9 @@ def run_of(store: Store, entry: Entry) -> Run | None:
     return None if entry.kind in ("edit", "branch") or not entry.happened else last_run(store, entry.end)
 
 
-def recall(memo: Memo, command: Command, candidates: Iterable[Entry]) -> Match | Miss:
+def recall(
+    memo: Memo, command: Command, candidates: Iterable[Entry], written: Mapping[str, str] | None = None
+) -> Match | Miss:
     """The first candidate that is current. Failing that, the likeliest, if its changed tools do not undo it."""
     store = memo.store
 
@@ -57,8 +65,14 @@ def recall(memo: Memo, command: Command, candidates: Iterable[Entry]) -> Match |
     likeliest: tuple[Entry, Verdict] | None = None
     for entry in candidates:
         if (entry.kind, entry.label) == (command.kind, command.label) and entry.happened:
-            verdict = judge(entry.fingerprint, command.parts(entry.begin), inputs_of(command.agent_at(entry.begin)))
+            inputs = inputs_of(command.agent_at(entry.begin))
+            verdict = judge(entry.fingerprint, command.parts(entry.begin), inputs)
+            if written is not None:
+                rewritten = {*found_in(entry, written).items()} ^ {*entry.found.items()}
+                verdict.changed.extend(sorted({part for part, _ in rewritten} - {*verdict.changed}))
             if not (verdict.differs or verdict.changed):
+                if inputs and any(map(inputs.is_untouched, entry.left)):  # the variable has been defined afresh
+                    memo.in_effect.discard(entry.id)
                 if entry.end.length:
                     store.read_ahead(entry.end)
                 return Match(entry, run_of(store, entry), verdict)
@@ -76,19 +90,16 @@ def recall(memo: Memo, command: Command, candidates: Iterable[Entry]) -> Match |
     return Match(entry, run, verdict) if stands else Miss(verdict)
 
 
+def found_in(entry: Entry, written: Mapping[str, str]) -> dict[str, str]:
+    return {part: written[part] for part, values in entry.reads.values.items() if values and part in written}
+
+
 def made_calls(run: Run, entry: Entry) -> bool:
     return any(event.position >= entry.first and isinstance(event.body, ev.ToolStarted) for event in run.events)
 
 
 def perform(
-    memo: Memo,
-    command: Command,
-    name: str,
-    start: Point,
-    begin: Point,
-    prepare: Prepare,
-    records: Records,
-    line: str = "",
+    memo: Memo, command: Command, name: str, start: Point, begin: Point, caller: Caller, line: str = ""
 ) -> Entry:
     """Do a command from `begin`, as a new entry."""
     with command.guard():
@@ -98,18 +109,29 @@ def perform(
             new_id("entry"), command.kind, command.label, name, start, begin, "", at.length, at, "working",
             command.parts(begin), writes=bool(move.do), line=line,
         )  # fmt: skip
-        return work(memo, entry, move, prepare, records)
+        return work(memo, entry, move, caller)
 
 
-def extend(memo: Memo, entry: Entry, move: Move, prepare: Prepare, records: Records) -> Entry:
+def extend(memo: Memo, entry: Entry, move: Move, caller: Caller) -> Entry:
     """Go on from where an entry ended. It takes the new end."""
     if move.fork_at is not None:
         at = Point(entry.end.session_id, move.fork_at)
         entry = replace(entry, first=at.length, end=at, reads=Reads())
-    return work(memo, replace(entry, state="working"), move, prepare, records)
+    return work(memo, replace(entry, state="working"), move, caller)
 
 
-def work(memo: Memo, entry: Entry, move: Move, prepare: Prepare, records: Records) -> Entry:
+def watched(store: Store, session_id: str, agent: Agent, resume: Callable[[], Run]) -> Run:
+    """Resume a run from Python. If it is an entry's, that takes the new end."""
+    memo = memo_of(store)
+    entry = memo.open_at(store.sessions.head(session_id))
+    if not entry or entry.session_id != session_id or store.claims.is_live(session_id):
+        return resume()
+    resumed: list[Run] = []
+    extend(memo, entry, Move(lambda _: resumed.append(resume()), agent=agent), Caller(lambda point: session_id))
+    return resumed[0]
+
+
+def work(memo: Memo, entry: Entry, move: Move, caller: Caller) -> Entry:
     """The entry is on record before its work begins, so that work that dies is known when it comes again."""
     store, sessions = memo.store, memo.store.sessions
 
@@ -119,39 +141,48 @@ def work(memo: Memo, entry: Entry, move: Move, prepare: Prepare, records: Record
     def kept_over(reads: Reads) -> Reads:
         return replace(reads, values={part: values for part, values in reads.values.items() if part not in kept})
 
-    # What earlier calls read still counts, unless the run broke: then the change is the fix.
+    # What earlier calls read still counts. If the run broke, a change is the fix, so it is only named from then on.
     run = run_of(store, entry) if entry.session_id and entry.reads else None
-    kept = entry.reads.values if run and made_calls(run, entry) and not is_broken(run) else {}
+    earlier = entry.reads if run and made_calls(run, entry) else Reads()
+    kept = {} if is_broken(run) else earlier.values
     watch = Watch(Inputs(store, move.agent), save) if move.agent else None
+    fixed = watch.inputs.changed(earlier) if watch and run and not kept and has_results(run, entry) else []
     try:
-        reads = entry.reads | kept_over(watch.reachable()) if watch else entry.reads
+        reads = entry.reads | (kept_over(watch.reachable()) if watch else Reads()) | changed_midway(fixed)
         with store.db.transaction():
-            session_id = prepare(entry.end)
+            session_id = caller.prepare(entry.end)
             # Others may have built on the entry, so it grows only in its own session.
             entry_id = entry.id if entry.session_id in ("", session_id) else new_id("entry")
             end = sessions.canonical(sessions.head(session_id))
             entry = replace(entry, id=entry_id, session_id=session_id, end=end, reads=reads)
             entry = entry if move.do else replace(entry, state="closed")
-            memo.add(entry.record(), *records(entry))
-        if move.do:
-            try:
-                if watch:
-                    watch.session_id = session_id
-                with observed_by(watch) if watch else nullcontext():
-                    move.do(session_id)
-            finally:
-                close(memo, entry.id)
-    finally:
+            memo.add(entry.record(), *caller.records(entry))
+    except BaseException:
         if watch:
-            with uninterrupted():
-                watch.finish()
+            watch.finish()
+        raise
+    if move.do:
+        try:
+            with watch.of_session(session_id) if watch else nullcontext():
+                move.do(session_id)
+        finally:
+            close(memo, entry.id, watch, caller.written)
     return memo.entries[entry.id]
 
 
-def close(memo: Memo, entry_id: str) -> None:
+def has_results(run: Run, entry: Entry) -> bool:
+    return any(event.position >= entry.first and isinstance(event.body, ev.ToolCompleted) for event in run.events)
+
+
+def close(memo: Memo, entry_id: str, watch: Watch | None, written: Mapping[str, str] | None) -> None:
     store = memo.store
-    with uninterrupted(), store.db.held():
-        entry = memo.entries[entry_id]
-        entry = replace(entry, end=store.sessions.canonical(store.sessions.head(entry.session_id)))
-        is_over = not entry.happened or store.read(entry.end, entry.end.length - 1)[0].kind in ENDINGS
-        memo.add(replace(entry, state="closed" if is_over else "stopped").record())
+    with uninterrupted():
+        left = watch.finish() if watch else {}
+        with store.db.held():
+            entry = memo.entries[entry_id]
+            end = store.sessions.canonical(store.sessions.head(entry.session_id))
+            found = entry.found if written is None else found_in(entry, written)
+            entry = replace(entry, end=end, left=entry.left | left, found=found)
+            is_over = not entry.happened or store.read(end, end.length - 1)[0].kind in ENDINGS
+            memo.add(replace(entry, state="closed" if is_over else "stopped").record())
+            memo.in_effect.add(entry_id)

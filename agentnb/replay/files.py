@@ -14,13 +14,14 @@ from agentnb.sharing import file_fingerprint
 from agentnb.sharing.folders import contents
 from agentnb.sharing.libraries import in_installation
 from agentnb.sharing.locations import is_log
+from agentnb.sharing.mentions import FILE_SUFFIX
 
 KINDS = ("file:", "folder:", "pattern:", "listing:")
 MOST_FILES = 1000  # of a folder or a pattern
 MOST_BYTES = 1_000_000_000
 UNREADABLE = "unreadable"
 QUOTED = re.compile(r"'([^'\n]{1,1000})'|\"([^\"\n]{1,1000})\"")
-LIKE_A_PATH = re.compile(r"[\w./~-]*\w\.[a-zA-Z]\w{0,9}")
+LIKE_A_PATH = re.compile(r"[\w./~*-]+" + FILE_SUFFIX.removeprefix("(?i)"), re.IGNORECASE)
 SYSTEM = ("/dev/", "/proc/", "/sys/")
 
 
@@ -33,19 +34,22 @@ def part_for(kind: str, given: str, log: str) -> str | None:
     return f"{kind}:{(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path).as_posix()}"
 
 
-def parts_named(text: str, log: str, if_missing: bool) -> Iterator[str]:
+def parts_named(text: str, log: str, if_missing: bool, with_folders: bool) -> Iterator[str]:
     """The parts for the paths that a string is, or quotes as SQL does. A library may read those without Python."""
     for name in [text, *(single or double for single, double in QUOTED.findall(text))]:
         name = os.path.expanduser(name.rpartition(":///")[2]) if len(name) < 4096 and name.isprintable() else ""
         name = os.path.dirname(name.partition("**")[0]) if "**" in name else name
-        if os.path.isfile(name) or (if_missing and LIKE_A_PATH.fullmatch(name) and not os.path.exists(name)):
+        is_missing = if_missing and "*" not in name and LIKE_A_PATH.fullmatch(name) and not os.path.lexists(name)
+        if is_missing or os.path.isfile(name):
             kind = "file"
+        elif not with_folders:
+            continue
         elif os.path.isdir(name):
             # "/" and "." are seldom paths, and the folders around the notebook change whenever it runs.
             if any(Path(inner).is_relative_to(os.path.abspath(name)) for inner in (os.getcwd(), log)):
                 continue
             kind = "folder"
-        elif "*" in name and LIKE_A_PATH.fullmatch(name.replace("*", "x")) and name.count("*") <= 3:
+        elif 0 < name.count("*") <= 3 and LIKE_A_PATH.fullmatch(name):
             kind = "pattern"
         else:
             continue
@@ -71,6 +75,23 @@ def digest_of(part: str) -> str:
         if len(files) <= MOST_FILES and sum(file.stat().st_size for file in files) <= MOST_BYTES:
             return digest([(file.as_posix(), file_fingerprint(file)) for file in files])
     return UNREADABLE
+
+
+def stamp_of(part: str) -> object:
+    """What nearly always changes with a part's content, and costs far less to look at."""
+    kind, _, name = part.partition(":")
+    if kind == "file":
+        paths = [name, f"{name}.wal", f"{name}-wal"]
+    else:
+        paths = (
+            glob.glob(name) if kind == "pattern" else [f"{top}/{n}" for top, _, names in os.walk(name) for n in names]
+        )
+    stamps = []
+    for path in paths:
+        with suppress(OSError):
+            status = os.stat(path)
+            stamps.append((path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return stamps
 
 
 def is_noise(path: Path) -> bool:

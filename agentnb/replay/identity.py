@@ -45,7 +45,14 @@ def identify(
         # By its name alone if the folder has moved, and the log with it.
         then = Path(str(notebook.path))
         is_namesake = then == path or (then.name == path.name and not then.exists())
-        if is_namesake and (notebook.id in kin or not (kin or (is_untitled and memo.history[notebook.id]))):
+        is_alike = any(
+            a.notebook == notebook.id for cell in cells for a in memo.among(memo.by_source.get(cell.text.digest))
+        )
+        if is_namesake and (
+            notebook.id in kin
+            or (is_alike and not is_untitled)
+            or not (kin or (is_untitled and memo.history[notebook.id]))
+        ):
             return notebook.id, []
     original = next((notebook for id in kin for notebook in notebooks if notebook.id == id), None)
     for notebook in (notebook for notebook in notebooks if notebook.id in kin):
@@ -73,12 +80,11 @@ def identify(
 
 def kin_of(memo: Memo, cells: Sequence[Cell]) -> list[str]:
     """The named notebooks that have answered any of these cells, those with the most first."""
-    shared = Counter(
-        notebook
-        for cell in cells
-        for notebook in {
-            answer.notebook
-            for answer in memo.among(memo.by_cell.get(cell.id) if cell.id else memo.by_source.get(cell.text.digest))
-        }
-    )
+    shared = Counter(notebook for cell in cells for notebook in answered_by(memo, cell))
     return [id for id, _ in shared.most_common() if id in memo.notebooks and memo.notebooks[id].path]
+
+
+def answered_by(memo: Memo, cell: Cell) -> set[str]:
+    """The notebooks that have had this cell. An id alone does not tell, since some tools number cells from 0."""
+    answers = memo.among(memo.by_cell.get(cell.id) if cell.id else memo.by_source.get(cell.text.digest))
+    return {answer.notebook for answer in answers if answer.source in ("", cell.text.digest) and answer.calls}

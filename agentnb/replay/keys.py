@@ -34,6 +34,15 @@ class Keys:
 keys_of = cache(Keys)
 
 
+def still_leads_there(memo: Memo, line: dict[str, str | None], entry: Entry, end: Point) -> bool:
+    """Whether the session's history, with the keys before this one, still comes to the entry's start."""
+    start = entry.start
+    if not names.leads_to(memo.store.sessions, start, end):
+        for earlier in filter(None, (memo.entries.get(id or "") for id in reversed(line.values()))):
+            start = earlier.start if earlier.end == start else start
+    return names.leads_to(memo.store.sessions, start, end)
+
+
 def can_go_on(run: Run | None) -> bool:
     return run is not None and run.status != "completed" and run.reason not in ("approval", "superseded")
 
@@ -43,7 +52,9 @@ def play(store: Store, name: str, key: str, command: Command) -> Run | None:
     memo, notebook = memo_of(store), f"keys:{name}"
     line = keys_of(memo, notebook).entries()
     had = memo.entries.get(line.get(key) or "")
-    start = had.start if had else store.sessions.canonical(store.sessions.head(store.sessions.open(name)))
+    end = store.sessions.canonical(store.sessions.head(store.sessions.open(name)))
+    had = had if had and still_leads_there(memo, line, had, end) else None
+    start = had.start if had else end
 
     def records(entry: Entry) -> list[Json]:
         answer = Answer(new_id("answer"), notebook, None, key, False, (Call("work", entry=entry.id),))
@@ -57,9 +68,9 @@ def play(store: Store, name: str, key: str, command: Command) -> Run | None:
 
     match = entries.recall(memo, command, [*filter(None, [had]), *memo.from_(start)])
     if isinstance(match, entries.Miss):
-        entry = entries.perform(memo, command, name, start, start, prepare, records)
+        entry = entries.perform(memo, command, name, start, start, entries.Caller(prepare, records))
     elif command.resume and can_go_on(match.run) and not is_built_on(match.entry):
-        entry = entries.extend(memo, match.entry, command.resume(match.entry.end), prepare, records)
+        entry = entries.extend(memo, match.entry, command.resume(match.entry.end), entries.Caller(prepare, records))
     else:
         if match.entry != had:
             with store.db.transaction():

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from agentnb.digests import digest, normalized
 from agentnb.errors import UsageError
@@ -20,6 +21,8 @@ from agentnb.replay.rule import in_words, judge
 from agentnb.store.sessions import Point
 from agentnb.views.text import readable
 
+THE_MACHINES = "the files and environment variables of the machine that recorded it"
+
 
 def recording_of(notebook: Notebook, chosen: Iterable[Entry], bundle: Bundle) -> Json:
     """What an export keeps of a notebook: those of the entries whose events it has, without what is this machine's."""
@@ -30,11 +33,16 @@ def recording_of(notebook: Notebook, chosen: Iterable[Entry], bundle: Bundle) ->
 
 
 def portable(entry: Entry) -> Entry:
-    local = [p for p in entry.reads.values if p.startswith("environment:") or os.path.isabs(p.partition(":")[2])]
-    values = {part: values for part, values in entry.reads.values.items() if part not in local}
-    unchecked = ["the files and environment variables of the machine that recorded it"] if local else []
+    def is_local(part: str) -> bool:
+        return part.startswith("environment:") or os.path.isabs(part.partition(":")[2])
+
+    def shared(parts: dict[str, Any]) -> dict[str, Any]:
+        return {part: value for part, value in parts.items() if not is_local(part)}
+
+    has_local = any(map(is_local, entry.reads.values))
+    reads = Reads(shared(entry.reads.values), entry.reads.unchecked) | Reads({}, [THE_MACHINES] if has_local else [])
     asked = {part: value for part, value in entry.asked.items() if part != "address"}
-    return replace(entry, asked=asked, reads=Reads(values, [*entry.reads.unchecked, *unchecked]))
+    return replace(entry, asked=asked, reads=reads, left=shared(entry.left), found=shared(entry.found))
 
 
 def is_within(entry: Entry, bundle: Bundle) -> bool:

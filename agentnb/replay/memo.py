@@ -36,6 +36,8 @@ class Entry:
     state: Literal["working", "stopped", "closed"]  # until it is closed, its run may go on past `end`
     asked: Parts
     reads: Reads = field(default_factory=Reads)
+    left: dict[str, str] = field(default_factory=dict)  # what its tools made of the parts that they changed
+    found: dict[str, str] = field(default_factory=dict)  # what other sessions' cells above had left of those it read
     is_partial: bool = False
     writes: bool = True  # it has not happened until it has appended an event
     line: str = ""  # the magic's options, as typed
@@ -122,7 +124,12 @@ class Memo:
         self._from: dict[Point, dict[str, None]] = defaultdict(dict)
         self._begun: dict[tuple[str, int], str] = {}
         self._open: set[str] = set()
+        self.in_effect: set[str] = set()  # the entries whose changes this process's variables have
         self._costs: dict[tuple[str, Point], float | None] = {}
+
+    def open_at(self, end: Point) -> Entry | None:
+        """The entry whose unfinished run a session ends with."""
+        return next((entry for id in self._open if (entry := self.entries[id]).end == end), None)
 
     def from_(self, start: Point) -> list[Entry]:
         """The entries that start there, the latest first."""
@@ -198,6 +205,8 @@ class Memo:
             self._index(answer._replace(calls=(*kept, *map(Call._make, answer.calls))), len(kept))
         elif stored := record.get("notebook"):
             vars(self.notebooks.setdefault(record["of"], Notebook(record["of"], ""))).update(stored)
+        elif notebook and "spare" in record:
+            notebook.spares.append(record["spare"])
         elif notebook and "base" in record:
             notebook.bases[record["name"]] = Point(*record["base"])
             notebook.homes |= {record["name"]: None} if record["is_home"] else {}

@@ -63,7 +63,8 @@ class Names:
         self._take_if_unused(name, reading)
         if self.moves(name, reading):
             return stand_at(self._store, name, point)
-        for session_id in filter(None, [self._forks.get(name), name]):
+        is_off_limits = self._id == RUNNER and self._sessions.name_of(name)  # a session's id, where that has a name
+        for session_id in filter(None, [self._forks.get(name), None if is_off_limits else name]):
             if self._sessions.exists(session_id) and is_same(end_of(self._sessions, session_id) or point, point):
                 return session_id
         self._forks[name] = self._sessions.create(point if point.length else None)
@@ -93,12 +94,13 @@ class Names:
     def _base_record(self, name: str, base: Point, reading: Reading, session_id: str) -> Json:
         return self._notebook.base_record(name, base, name in (self._notebook.home, reading.configured), session_id)
 
-    def follow(self, reading: Reading, is_whole: bool) -> list[str]:
-        """Point each name at its last answer that is up to date. Returns what there is to say of that."""
+    def follow(self, reading: Reading, is_whole: bool, followed: dict[str, Entry]) -> list[str]:
+        """Point each name at its last answer that is up to date, unless it has `followed` that. Returns what to say."""
         said = []
         for (recording, name), head in reading.heads.items():
-            if recording or not head.tip or not self.moves(name, reading.outside()):
+            if recording or not head.tip or followed.get(name) is head.tip or not self.moves(name, reading.outside()):
                 continue
+            followed[name] = head.tip
             if head.base and name not in self._notebook.bases:
                 self._memo.add(self._base_record(name, head.base, reading, head.tip.session_id))
             end = end_of(self._sessions, name)
@@ -120,7 +122,7 @@ class Names:
             taken = {*self._sessions.names(), *(name for n in self._memo.notebooks.values() for name in n.spares)}
             spare = next(name for n in itertools.count(2) if (name := f"{self._notebook.home}-{n}") not in taken)
             if on_a_page:
-                self._memo.add({"of": self._id, "notebook": {"spares": [*self._notebook.spares, spare]}})
+                self._memo.add({"of": self._id, "spare": spare})
             call = call if on_a_page else call._replace(target=spare)
         elif call.verb == "fork" and call.target == reading.session_of(call):
             raise UsageError(f"This is the session {call.target}. Give the fork another name.")

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from agentnb.errors import UsageError
 from agentnb.harness.run import Run
 from agentnb.replay.entries import Match
-from agentnb.replay.memo import Memo
+from agentnb.replay.memo import Entry, Memo
 from agentnb.replay.names import FOREIGN_LEFT_OUT
 from agentnb.replay.page import NO_PAGE, Page
 from agentnb.replay.place import Perform, Place, Plan, Replay, Resume
-from agentnb.replay.reading import Head, Stale, label_of
+from agentnb.replay.reading import Head, Reading, Stale, label_of
+from agentnb.replay.reads import is_outside
 from agentnb.replay.rule import Verdict, in_words
 from agentnb.views.report import Report
 from agentnb.views.run import plain_stop
@@ -111,6 +112,13 @@ def stale_below(memo: Memo, stale: Sequence[Stale]) -> list[str]:
         return []
     cells = f"{plural(count, 'cell')} below {'is' if count == 1 else 'are'}"
     return [f"{cells} now out of date (last cost: {last_cost(memo, stale)}): {labels_of(stale)}."]
+
+
+def unmade_changes(above: Reading, entry: Entry) -> list[str]:
+    """A replay does not make its tools' changes again, so a run below it may have seen a variable without them."""
+    skipped = (part for writer in above.writers if writer.id not in above.memo.in_effect for part in writer.left)
+    read = dict.fromkeys(in_words(part) for part in skipped if not is_outside(part) and part in entry.reads.values)
+    return [f"This run saw {listed([*read])} without the changes that replayed runs above once made."] if read else []
 
 
 def under_approval(run: Run) -> UsageError:

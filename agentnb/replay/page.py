@@ -13,6 +13,7 @@ MAGIC = re.compile(
     rf"^[ \t]*%%agent\b(?![ \t]+sql\b)(.*)|^(?:[^#%\n]*[=:])?[ \t]*%agent[ \t]+((?:{WRITING})\b.*)", re.MULTILINE
 )
 SESSION = re.compile(r"""(?<!\S)(?:-s|--session)[ =]+(?:"([^"]*)"|'([^']*)'|(\S+))""")
+SPACING = re.compile(r"[\s,]+")
 
 
 class Text(NamedTuple):
@@ -33,19 +34,17 @@ def text_of(source: str) -> Text:
 def has_prompt(source: str, text: str) -> bool:
     """Whether a magic in the source has the prompt with this digest, after any options."""
     for magic in MAGIC.finditer(source):
-        words = (magic[2] or "").split(" ")
-        after_options = (
-            " ".join(words[n:]) for n in range(1, len(words)) if n == 1 or "-" in {w[:1] for w in words[n - 2 : n]}
-        )
-        if text in map(text_digest, [source[magic.end() :], *after_options]):
+        words, body = (magic[2] or f"ask {magic[1].strip()}").split(" "), "" if magic[2] else source[magic.end() :]
+        starts = (n for n in range(1, len(words) + 1) if n == 1 or "-" in {word[:1] for word in words[n - 2 : n]})
+        if any(text == text_digest(" ".join(words[n:]) + body) for n in starts):
             return True
     return False
 
 
 def has_command(source: str, label: str) -> bool:
     """Whether the source has the command, of which a label may be only the beginning."""
-    words = " ".join(label.removesuffix("step 1").split()) or "step"
-    return f"agent {words}{' ' if len(label) < 200 else ''}" in " ".join(source.split()) + " "
+    words = SPACING.sub(" ", label.removesuffix("step 1")).strip() or "step"
+    return f"agent {words}{' ' if len(label) < 200 else ''}" in SPACING.sub(" ", source) + " "
 
 
 class Cell(NamedTuple):

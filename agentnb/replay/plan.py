@@ -5,6 +5,7 @@ from agentnb.replay import entries, lessons, notices, positions
 from agentnb.replay.commands import Command, last_run
 from agentnb.replay.entries import Match
 from agentnb.replay.memo import Answer, Entry
+from agentnb.replay.names import leads_to
 from agentnb.replay.page import NO_PAGE, Page
 from agentnb.replay.place import Perform, Place, Plan, Repeat, Replay, Resume
 from agentnb.replay.reading import RUNNER
@@ -21,10 +22,19 @@ def plan(place: Place, command: Command, line: str, anyway: bool) -> Plan:
 
     starts = with_decisions(place, head.starts) if command.decisions else head.starts
     known = [*filter(None, [here]), *(entry for start in starts for entry in memo.from_(start))]
-    match = entries.recall(memo, command, (entry for entry in known if not place.above.is_taken(entry)))
+    known, written = [entry for entry in known if not place.above.is_taken(entry)], place.above.written(place.session)
+    match = entries.recall(memo, command, known, written)
     if isinstance(match, Match):
-        resumes = entries.is_broken(match.run) and not lessons.is_recorded(match.entry)
-        return Resume(match) if resumes and not place.is_built_on(match.entry) else Replay(match)
+        if not entries.is_broken(match.run) or lessons.is_recorded(match.entry) or place.is_built_on(match.entry):
+            return Replay(match)
+        # Another front end, or a copy of the notebook, may have finished the run.
+        further = (
+            e for e in known if e.end != match.entry.end and leads_to(memo.store.sessions, match.entry.end, e.end)
+        )
+        finished = entries.recall(memo, command, further, written)
+        return (
+            Replay(finished) if isinstance(finished, Match) and not entries.is_broken(finished.run) else Resume(match)
+        )
 
     if command.decisions:
         begin = next(

@@ -4,7 +4,11 @@ import builtins
 import functools
 import importlib
 import importlib.util
+import inspect
+import io
+import marshal
 import os
+import pickle
 import re
 import sys
 import threading
@@ -22,7 +26,7 @@ from agentnb.harness import output
 from agentnb.harness.agent import Agent
 from agentnb.harness.run import Run
 from agentnb.models.hosted import HostedModel
-from agentnb.redaction import redact
+from agentnb.redaction import known_keys, redact
 from agentnb.sharing.fingerprints import SCALARS, CachedFunction, Walk
 from agentnb.sharing.functions import defaults_of, names_in, source_of, strings_in
 from agentnb.sharing.libraries import in_installation, is_a, is_own, library_name
@@ -30,6 +34,7 @@ from agentnb.tools.function import FunctionTool
 from agentnb.tools.memory import Memory
 
 ABSENT = "absent"
+NAMED = "setting:set of variables that its strings name"
 MOST_CHARACTERS = 1_000_000  # of the strings that are searched for names
 SMALL_CONTAINER = 200  # the strings in a larger one are data, not names
 CONTAINERS = (list, tuple, dict, set, frozenset, deque, SimpleNamespace)
@@ -37,9 +42,15 @@ CODE = (FunctionType, MethodType, BuiltinMethodType, CachedFunction, functools.p
 LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Condition, threading.Semaphore, threading.Barrier)
 # Code that uses one of these can read any variable by its name.
 LOOKUPS = frozenset({"globals", "eval", "exec", "get_ipython", "__main__"})
+LOOKUP_ATTRIBUTES = frozenset({"f_globals", "user_ns"})
+# With one of these, a query finds the caller's variables.
+QUERIES = frozenset({"query", "eval", "sql", "sqldf", "SQLContext", "duckdb"})
 TABLES = frozenset({"numpy", "pandas", "polars", "pyarrow", "_duckdb"})
-# These read files and databases without Python's `open`.
+# What these read, Python's audit events do not show.
 NATIVE_READERS = frozenset({"duckdb", "polars", "pyarrow", "psycopg", "psycopg2", "h5py", "netCDF4", "xarray", "cv2"})
+ARROW_READERS = frozenset({"read_parquet", "read_feather", "read_orc"})  # pandas' own
+WORKERS = frozenset({"multiprocessing", "joblib", "distributed", "ray", "ProcessPoolExecutor"})
+PROBES = frozenset({"exists", "is_file", "is_dir", "isfile", "isdir", "stat", "getsize", "getmtime"})
 IPYTHONS = re.compile(r"_+|__\w+|_i*\d*|_[iod]h|In|Out|exit|quit|open|get_ipython")
 WORD = re.compile(r"(?:(?<!\w)(@)|\b(from|join)\s+\"?)?\b([^\W\d]\w*)", re.IGNORECASE)
 
@@ -54,10 +65,11 @@ class Reach:
         self.identities: dict[str, list[Hashable]] = {}  # what each part is in this process: its slot, its object
         self.strings: dict[str, bool] = {}  # each may name a variable or a file; true if it is written in code
         self.unchecked: dict[str, None] = {}
-        self.looks_up_names = False
+        self.looks_up_names = self.reads_natively = False
         self._namespaces: dict[str, Namespace] = {}  # by the prefix of their variables' names
         self._words: dict[tuple[str, str, str], None] = {}
-        self._attributes: set[str] = set()
+        self._named: dict[str, None] = {}  # the variables that those name
+        self._attributes: set[str] = set()  # every name that the code uses, its libraries' too
         self._modules: dict[str, ModuleType] = {}
         self._held: dict[int, tuple[str, object]] = {}
         self._namesakes = Counter[str]()
@@ -65,11 +77,26 @@ class Reach:
         self._characters = 0
         self.add_agent(agent)
         self._walk()
+        if self._has_queries:  # one that is yet to be defined would change this, and its name is stored nowhere
+            self.digests[NAMED], self.identities[NAMED] = digest([*self._named]), [(NAMED, digest([*self._words]))]
+        self._note_limits()
+
+    @property
+    def _has_queries(self) -> bool:
+        return self.looks_up_names or not QUERIES.isdisjoint(self._attributes)
+
+    def _note_limits(self) -> None:
+        limits = {
+            "the variables that its tools look up by name": self.looks_up_names,
+            "what its worker processes read": not WORKERS.isdisjoint(self._attributes),
+            "the files that its tools only look for": not PROBES.isdisjoint(self._attributes),
+        }
+        self.unchecked |= {limit: None for limit, applies in limits.items() if applies}
 
     def named_in(self, texts: Iterable[str]) -> list[str]:
         """The parts that these strings name, as `df.query` and DuckDB find variables, with all that those reach."""
         before = len(self.digests)
-        parts = self._add_named({word: None for text in texts for word in WORD.findall(text)})
+        parts = self._add_named({word: None for text in texts for word in WORD.findall(text)}, if_missing=True)
         self._walk()
         return [*parts, *list(self.digests)[before:]]
 
@@ -108,24 +135,35 @@ class Reach:
         imported = names_in(code, "IMPORT_NAME")
         self._prefix_of(namespace)
         self._attributes |= names_in(code, "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM") | used
-        self.looks_up_names |= not LOOKUPS.isdisjoint(used | imported)
+        self.looks_up_names |= bool(LOOKUPS & (used | imported) or LOOKUP_ATTRIBUTES & self._attributes)
         for name in sorted(used - {"get_ipython", "__name__", "__file__"}):
             if not (hasattr(builtins, name) and is_builtin(namespace.get(name))):
                 self._add_variable(namespace, name)
-        self.add_strings((text for text in strings_in(code) if text is not function.__doc__), in_code=True)
-        for name in sorted(filter(None, imported)):
+        texts = [text for text in strings_in(code) if text is not function.__doc__]
+        self.add_strings(texts, in_code=True)
+        self.add_library("pyarrow" if ARROW_READERS & self._attributes else "")
+        computed = texts if {"import_module", "__import__"} & self._attributes else []
+        for name in [*sorted(imported), *computed]:
             self.add_library(name)
-            with suppress(Exception):  # the tool will meet the same fault
-                spec = importlib.util.find_spec(name.partition(".")[0])
-                if spec and spec.has_location and not in_installation(str(spec.origin)):
-                    self.add_module(importlib.import_module(name))
+            self._import(name, namespace.get("__package__"), sorted(names_in(code, "IMPORT_FROM")))
+
+    def _import(self, name: str, package: str | None, members: list[str]) -> None:
+        """Take in the user's modules that an import inside a function may mean. The tool would import them too."""
+        modules = [name, *([f"{package}.{name}".rstrip(".")] if package else [])]
+        for candidate in [*modules, *(f"{module}.{member}" for module in modules for member in members)]:
+            with suppress(Exception):  # it is no module, or the tool will meet the same fault
+                spec = importlib.util.find_spec(candidate.partition(".")[0])
+                places = [spec.origin] if spec and spec.has_location else spec and spec.submodule_search_locations
+                if places and not in_installation(str(next(iter(places)))):
+                    self.add_module(importlib.import_module(candidate))
 
     def add_module(self, module: ModuleType) -> None:
         self._modules[module.__name__] = module
 
     def add_library(self, name: str) -> None:
-        if (package := name.partition(".")[0]) in NATIVE_READERS:
-            self.unchecked[f"what {package} reads by itself"] = None
+        self._attributes.add(package := name.partition(".")[0].lstrip("_"))
+        if package in NATIVE_READERS:
+            self.reads_natively, self.unchecked[f"what {package} reads by itself"] = True, None
 
     def add_strings(self, texts: Iterable[str], in_code: bool = False) -> None:
         for text in texts:
@@ -142,12 +180,17 @@ class Reach:
                 self._waiting.append((part, namespace[name]))
         return part
 
-    def _add_named(self, words: Iterable[tuple[str, str, str]]) -> list[str]:
-        """A table counts wherever it is named, and any other variable where the code could look it up."""
+    def _add_named(self, words: Iterable[tuple[str, str, str]], if_missing: bool = False) -> list[str]:
+        """A query can find a table by any word, and anything else after an @. A lookup can find anything."""
         parts = []
-        for (after_at, in_sql, name), namespace in product(words, list(self._namespaces.values())):
-            is_meant = (after_at or is_table(namespace[name])) if name in namespace else in_sql
-            if (is_meant or self.looks_up_names) and not IPYTHONS.fullmatch(name):
+        for (after_at, in_sql, name), namespace in product(
+            words if self._has_queries else (), [*self._namespaces.values()]
+        ):
+            if name in namespace:
+                is_meant = after_at or self.looks_up_names or is_table(namespace[name])
+            else:
+                is_meant = if_missing and (after_at or in_sql or self.looks_up_names)
+            if is_meant and not IPYTHONS.fullmatch(name):
                 parts.append(self._add_variable(namespace, name))
         return parts
 
@@ -165,7 +208,7 @@ class Reach:
                 part, value = self._waiting.popleft()
                 self.digests[part] = PartWalk(self, part).digest(value)
                 self.identities[part] += [] if type(value) in SCALARS else [id(value)]
-            self._add_named(list(self._words))
+            self._named |= dict.fromkeys(self._add_named(list(self._words)))
             reads_any = not self._attributes.isdisjoint({"getattr", "vars", "__dict__"})
             for module in list(self._modules.values()):
                 for name in list(vars(module)):
@@ -175,6 +218,26 @@ class Reach:
 
 def is_table(value: Any) -> bool:
     return any(kind.__module__.partition(".")[0] in TABLES for kind in type(value).__mro__)
+
+
+def annotations_of(function: FunctionType) -> dict[str, Any]:
+    try:
+        return inspect.get_annotations(function, eval_str=True)
+    except Exception:  # they name what only a type checker sees
+        return {}
+
+
+class PlainPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        raise ValueError("It is not of a built-in type.")
+
+
+def plain_data(value: Any) -> bytes | None:
+    """The bytes of a container that holds only built-in types, which is much faster than walking it."""
+    with suppress(ValueError, RecursionError):
+        PlainPickler(io.BytesIO()).dump(value)  # marshal would take an array for its bytes
+        return marshal.dumps(value, 2)  # the last version that does not depend on which objects are shared
+    return None
 
 
 def is_builtin(value: Any) -> bool:
@@ -191,8 +254,9 @@ class PartWalk(Walk):
         self._library_depth = 0
 
     def digest(self, value: Any) -> str:
-        is_key = isinstance(value, str) and redact(value) != value
-        if not (found := self.fingerprint([None if is_key else value])):
+        if type(value) is str:  # a provider's key does not count, nor whether it is set
+            value = None if value in known_keys() else redact(value)
+        if not (found := self.fingerprint([value])):
             self._reach.unchecked[self._name] = None
         return (found or digest(type(value).__name__))[:20]
 
@@ -203,6 +267,8 @@ class PartWalk(Walk):
             return b""
         is_library = not (isinstance(value, (*CONTAINERS, *CODE, *LOCKS)) or is_own(type(value)))
         self._library_depth += is_library
+        if type(value).__module__ == "_duckdb":
+            self._reach.add_library("duckdb")
         found = super()._digest(value)
         self._library_depth -= is_library
         if self._complete or self._library_depth:
@@ -219,6 +285,8 @@ class PartWalk(Walk):
         if kind is dict and "__builtins__" in value and "__name__" in value:
             self._reach.looks_up_names = True
             return ["namespace"]
+        if kind in (list, tuple, dict) and len(value) > SMALL_CONTAINER and (data := plain_data(value)):
+            return "plain data", data
         if kind in (list, tuple, dict):
             items = (value.values() if kind is dict else value) if len(value) <= SMALL_CONTAINER else ()
             self._reach.add_strings(item for item in items if type(item) is str)
@@ -240,6 +308,10 @@ class PartWalk(Walk):
             return "tool", value.name, value.description, value.function
         if isinstance(value, HostedModel):
             return "model", value.name, value.settings
+        if is_a(value, "ipywidgets", "Widget"):  # the rest of it is its looks, and its id in this kernel
+            return "widget", type(value), getattr(value, "value", None), getattr(value, "children", None)
+        if isinstance(value, CachedFunction) and is_own(inspect.unwrap(value)):
+            self._reach.unchecked[f"the cache of {self._name}"] = None
         if isinstance(value, Run):
             return "run", value.id, len(value.events)
         is_inert = value is os.environ or value is sys.stdout or value is sys.stderr
@@ -262,7 +334,7 @@ class PartWalk(Walk):
         if isinstance(value, FunctionType) and is_own(value):
             self._reach.add_code(value)
             defaults = [self._apart(name, default) for name, default in defaults_of(value).items()]
-            annotations = [hint for hint in value.__annotations__.values() if not isinstance(hint, str)]
+            annotations = list(annotations_of(value).values())
             identity = source_of(value) or value.__code__
             return "function", identity, defaults, self._closure_of(value), annotations, dict(vars(value))
         if isinstance(value, CodeType):  # its source is gone

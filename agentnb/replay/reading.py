@@ -51,6 +51,7 @@ class Reading:
         self.recording: str | None = None  # by the nearest `replay`
         self.used = ChainMap[str, Entry]()  # the entries above, in their order, each under its session's name here
         self.unnamed = 0
+        self.writers: tuple[Entry, ...] = ()  # those whose tools changed something
         self.left: Mapping[str, Point] = {}  # where sessions stood, if the cells above may not have run in this kernel
         self._own = {notebook.id, *notebook.lineage}
         self._preferred = list(preferred)
@@ -121,14 +122,23 @@ class Reading:
         if call.verb == "new":
             spares = (self.others[0] if self.recording and self.others else self.notebook).spares
             unnamed = f"{UNNAMED}{self.unnamed}"
-            name = call.target or [*spares[self.unnamed :], unnamed][0]
+            name = call.target or [*spares[self.unnamed : self.unnamed + 1], unnamed][0]
             starts = [notebook.label(call.target or unnamed) for notebook in (self.notebook, *self.others)]
             starts += [base for base in self._bases(name) if not base.length]
             # Another bare `new` above may have come or gone since.
-            starts += [] if call.target else [self.notebook.label(f"{UNNAMED}{n}") for n in range(len(spares))]
+            starts += (
+                []
+                if call.target
+                else [
+                    self.notebook.label(f"{UNNAMED}{n}")
+                    for n in range(len(spares))[max(self.unnamed - 20, 0) : self.unnamed + 20]
+                ]
+            )
             head = Head(tuple(dict.fromkeys(starts)), is_new=True)
             self.unnamed += not call.target
-        if entry:
+        if entry and not entry.happened and entry.state == "closed" and entry.end == entry.start:
+            fits, head = entry.start in head.starts, replace(head, left_out=(*head.left_out, edited or label_of(entry)))
+        elif entry:
             fits = entry.start in head.starts and not self.is_taken(entry)
             stale = () if call.anyway else head.stale
             why: Why | None = "edited" if edited else "moved" if not fits else "follows" if stale else None
@@ -137,6 +147,7 @@ class Reading:
             head = Head((entry.end,), base, entry, head.tip if stale else entry, stale, head.left_out)
             target = call.target or name
             self.used[entry.id] = entry if entry.session == target else replace(entry, session=target)
+            self.writers += (self.used[entry.id],) if entry.left else ()
         elif edited:
             head = replace(head, stale=(*head.stale, Stale(cell, edited, "edited", None)))
         if call.verb == "fork" and call.target:
@@ -144,6 +155,10 @@ class Reading:
         self.heads[self.recording, name] = head
         self.chosen = self.chosen if call.verb == "work" else name
         return fits
+
+    def written(self, name: str) -> dict[str, str]:
+        """What the tools of other sessions' cells above have made of each part. A session's own are in its start."""
+        return {part: value for entry in self.writers if entry.session != name for part, value in entry.left.items()}
 
     def is_taken(self, entry: Entry) -> bool:
         """Whether it opens a session further up. Each new session is asked afresh."""
@@ -185,15 +200,10 @@ class Reading:
         replaced = self._last_answered_here(cell, page) if cell.text.sessions and may_lack_ids else None
         return replaced, bool(replaced)
 
-    def last_agent_cell(self, page: Page) -> Cell | None:
-        """The page's last cell that has an answer, or may get one."""
-        answers = self.memo.by_source
-        has_calls = (
-            c
-            for c in reversed(page.cells)
-            if c.text.sessions or any(a.calls for a in self.memo.among(answers.get(c.text.digest)))
-        )
-        return next(has_calls, None)
+    def is_agent_cell(self, cell: Cell) -> bool:
+        """Whether it has an answer, or may get one."""
+        answers = self.memo.among(self.memo.by_source.get(cell.text.digest))
+        return bool(cell.text.sessions) or any(answer.calls for answer in answers)
 
     def _distance(self, answer: Answer, cell: Cell) -> tuple[bool, ...]:
         """Orders a cell's answers, its own first. It keeps the latest first among equals."""

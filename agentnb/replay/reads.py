@@ -3,12 +3,13 @@
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from agentnb.harness.agent import Agent
-from agentnb.harness.observing import Access
+from agentnb.harness.observing import Access, observed_by
 from agentnb.messages import Json
 from agentnb.redaction import KEY_VARIABLE
 from agentnb.replay import files
@@ -61,14 +62,17 @@ class Inputs:
     def identities_of(self, part: str) -> list[Hashable]:
         return [part] if is_outside(part) else self.reach.identities.get(part, [])
 
+    def is_untouched(self, part: str) -> bool:
+        """Whether it is a variable that has no run's changes."""
+        return not is_outside(part) and self._origin_of(part) == self.value_of(part)
+
+    def _origin_of(self, part: str) -> str:
+        return self.changes.origin_of(self.identities_of(part), self.value_of(part))
+
     def changed(self, reads: Reads) -> list[str]:
         """The parts that the user has changed since a run read them."""
-        now = ((part, then, self.value_of(part)) for part, then in reads.values.items() if then)
-        return [
-            part
-            for part, then, value in now
-            if value not in then and self.changes.origin_of(self.identities_of(part), value) not in then
-        ]
+        counted = ((part, then) for part, then in reads.values.items() if then)
+        return [part for part, then in counted if self.value_of(part) not in then and self._origin_of(part) not in then]
 
 
 def is_outside(part: str) -> bool:
@@ -82,7 +86,7 @@ class Watch:
     """
 
     def __init__(self, inputs: Inputs, save: Callable[[Reads], None], outer: "Watch | None" = None) -> None:
-        self.session_id = ""  # that the run works in. What is recorded of it goes when that is forgotten
+        self._session_id = ""
         self.inputs, self._save, self._outer = inputs, save, outer
         self._log = inputs.store.location
         self._news = Reads()
@@ -90,18 +94,24 @@ class Watch:
         self._counted: set[str] = set()
         self._read: set[str] = set()
         self._written: set[str] = set()  # since the last call ended
+        self._stamps: dict[str, object] = {}  # of those that a library may write without Python's `open`
         self._temporary: list[str] = []
         self._unchecked: set[str] = set()
         self._reads_whole_environment = False
+
+    def of_session(self, session_id: str) -> AbstractContextManager[None]:
+        """Watch the runs of a block. What is recorded of them goes when that session is forgotten."""
+        self._session_id = session_id
+        return observed_by(self)
 
     def reachable(self) -> Reads:
         """Take in all that the tools can reach before any is called, and return it."""
         reach = self.inputs.reach
         with self.inputs.lock:
-            named = [p for text, in_code in reach.strings.items() for p in files.parts_named(text, self._log, in_code)]
-            self._count([*reach.digests, *named])
+            self._count(list(reach.digests))
+            for text, in_code in reach.strings.items():
+                self._count_named(text, in_code)
             self._note(reach.unchecked)
-            self._note(["the variables that its tools look up by name"] if reach.looks_up_names else [])
             news, self._news = self._news, Reads()
         return news
 
@@ -109,7 +119,17 @@ class Watch:
         texts = list(strings_in(input))
         with self.inputs.lock:
             self._count(self.inputs.reach.named_in(texts))
-            self._count(part for text in texts for part in files.parts_named(text, self._log, True))
+            for text in texts:
+                self._count_named(text, if_missing=True)
+
+    def _count_named(self, text: str, if_missing: bool) -> None:
+        # Where Python does the reading, the audit events tell which files of a folder count.
+        for part in files.parts_named(text, self._log, if_missing, with_folders=self.inputs.reach.reads_natively):
+            # A job looks at a folder once, however many of its rows name it.
+            owner = self._outer if self._outer and not part.startswith("file:") else self
+            if part not in owner._stamps:
+                owner._stamps[part] = files.stamp_of(part)
+            self._count([part])
 
     def accessed(self, access: Access, name: str) -> None:
         with self.inputs.lock:
@@ -128,19 +148,22 @@ class Watch:
 
     def call_ends(self) -> None:
         with self.inputs.lock:
-            written, self._written = self._written, set()
             news, self._news = self._news, Reads()
-        self._leave(written)
+            for watch in filter(None, (self, self._outer)):
+                stamps = {part: files.stamp_of(part) for part in watch._stamps}
+                watch._leave(watch._written | {part for part in stamps if stamps[part] != watch._stamps[part]})
+                watch._written, watch._stamps = set(), stamps
         if news:
             self._save(news)
 
-    def finish(self) -> None:
-        """Note what the run has made of each part."""
+    def finish(self) -> dict[str, str]:
+        """Note what the run has made of each part, and return those that it has changed."""
         try:
-            self._leave(list(self._begun))
+            left = self._leave(list(self._begun))
         finally:
             for identities, _ in self._begun.values():
                 self.inputs.changes.end(identities)
+        return {part: value for part, value in left.items() if value != self._begun[part][1][-1]}
 
     def _file_accessed(self, access: Access, name: str) -> None:
         if len(self._begun) > MOST_FILES:
@@ -153,6 +176,7 @@ class Watch:
                     self._counted.add(part)
                     self._news.values[part] = []
             elif part not in self._read and not (access == "read" and os.path.isdir(name)):
+                self._stamps |= {part: files.stamp_of(part)} if access == "connect" else {}
                 self._read.add(part)
                 self._counted.discard(part)
                 self._count([part])
@@ -165,7 +189,7 @@ class Watch:
                 self._note([f"the {part.replace(':', ' ', 1)}"] if files.UNREADABLE in values else [])
 
     def _begin(self, part: str) -> list[str]:
-        if self._outer and not is_outside(part):
+        if self._outer and not part.startswith(("file:", "listing:", "environment:")):
             return self._outer._begin(part)
         if part not in self._begun:
             value = files.digest_of(part) if is_outside(part) else self.inputs.value_of(part)
@@ -178,14 +202,16 @@ class Watch:
         self._news.unchecked += [what for what in unchecked if what not in self._unchecked]
         self._unchecked.update(self._news.unchecked)
 
-    def _leave(self, parts: Iterable[str]) -> None:
+    def _leave(self, parts: Iterable[str]) -> dict[str, str]:
         after = Inputs(self.inputs.store, self.inputs.agent)
-        for part in parts:
-            (identities, (origin, *_)), value = self._begun[part], after.value_of(part)
+        left = {part: after.value_of(part) for part in parts}
+        for part, value in left.items():
+            identities, (origin, *_) = self._begun[part]
             if part.startswith(files.KINDS):
-                self.inputs.changes.leave_file(part, value, origin, self.session_id)
+                self.inputs.changes.leave_file(part, value, origin, self._session_id)
             else:
                 self.inputs.changes.leave_variable([*identities, *after.identities_of(part)], value, origin)
+        return left
 
 
 def strings_in(value: Any) -> Iterator[str]:

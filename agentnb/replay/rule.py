@@ -65,6 +65,11 @@ def judge(recorded: Fingerprint, asked: Parts, inputs: Inputs | None) -> Verdict
     return Verdict(differs, changed, [*unchecked, *recorded.reads.unchecked])
 
 
+def changed_midway(parts: list[str]) -> Reads:
+    """What to record of a run that broke, and goes on after these parts have changed."""
+    return Reads({}, [f"the calls made before {in_words(part)} changed" for part in parts])
+
+
 def in_words(part: str) -> str:
     kind, _, name = part.partition(":")
     return ASKED.get(part) or READ.get(kind, f"the {kind} {{}}").format(name)

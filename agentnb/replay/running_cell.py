@@ -36,6 +36,7 @@ class RunningCell:
         cell = page.running
         self._earlier = above.answer_of(cell, page)[0] if self._is_on_a_page else None
         self._answer = Answer(new_id("answer"), above.notebook.id, cell.id, cell.text.digest, bool(cell.text.sessions))
+        self._followed: dict[str, Entry] = {}  # the tips that it has seen to
         self._named: set[int] = set()  # the cells below that it has said are out of date
         self._recorded = 0  # of its calls. None are while they repeat the earlier answer
 
@@ -68,9 +69,9 @@ class RunningCell:
         return reading.read(page, range(page.index + 1, len(page.cells)))
 
     def look(self) -> None:
-        """Before a view: a live page may have changed since a cell last ran."""
-        if self.page.origin == "live":
-            self.notices += self._names.follow(self.below(), is_whole=True)
+        """Before a view: the page may have changed since a cell last ran."""
+        if self.page.is_whole:
+            self.notices += self._names.follow(self.below(), True, {})
 
     def end_of(self, name: str) -> Point | None:
         """Where the page leaves a session whose name does not follow it, as under a runner or in a lesson."""
@@ -102,8 +103,10 @@ class RunningCell:
 
     def switch(self, call: Call) -> str:
         """Carry out `use`, `new` or `replay`, and return the session of the cells below."""
-        call, before = self._names.claim(call, self.above, self._is_on_a_page), self.below()
-        self._memo.add(*self._noted(call, ""))
+        call = self._names.claim(call, self.above, self._is_on_a_page)
+        before = None if self._yet_to_make()[:1] == (call,) else self.below()
+        records, self.last_call = self._noted(call, ""), None
+        self._memo.add(*records)
         self.above.take(call)
         if call.verb == "new":
             self._names.open(self.name_of(None), self.above)
@@ -131,6 +134,7 @@ class RunningCell:
                 self._settle(before, None if isinstance(planned, Replay) else call.target or place.session)
         if isinstance(planned, Replay):
             return Played(entry, planned.match.replay(), replayed=True)
+        self.notices += notices.unmade_changes(place.above, entry)
         return Played(entry, entries.run_of(self._memo.store, entry), replayed=False)
 
     def continuation(self) -> Continuation | None:
@@ -140,7 +144,7 @@ class RunningCell:
         return continuation if continuation and continuation.is_open() else None
 
     def end(self) -> None:
-        """After the cell has ended well. It may have made fewer calls than before, as when its loop has got shorter."""
+        """After the cell has ended. It may have made fewer calls than before, as when its loop has got shorter."""
         if self._earlier and self._earlier.calls[len(self._answer.calls) :]:
             before, self._earlier = self.below(), None
             if not self._recorded:
@@ -183,16 +187,17 @@ class RunningCell:
             noted = self._noted(call._replace(entry=entry.id), entry.session_id)
             return [*noted, *self._names.records_of(entry, place.session, self.above, self._is_on_a_page)]
 
+        caller = entries.Caller(prepare, records, self.above.written(place.session))
         if isinstance(planned, Perform):
-            return entries.perform(memo, command, name, place.start, planned.begin, prepare, records, line)
+            return entries.perform(memo, command, name, place.start, planned.begin, caller, line)
         if isinstance(planned, Repeat):
             again = replace(planned.entry, label=command.label, asked=command.parts(planned.entry.begin), line=line)
-            return entries.extend(memo, replace(again, session=name), command.prepare(again.end), prepare, records)
+            return entries.extend(memo, replace(again, session=name), command.prepare(again.end), caller)
         entry = planned.match.entry
         if entry.start not in self.above.head(place.session).starts:  # it followed decisions that have left the page
             memo.add((entry := replace(entry, id=new_id("entry"), start=place.start)).record())
         if isinstance(planned, Resume) and command.resume:
-            return entries.extend(memo, replace(entry, session=name), command.resume(entry.end), prepare, records)
+            return entries.extend(memo, replace(entry, session=name), command.resume(entry.end), caller)
         if not self._is_on_a_page and self._names.moves(name, self.above):
             prepare(entry.end)
         memo.add(*self._noted(call._replace(entry=entry.id), entry.session_id))
@@ -210,7 +215,7 @@ class RunningCell:
 
     def _settle(self, before: Reading | None, worked_in: str | None = None) -> None:
         """Name the cells below that this call leaves out of date, and point the sessions' names at the page's ends."""
-        if not self._is_on_a_page:
+        if not self._is_on_a_page or (not before and self._yet_to_make()):  # a loop that replays settles at its end
             return
         after = self.below()
         if before:
@@ -219,7 +224,7 @@ class RunningCell:
             newly = [stale for stale in after.stale() if stale.cell > self.page.index and stale.cell not in known]
             self._named |= {stale.cell for stale in newly}
             self.notices += notices.stale_below(self._memo, newly)
-        self.notices += self._names.follow(after, self.page.is_whole)
+        self.notices += self._names.follow(after, self.page.is_whole, self._followed)
 
 
 def overwritten(place: Place, command: Command) -> Entry | None:

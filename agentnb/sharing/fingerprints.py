@@ -153,7 +153,7 @@ def _reduced(value: Any) -> tuple[Any, ...]:
         return "singleton", type(value), recipe, getattr(value, "__wrapped__", None)
     constructor, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
     if type(state) is dict and "_sklearn_version" in state:
-        state = state | {"_sklearn_version": None}
+        state = {key: item for key, item in state.items() if key != "_stop_words_id"} | {"_sklearn_version": None}
     return "object", constructor, arguments, state, list(items or ()), list(pairs or ())
 
 

@@ -1,6 +1,7 @@
 """Tells installed code, which the sandbox can import, from the user's own, which has to travel."""
 
 import functools
+import os
 import site
 import sys
 import sysconfig
@@ -59,4 +60,5 @@ def public_name(module: str, name: str) -> str:
 def in_installation(location: str) -> bool:
     folders = [*map(sysconfig.get_path, ("stdlib", "platstdlib")), *site.getsitepackages(), site.getusersitepackages()]
     folders.append(str(Path(sys.base_prefix, "DLLs")))  # the standard library's compiled modules, on Windows
-    return any(Path(location).parent.resolve().is_relative_to(Path(folder).resolve()) for folder in folders)
+    parent = Path(os.path.realpath(Path(location).parent))
+    return any(parent.is_relative_to(os.path.realpath(folder)) for folder in folders)

@@ -5,6 +5,9 @@ import os
 import re
 from dataclasses import dataclass, field
 
+from tests.helpers import results
+from tests.standin import call
+
 
 @dataclass(eq=False)
 class Cell:
@@ -104,3 +107,16 @@ def answer(shown):
 
 def prompts(session):
     return [run.prompt for run in session.runs]
+
+
+def calling(api):
+    """The prompt is a tool's name, and then any `arg`. The model calls the tool, and answers with its result."""
+
+    def respond(body):
+        last = body["messages"][-1]["content"][-1]
+        if last["type"] != "text":
+            return f"Got {results(body)[-1]}."
+        name, _, arg = last["text"].partition(" ")
+        return call(name, **({"arg": arg} if arg else {}))
+
+    api.respond = respond

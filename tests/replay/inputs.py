@@ -136,6 +136,68 @@ KINDS = {
         "x.run('Go').text",
         "n = 2",
     ),
+    "string with a key": Kind(
+        "os.environ['RATE_API_KEY'] = K = 'dummy-0123456789abcdef'\nx = f'city=Paris&key={K}'",
+        "x[:10]",
+        "x = f'city=Turin&key={K}'",
+    ),
+    "from package import module": Kind(
+        "write('pk1/__init__.py', ''); write('pk1/rates.py', 'N = 1')\ndef x():\n    from pk1 import rates\n"
+        "    return rates.N",
+        "x()",
+        "import pk1.rates; pk1.rates.N = 2",
+    ),
+    "relative import": Kind(
+        "write('pk2/__init__.py', 'def get():\\n    from .rates import N\\n    return N'); "
+        "write('pk2/rates.py', 'N = 1'); from pk2 import get",
+        "get()",
+        "import pk2.rates; pk2.rates.N = 2",
+    ),
+    "import_module": Kind(
+        "import importlib; write('own_c.py', 'N = 1')",
+        "importlib.import_module('own_c').N",
+        "import own_c; own_c.N = 2",
+    ),
+    "singledispatch": Kind(
+        "@functools.singledispatch\ndef x(v): return 0\n@x.register\ndef _(v: int): return 1",
+        "x(1)",
+        "@x.register\ndef _(v: int): return 2",
+    ),
+    "vectorize": Kind("r = 1\nx = np.vectorize(lambda v: v * r)", "x([1]).tolist()", "r = 2"),
+    "contextmanager": Kind(
+        "import contextlib\nr = 1\n@contextlib.contextmanager\ndef x(): yield r", "x().__enter__()", "r = 2"
+    ),
+    "cached_property": Kind(
+        "r = 1\nclass C:\n    @functools.cached_property\n    def n(self): return r", "C().n", "r = 2"
+    ),
+    "pydantic validator": Kind(
+        "r = 1\nclass M(pydantic.BaseModel):\n    n: int\n    @pydantic.field_validator('n')\n"
+        "    def v(cls, n): return n * r",
+        "M(n=1).n",
+        "r = 2",
+    ),
+    "dataclass default": Kind(
+        "@dataclasses.dataclass\nclass D:\n    n: list = dataclasses.field(default_factory=lambda: [1])",
+        "D().n",
+        "@dataclasses.dataclass\nclass D:\n    n: list = dataclasses.field(default_factory=lambda: [2])",
+    ),
+    "frame attrs": Kind("x = frame(1); x.attrs['u'] = 1", "x.attrs['u']", "x.attrs['u'] = 2"),
+    "sparse": Kind("import scipy.sparse as sp; x = sp.csr_matrix([[1]])", "int(x.sum())", "x[0, 0] = 2"),
+    "tfidf": Kind(
+        "from sklearn.feature_extraction.text import TfidfVectorizer\n"
+        "x = TfidfVectorizer(stop_words='english').fit(['aa bb'])",
+        "x.transform(['aa']).toarray().tolist()",
+        "x.fit(['aa cc dd'])",
+    ),
+    "pipeline": Kind(
+        "from sklearn.pipeline import make_pipeline\nfrom sklearn.preprocessing import *\nr = 1\n"
+        "x = make_pipeline(FunctionTransformer(lambda v: v * r)).fit(np.ones((1,1)))",
+        "x.transform(np.ones((1,1))).tolist()",
+        "r = 2",
+    ),
+    "expandvars": Kind("os.environ['RATE_A'] = '1'", "os.path.expandvars('$RATE_A')", "os.environ['RATE_A'] = '2'"),
+    "dict subclass": Kind("class D(dict):\n    __getattr__ = dict.get\nx = D(a=1)", "x.a", "x['a'] = 2"),
+    "widget": Kind("import ipywidgets; x = ipywidgets.IntSlider(1)", "x.value", "x.value = 2"),
 }
 
 

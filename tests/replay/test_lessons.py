@@ -7,7 +7,7 @@ import duckdb
 import pytest
 
 import agentnb as nb
-from tests.replay.book import prompts
+from tests.replay.book import ask, calling, prompts
 from tests.standin import call
 
 SETUP = '''
@@ -124,3 +124,68 @@ def test_a_damaged_recording_is_refused(student, tmp_path, damage):
         damage(about["recordings"][0])
         file.execute("UPDATE records SET payload = ? WHERE topic = 'export'", [json.dumps(about)])
     assert "its record of a notebook's cells is damaged" in student().stop(1)
+
+
+def every_row(path):
+    with duckdb.connect(path, read_only=True) as db:
+        return "".join(repr(db.table(name).fetchall()) for (name,) in db.sql("SHOW TABLES").fetchall())
+
+
+def test_an_export_has_none_of_the_strings_that_tools_reach(api, open_book, tmp_path):
+    setup = """import os
+notes = ['Referral from Alice_Zimmermann', 'x']
+def tool():
+    password = 'Summer2024.xyz'
+    os.system('PGPASSWORD=dummyhunter2 true')
+    return len(notes)"""
+    book = open_book(setup, "%agent ask -t tool tool", "%agent export out.duckdb")
+    calling(api)
+    book.run_all()
+    data = every_row(tmp_path / "out.duckdb")
+    assert [s for s in ("Alice_Zimmermann", "Summer2024.xyz", "dummyhunter2") if s in data] == []
+
+
+def test_forget_erases_what_a_job_read(api, open_book, tmp_path):
+    book = open_book(
+        "def read(arg: str): return 1",
+        "t = nb.Log().map(['read Zimmermann.txt'], nb.Agent(tools=[read], sandbox=False), name='j', progress=False)",
+        "%agent ask -s p -t read read Oppenheimer.txt",
+        "nb.Log().session('k').run('read Kowalski.txt', nb.Agent(tools=[read], sandbox=False), key='Kowalski')",
+    )
+    calling(api)
+    book.run_all()
+    log = nb.Log()
+    for name in ("j/0", "p", "k"):
+        log.forget(name, confirm=True)
+    log.close()
+    data = every_row(tmp_path / ".agentnb/log.duckdb")
+    assert [s for s in ("Zimmermann", "Oppenheimer", "Kowalski") if s in data] == []
+
+
+def test_a_lesson_replays_without_a_folder_that_a_word_in_its_tool_happened_to_name(
+    api, open_book, tmp_path, monkeypatch
+):
+    setup = "def tool(): return {'data': 1}"
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/solutions.txt").write_text("x")
+    calling(api)
+    open_book(setup, "%agent ask -t tool tool", "%agent export lesson.duckdb", name="teacher").run_all()
+    (folder := tmp_path / "student").mkdir()
+    shutil.copy(tmp_path / "lesson.duckdb", folder)
+    monkeypatch.chdir(folder)
+    assert (
+        open_book(
+            setup, "%agent replay lesson.duckdb", "%agent ask -t tool tool", name="student/mine"
+        ).cost_of_run_all()
+        == 0
+    )
+
+
+def test_an_export_leaves_out_a_cell_that_has_just_been_deleted(open_whole, tmp_path):
+    book = open_whole(*ask("Public", "Private"))
+    book.run_all()
+    del book.cells[1]
+    book.append("%agent export out.html")
+    assert "Public" in (exported := (tmp_path / "out.html").read_text()) and "Private" not in exported
+    del book.cells[0]
+    assert "No cell on the page has an answer" in book.edit(0, "%agent export none.html").stop(0)

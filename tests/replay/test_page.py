@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import agentnb as nb
-from tests.helpers import results
+from tests.helpers import results, text
 from tests.replay.book import answer, ask, prompts
 from tests.standin import call, http_error
 
@@ -394,3 +394,98 @@ def test_a_command_gives_the_output_its_type(api, open_whole):
 @pytest.mark.parametrize("line", ["pull x", "help", "-s other rewind 3"])
 def test_a_command_after_two_percent_signs_is_no_prompt(open_book, line):
     assert "is a command, with one %" in open_book(f"%%agent {line}\n").stop(0)
+
+
+def test_magics_in_threads_share_their_own_variables(api, open_book):
+    setup = """from concurrent.futures import ThreadPoolExecutor
+%config AgentMagics.sandbox = False
+def review(i):
+    doc = f'document-{i}-end'
+    run = get_ipython().run_line_magic('agent', f'ask -s s{i} Read @doc number {i}')
+"""
+    book = open_book(setup, "list(ThreadPoolExecutor(4).map(review, range(12)))")
+    book.run(0)
+    error = book.attempt(1).error
+    pairs = [
+        (r["messages"][0]["content"][-1]["text"].split()[-1], text(r["messages"]).split("document-")[1].split("-")[0])
+        for r in api.requests
+        if "document-" in text(r["messages"])
+    ]
+    assert not error and len(pairs) == 12 and all(a == b for a, b in pairs), (error, pairs)
+
+
+def test_a_retry_that_is_the_first_cell_of_its_session_replays(api, open_book, notebook_log):
+    book = open_book("%agent use old", "%agent retry")
+    notebook_log.session("old").run("Q", nb.Agent(sandbox=False))
+    book.run_all()
+    assert book.cost_of_run_all() == 0
+
+
+def test_a_failed_compact_is_no_answer(api, open_book):
+    book = open_book(*ask("A", "B"), "%agent compact", *ask("C"))
+    book.run(0), book.run(1)
+    api.script(http_error(400))
+    assert book.attempt(2).error
+    shown = book.run(3)
+    assert "Continues from “%agent compact”" not in shown
+
+
+def test_forgetting_one_session_of_a_cell_keeps_the_other(api, open_book, notebook_log):
+    src = "for s in 'ab':\n    get_ipython().run_line_magic('agent', f'ask -s {s} First {s}')"
+    book = open_book(src, "%agent ask -s b Second")
+    book.run(0)
+    book.edit(0, src + " # comment").run(0)
+    notebook_log.forget("a", confirm=True)
+    book.run(1)
+    assert book.sent == ["First b", "Second"]
+
+
+def test_a_loop_counts_as_shorter_though_its_cell_raises(api, open_book):
+    book = open_book(
+        "qs = 'abc'",
+        "for q in qs:\n    get_ipython().run_line_magic('agent', f'ask {q}')\nassert len(qs) == 3",
+        *ask("Z"),
+    )
+    book.run(0), book.run(1)
+    book.edit(0, "qs = 'ab'").run(0), book.attempt(1)
+    book.run(2)
+    assert book.sent == ["a", "b", "Z"]
+
+
+def test_a_keyed_run_under_a_cell_that_changed_runs_again(api, open_book):
+    book = open_book(*ask("A"), "r = nb.Log()['analysis'].run('Summarise', key='k')", *ask("C"))
+    book.run_all()
+    shown = book.edit(0, "%%agent\nOther").restart().run_all()
+    assert not book.shell["r"].replayed and book.sent == ["Other", "Summarise", "C"], (book.sent, shown[2])
+
+
+def test_a_python_turn_between_cells_is_kept_when_the_cell_below_changes(api, open_book):
+    book = open_book(*ask("A"), "r = nb.Log()['analysis'].run('P', key='k')", *ask("C"))
+    book.run_all()
+    book.edit(2, "%%agent\nD").restart().run_all()
+    assert book.sent == ["A", "P", "D"]
+
+
+def test_two_notebooks_take_turns_in_one_session(api, open_book, notebook_log):
+    a = open_book("%agent use team", *ask("A"), name="a")
+    notebook_log.session("team").run("Zero")
+    a.run_all()
+    b = open_book("%agent use team", *ask("B"), name="b")
+    b.run_all()
+    a.restart().run_all()
+    a.append("%%agent\nA2")
+    assert a.sent == ["Zero", "A", "B", "A2"]
+    b.restart().run_all()
+    b.append("%%agent\nB2")
+    assert b.sent == ["Zero", "A", "B", "A2", "B2"]
+    assert a.restart().cost_of_run_all() == 0 == b.restart().cost_of_run_all()
+
+
+@pytest.mark.parametrize("wrap", ["%%capture out", "%%time"])
+def test_a_magic_inside_another_is_a_cell_like_any_other(api, open_book, wrap):
+    book = open_book(f"{wrap}\n%%agent\nA", f"{wrap}\n%agent ask B", *ask("C"))
+    book.run_all()
+    assert (
+        book.sent == ["A", "B", "C"]
+        and [book.restart(o).cost_of_run_all() for o in ("live", "saved", "runner")] == [0] * 3
+    )

@@ -1,9 +1,11 @@
 """The replay rule: unchanged replays, changed runs again, and what cannot be checked is named."""
 
+import http.server
 import json
 import os
 import subprocess
 import sys
+import threading
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -11,10 +13,10 @@ from multiprocessing import get_context
 import pytest
 
 import agentnb as nb
-from tests.helpers import ROOT, results
-from tests.replay.book import answer, ask
+from tests.helpers import ROOT
+from tests.replay.book import answer, ask, calling
 from tests.replay.inputs import KINDS, PRELUDE, cell_of
-from tests.standin import StandIn, call
+from tests.standin import StandIn, call, http_error
 
 WAYS = """
 def ways():
@@ -28,10 +30,10 @@ def ways():
 @pytest.fixture
 def isolated(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
-    for name in ("RATE_A", "RATE_B"):
+    for name in ("RATE_A", "RATE_B", "RATE_API_KEY"):
         monkeypatch.setenv(name, "")
     yield
-    for name in ("own_a", "own_b"):
+    for name in ("own_a", "own_b", "own_c", "pk1", "pk1.rates", "pk2", "pk2.rates"):
         sys.modules.pop(name, None)
 
 
@@ -67,16 +69,6 @@ json.dump(ran, open("ran.json", "w"))
         subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
         ran.append(json.loads((tmp_path / "ran.json").read_text()))
     assert ran == [list(KINDS), []]
-
-
-def calling(api):
-    """The model calls the tool that the prompt names, and answers with its result."""
-
-    def respond(body):
-        last = body["messages"][-1]["content"][-1]
-        return call(last["text"]) if last["type"] == "text" else f"Got {results(body)[-1]}."
-
-    api.respond = respond
 
 
 STOCKS = {
@@ -162,6 +154,9 @@ def tool():
         ("import subprocess\ndef tool(): return subprocess.run(['true']).returncode", "the program true"),
         ("import os\ndef tool(): return len(dict(os.environ))", "the environment"),
         ("import socket\ndef tool(): socket.create_connection(('127.0.0.1', PORT)).close()", "the server 127.0.0.1"),
+        ("import functools\n@functools.cache\ndef load(): return 1\ndef tool(): return load()", "the cache of load"),
+        ("import os\ndef tool(): return os.path.getsize(os.sep)", "the files that its tools only look for"),
+        ("import joblib\ndef tool(): return joblib.__name__", "what its worker processes read"),
         ("tool = [nb.Memory()]", "the memory's notes"),
     ],
 )
@@ -238,3 +233,176 @@ def test_the_notebooks_folder_replays_though_the_notebook_is_saved(open_whole, t
     book = open_whole(*ask("Look at @./"))
     book.run_all()
     assert book.insert(0, "import math").cost_of_run_all() == 0
+
+
+@pytest.mark.parametrize("store", ["file", "variable"])
+def test_a_critic_reads_the_draft_that_the_writer_wrote_now(api, open_book, store):
+    tools = {
+        "file": "def save(arg: str): open('draft.md', 'w').write(arg)\ndef load(): return open('draft.md').read()",
+        "variable": "d = {}\ndef save(arg: str): d['t'] = arg\ndef load(): return d['t']",
+    }[store]
+    book = open_book(tools, "%agent ask -t save save cats", "%agent ask -s critic -t load load")
+    calling(api)
+    assert "Got cats" in book.run_all()[2]
+    shown = book.edit(1, "%agent ask -t save save dogs").restart().run_all()[2]
+    assert "Got dogs" in shown
+
+
+def test_a_kept_alive_connection_is_named(api, open_book):
+    class H(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", "1")
+            self.end_headers()
+            self.wfile.write(b"1")
+
+        def log_message(self, *a): ...
+
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), H)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    book = open_book(
+        f"import requests\ns = requests.Session(); s.trust_env = False\ndef price(): return s.get('http://127.0.0.1:{server.server_port}').text",
+        "%agent ask -t price price",
+        "%agent ask -t price price",
+    )
+    calling(api)
+    book.run_all()
+    shown = book.restart().run_all()
+    server.shutdown()
+    assert "Not checked" in shown[1] and "replayed" in shown[2]
+    assert "Not checked" in shown[2], shown[2]
+
+
+def test_a_quoted_annotation_counts(api, open_book):
+    src = (
+        "from __future__ import annotations\nimport typing\nSize = typing.Literal['S']\n"
+        "def tool(n: Size) -> int: return 1"
+    )
+    book = open_book(src, "%agent ask -t tool Go")
+    book.run_all()
+    assert book.edit(0, src.replace("'S'", "'S', 'XL'")).restart().cost_of_run_all() == 1
+
+
+def test_what_the_sub_agent_of_an_async_tool_reads_counts(api, open_book, tmp_path):
+    setup = """import asyncio
+async def read(): return await asyncio.to_thread(lambda: open('d' + str(1)).read())
+echo = lambda request: request.messages[-1]["content"][0]["content"]
+sub = nb.Agent(nb.ScriptedModel([nb.ScriptedModel.call('read'), echo]), tools=[read], sandbox=False, name='sub')
+async def outer(): return (await nb.Log().session('inner').arun('go', sub)).text"""
+    book = open_book(setup, "%agent ask -t outer outer")
+    calling(api)
+    (tmp_path / "d1").write_text("1")
+    book.run_all()
+    assert book.restart().cost_of_run_all() == 0
+    (tmp_path / "d1").write_text("2")
+    assert "Got 2" in book.restart().run_all()[1]
+
+
+def test_a_word_that_happens_to_name_a_folder_does_not_count(api, open_book, tmp_path):
+    """`data` is a JSON key here, and also a folder beside the notebook."""
+    (tmp_path / "data").mkdir()
+    book = open_book(
+        "def tool(): return {'data': 1}",
+        "%agent ask -t tool tool",
+        "import time; open('data/result.txt', 'w').write(str(time.time()))",
+    )
+    calling(api)
+    book.run_all()
+    assert [book.restart().cost_of_run_all() for _ in range(2)] == [0, 0]
+
+
+def test_a_job_replays_though_its_result_is_saved_beside_its_inputs(api, open_book, tmp_path):
+    (tmp_path / "data").mkdir()
+    for n in "ab":
+        (tmp_path / "data" / f"{n}.txt").write_text(n)
+    book = open_book(
+        "from pathlib import Path\nDATA = Path('data')\ndef read(arg: str): return (DATA / f'{arg}.txt').read_text()",
+        "t = nb.Log().map(['read a', 'read b'], nb.Agent(tools=[read], sandbox=False), progress=False)",
+        "t.to_csv(DATA / 'results.csv')",
+    )
+    calling(api)
+    book.run_all()
+    assert [book.restart().cost_of_run_all() for _ in range(3)] == [0, 0, 0]
+
+
+def test_a_word_that_happens_to_name_a_table_does_not_count(api, open_book):
+    book = open_book(
+        "import pandas as pd\nresults = pd.DataFrame({'n': [0]})\ndef note(arg: str): return 'ok'",
+        "%agent ask -t note note the results look fine",
+        "results.loc[len(results)] = 1",
+    )
+    calling(api)
+    book.run_all()
+    book.run(1)
+    assert len(api.requests) == 2
+
+
+@pytest.mark.parametrize(
+    "arg",
+    [
+        "a" * 300 + ".txt",
+        "a" * 300 + "/b.txt",
+        "loop/x.txt",
+        "~nobody9/x.txt",
+        "'" * 3000,
+        "[a.*.txt",
+        "fifo",
+        "a" * 300 + "*.csv",
+    ],
+    ids=range(8),
+)
+def test_an_argument_that_is_no_path_replays(api, open_book, tmp_path, arg):
+    os.symlink("loop", tmp_path / "loop")
+    os.mkfifo(tmp_path / "fifo")
+    book = open_book("def say(arg: str): return len(arg)", f"%%agent -t say\nsay {arg}")
+    calling(api)
+    assert f"Got {len(arg)}" in book.run_all()[1] and book.restart().cost_of_run_all() == 0
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "import os\nopen(b'caf\\xe9.txt', 'w').write('1')\n"
+        "def tool(): return [open(n).read() for n in os.listdir('.') if n.startswith('caf')]",
+        "def tool():\n    try: open('a\\0b')\n    except ValueError: return 1",
+        "def tool():\n    try: open('a' * 300)\n    except OSError as e: return 1",
+        "from unittest.mock import MagicMock\nm = MagicMock()\ndef tool(): m.send(1); return 1",
+        "class P:\n    def __getattr__(self, n): raise RuntimeError('unbound')\np = P()\n"
+        "def tool(): return p is not None",
+        "x = None\nfor i in range(5000): x = [x]\ndef tool(): return len(x)",
+        "import os, tempfile\ndef tool():\n    old = os.getcwd()\n    with tempfile.TemporaryDirectory() as d:\n"
+        "        os.chdir(d); open('a.txt', 'w').write('1'); open('a.txt').read(); os.chdir(old)\n    return 1",
+        "import shutil, os\ndef tool():\n    os.makedirs('w' + 'k/sub', exist_ok=True); "
+        "open('w' + 'k/sub/f', 'w').close(); shutil.rmtree('wk'); return 1",
+        "import os, threading\nos.path.exists('p') or os.mkfifo('p')\ndef tool():\n"
+        "    threading.Thread(target=lambda: open('p', 'w').write('1')).start(); return open('p').read()",
+        "from tqdm.auto import tqdm\nimport matplotlib; matplotlib.use('agg'); import matplotlib.pyplot as plt\n"
+        "def tool():\n    list(tqdm([1])); plt.plot([1]); plt.savefig('p.png'); plt.close(); return 1",
+        "import mimetypes, ssl, zoneinfo\ndef tool(): ssl.create_default_context(); "
+        "return mimetypes.guess_type('a.txt')",
+    ],
+    ids=range(11),
+)
+def test_an_unusual_tool_replays(api, open_book, setup):
+    book = open_book(setup, "%agent ask -t tool tool")
+    calling(api)
+    assert "Got" in book.run_all()[1] and book.restart().cost_of_run_all() == 0
+
+
+def test_a_run_that_resumed_over_changed_data_says_so_whenever_it_replays(api, open_book):
+    book = open_book("price = 1\ndef get(): return price", "%agent ask -t get get")
+    api.script(call("get"), http_error(400))
+    calling(api)
+    book.run(0), book.attempt(1)
+    book.edit(0, "price = 2\ndef get(): return price").run_all()
+    assert "Not checked: the calls made before price changed" in book.restart().run_all()[1]
+
+
+def test_a_run_that_lacks_what_replayed_runs_once_changed_says_so(api, open_book):
+    stock = "stock = {'apples': 5}\ndef sell(): stock['apples'] -= 1; return stock['apples']"
+    book = open_book(stock, "%agent ask -t sell sell", "stock['pears'] = 3", "%agent ask -t sell sell")
+    calling(api)
+    assert "without the changes" not in book.run_all()[3]
+    assert "This run saw stock without the changes that replayed runs above once made" in book.run_all()[3]

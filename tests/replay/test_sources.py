@@ -200,3 +200,59 @@ def test_a_renamed_folder_keeps_its_log(api, start_kernel, numbered, tmp_path):
     old.rename(tmp_path / "new")
     kernel.run("%reload_ext agentnb")
     assert "replayed" in kernel.run("%agent ask A", "a").text and not old.exists()
+
+
+def test_a_notebook_replays_after_its_ids_are_renumbered(api, open_book):
+    def strip(book):
+        for n, cell in enumerate(book.cells):
+            cell.id = str(n)
+        book.save()
+
+    a = open_book(*ask("A1", "A2"), name="a")
+    strip(a)
+    a.run_all()
+    b = open_book(*ask("B1", "B2"), name="b")
+    b.run_all()
+    strip(b)
+    asked = len(api.requests)
+    b.restart().run_all()
+    assert len(api.requests) == asked
+
+
+def test_another_notebook_with_the_same_ids_is_no_copy(api, open_book):
+    def strip(book):
+        for n, cell in enumerate(book.cells):
+            cell.id = str(n)
+        book.save()
+
+    a = open_book("x = 1", *ask("A1", "A2"), name="a")
+    strip(a)
+    a.run_all()
+    b = open_book("x = 1", "import math", *ask("B2"), name="b")
+    strip(b)
+    shown = b.run_all()
+    assert "copy" not in shown[2] and "Changed" not in shown[2]
+
+
+def test_parameters_that_any_front_end_has_used_replay(api, open_book):
+    book = open_book("p = 1", "%agent ask A @p", "%agent new", "%agent ask B @p", "%agent fork f", "%agent ask C")
+    book.run_all()
+    costs = [
+        book.edit(0, f"p = {p}").restart(o).cost_of_run_all()
+        for p, o in [(2, "runner"), (3, "runner"), (2, "runner"), (1, "runner"), (2, "live"), (3, "saved"), (1, "live")]
+    ]
+    assert costs == [3, 3, 0, 0, 0, 0, 0]
+
+
+def test_an_edited_call_of_a_function_is_known_without_stable_ids(api, open_book):
+    book = open_book(
+        "def ask(q):\n    get_ipython().run_line_magic('agent', f'ask {q}')",
+        "ask('A')",
+        *ask("B"),
+        origin="saved",
+        ids="position",
+    )
+    book.saves_first = True
+    book.run_all()
+    book.edit(1, "ask('A2')")
+    assert "out of date" in book.stop(2)

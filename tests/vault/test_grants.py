@@ -6,6 +6,7 @@ import re
 import pytest
 
 import agentnb as nb
+from agentnb.replay.reach import Reach
 from agentnb.tools import boxes
 from agentnb.vault import client
 from tests.sandbox.helpers import run
@@ -108,7 +109,7 @@ def test_describing_an_agent_contacts_nothing(monkeypatch):
         return nb.Agent(tools=tools, resources=[nb.Git("https://hub.test/a/b", push=push), nb.Network("hub.test")])
 
     prints = [agent(), pickle.loads(pickle.dumps(agent())), agent(push=True), agent(server="https://tools.test/2")]
-    assert len({each.fingerprint() for each in prints}) == 3 and agent().code_fingerprint()
+    assert len({str(each.fingerprint()) for each in prints}) == 3 and Reach(agent()).unchecked
     assert agent().outline()["sandbox"] is True and len(agent().outline()["tools"]) == 4
     assert "tools.test" in repr(agent()) and not agent().sandbox_recipe.isolated
 

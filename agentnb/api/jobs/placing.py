@@ -23,7 +23,7 @@ from agentnb.harness.run import Run
 from agentnb.messages import Json
 from agentnb.replay.commands import prompt_parts
 from agentnb.replay.reads import Inputs, Reads, Watch
-from agentnb.replay.rule import Fingerprint, judge
+from agentnb.replay.rule import Fingerprint, changed_midway, judge
 from agentnb.store.sessions import NewSession, Point, new_id
 from agentnb.store.store import Store
 from agentnb.tools.protocol import running_call
@@ -118,9 +118,16 @@ def place(
             made += [] if earlier else [NewSession(row.session_id, next(free_names), fork_of)]
             if not current and (now := Earlier(row.session_id, asked, nth, digests[row.agent])) != earlier:
                 records.append(now._asdict())
+                fixed = reachable[row.agent].inputs.changed(known.fingerprint_of(earlier).reads) if earlier else []
+                if fixed and has_results(store, row.session_id):
+                    records.append({"of": row.session_id, "reads": asdict(changed_midway(fixed))})
         store.sessions.create_many(made)
         store.add_records("job", job, records)
     return list(unchecked)
+
+
+def has_results(store: Store, session_id: str) -> bool:
+    return any(event.kind == "tool_completed" for event in store.own_events([session_id]))
 
 
 def asked_by(rows: Sequence[Row], fork_of: Point | None) -> Iterator[tuple[Parts, int]]:

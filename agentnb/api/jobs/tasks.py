@@ -15,7 +15,6 @@ from agentnb.harness.agent import Agent
 from agentnb.harness.limits import Pause
 from agentnb.harness.loop import describe
 from agentnb.harness.nesting import CallHost
-from agentnb.harness.observing import observed_by
 from agentnb.harness.run import Run
 from agentnb.harness.wake import Options, Wake
 from agentnb.redaction import redact
@@ -83,9 +82,8 @@ class Task:
             store.add_record("job", str(self.job), {"of": self.session_id, "reads": asdict(reads)})
 
         watch = Watch(self.outer.inputs if self.outer else Inputs(store, self.agent), save, self.outer)
-        watch.session_id = self.session_id
         try:
-            with observed_by(watch):
+            with watch.of_session(self.session_id):
                 yield
         finally:
             watch.finish()

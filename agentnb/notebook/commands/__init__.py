@@ -26,20 +26,17 @@ __all__ = [
 TAKE_A_BODY = ("sql", "edit")
 
 
-def dispatch(notebook: Notebook, line: str, cell: str | None, assigned: bool) -> Any:
+def dispatch(notebook: Notebook, line: str, cell: str | None, assigned: bool, local_variables: dict[str, Any]) -> Any:
     name, rest = [*line.split(maxsplit=1), "", ""][:2]
     is_prompt = cell is not None and name not in TAKE_A_BODY
     if not (command := COMMANDS.get("ask" if is_prompt else name or "status")):
         close = difflib.get_close_matches(name, COMMANDS, n=1, cutoff=0.7)
         hint = f"Did you mean {close[0]}?" if close else "For a prompt, use %agent ask TEXT."
         raise UsageError(f"There is no command {name!r:.40}. {hint} The commands are: {', '.join(COMMANDS)}.")
-    notebook.line = (rest if name == "ask" else line) if is_prompt or name == "ask" else line
-    notebook.verb = "ask" if is_prompt else name
-    with notebook.placing():
+    options = rest if name == "ask" else line
+    with notebook.running(local_variables, "ask" if is_prompt else name, options):
         if is_prompt:
-            return running.ask_in_cell(
-                notebook, Arguments(notebook.line, "%%agent [options]", command.options), cell or ""
-            )
+            return running.ask_in_cell(notebook, Arguments(options, "%%agent [options]", command.options), cell or "")
         arguments = Arguments(rest if cell is None else f"{rest}\n{cell}", f"%agent {command.usage}", command.options)
         result = command.handle(notebook, arguments)
     return None if isinstance(result, Run) and not assigned else result

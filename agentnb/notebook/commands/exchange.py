@@ -59,7 +59,11 @@ def export(notebook: Notebook, arguments: Arguments) -> exchange.Exported | None
     stale = page.stale()
     outdated = {answer.entry.id for answer in stale if answer.entry}
     entries = [entry for entry in page.used.values() if entry.id not in outdated]
-    names = sorted({*(entry.session for entry in entries), notebook.name})
+    # A session that the page has no answer in may hold only what has been deleted from it.
+    is_pageless = notebook.name not in page.notebook.tips
+    names = sorted({*(entry.session for entry in entries), *([notebook.name] if is_pageless else [])})
+    if not names:
+        raise UsageError("No cell on the page has an answer that is up to date. Run the cells, or name a session.")
     session_ids = [notebook.session_called(name).id for name in names]
     if stale:
         say(notebook, f"Left out, as out of date: {notices.labels_of(stale)}.")

@@ -36,7 +36,7 @@ def ask_in_cell(notebook: Notebook, arguments: Arguments, body: str) -> None:
         raise UsageError(
             f"{word} is a command, with one %: %agent {first_line}. A prompt that starts so goes on the next line."
         )
-    notebook.line = notebook.line.strip().removesuffix(first_line)
+    notebook.magic.line = notebook.magic.line.strip().removesuffix(first_line)
     prompt(notebook, (f"{first_line}\n{body}" if first_line else body).strip("\r\n"), arguments.options)
 
 

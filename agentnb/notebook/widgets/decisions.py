@@ -48,21 +48,22 @@ class Decisions(Panel):
 
     @operation(writes=True)
     def approve(self, click: Click) -> None:
-        self._go_on({click.value: Decision(True)})
+        self._go_on(f"approve {click.value}", {click.value: Decision(True)})
 
     @operation(writes=True)
     def deny(self, click: Click) -> None:
-        self._go_on({click.value: Decision(False, click.fields.get(click.value, "").strip())})
+        reason = click.fields.get(click.value, "").strip()
+        self._go_on(f"deny {click.value} {reason}", {click.value: Decision(False, reason)})
 
     @operation(writes=True)
     def resume(self, click: Click) -> None:
-        self._go_on({})
+        self._go_on("resume", {})
 
     @operation(writes=True)
     def step(self, click: Click) -> None:
-        self._go_on({}, steps=1)
+        self._go_on("step 1", {}, steps=1)
 
-    def _go_on(self, decisions: dict[str, Decision], steps: int | None = None) -> None:
+    def _go_on(self, text: str, decisions: dict[str, Decision], steps: int | None = None) -> None:
         self.is_current()
         if not self._is_open:
             raise UsageError("The session has moved on since this pause, so nothing was done. See %agent timeline.")
@@ -75,7 +76,7 @@ class Decisions(Panel):
                     view.on_event(event)
                 options = Options(steps, decisions, on_event=view.on_event, on_delta=view.on_delta)
                 command = commands.wake(
-                    self.notebook.store, lambda agent: agent_of_run(self.notebook, agent, {}), options
+                    self.notebook.store, lambda agent: agent_of_run(self.notebook, agent, {}), options, text
                 )
                 view.settle(self._continuation.go_on(command))
         finally:

@@ -113,7 +113,8 @@ class Panel:
         self.commands, cells = commands, "a cell" if len(commands) == 1 else "cells"
         if self._can_insert:
             self.message = f"Added to the notebook, as {cells}:"
-            last = self.notebook.cell.above.last_agent_cell(self.notebook.cell.page)
+            cell = self.notebook.cell
+            last = next(filter(cell.above.is_agent_cell, reversed(cell.page.cells)), None)
             self.frame.send({"sources": commands, "after": last.id if last else None})
         else:
             self.message = f"To do that, run this in {cells} below the last agent cell:"
