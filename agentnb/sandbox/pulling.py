@@ -1,8 +1,10 @@
 """Rebuilds a pulled value from data. The worker only chooses among the constructors here; nothing is unpickled."""
 
+import collections
 import datetime
 import decimal
 import fractions
+import functools
 import importlib
 import io
 import itertools
@@ -20,6 +22,7 @@ import pyarrow as pa
 from agentnb.errors import SandboxError
 from agentnb.sandbox.protocol import PulledFile
 from agentnb.sandbox.replies import Pulled, clean_png
+from agentnb.sandbox.worker.exporting import FACTORIES
 
 COLUMN = np.ndarray | pd.api.extensions.ExtensionArray
 FILLER = np.generic | str | float | int | datetime.date | datetime.timedelta | pd.api.typing.NAType | None
@@ -68,6 +71,16 @@ def frame(index: Any, labels: Any, *columns: Any) -> pd.DataFrame:
     return table.set_axis(expect(pd.Index, index)).set_axis(expect(pd.Index, labels), axis="columns")
 
 
+def with_attrs(table: Any, attrs: Any) -> Any:
+    expect(pd.DataFrame | pd.Series, table).attrs = expect(dict, attrs)
+    return table
+
+
+@functools.lru_cache(100)
+def named_tuple(name: str, *fields: str) -> Any:
+    return collections.namedtuple(name, fields, rename=True)  # which accepts nothing but identifiers
+
+
 def index(values: Any, name: Any, frequency: str | None) -> Any:
     labels = pd.Index(expect(COLUMN, values), dtype=values.dtype, name=name, tupleize_cols=False)
     if frequency and isinstance(labels, pd.DatetimeIndex | pd.TimedeltaIndex):
@@ -112,6 +125,11 @@ CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "set": lambda *items: set(items),
     "frozenset": lambda *items: frozenset(items),
     "dict": lambda keys, values: dict(zip(expect(list, keys), values, strict=True)),
+    "counter": lambda counts: collections.Counter(expect(dict, counts)),
+    "ordered": lambda items: collections.OrderedDict(expect(dict, items)),
+    "defaultdict": lambda factory, items: collections.defaultdict(FACTORIES[factory], expect(dict, items)),
+    "deque": lambda items, most: collections.deque(expect(list, items), most),
+    "namedtuple": lambda name, fields, items: named_tuple(expect(str, name), *each(str, fields))(*expect(list, items)),
     "int": lambda digits: int(digits, 16),
     "bytes": lambda part: part.tobytes(),
     "complex": complex,
@@ -151,4 +169,5 @@ CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "index": index,
     "series": lambda values, labels, name: series(values, name).set_axis(expect(pd.Index, labels)),
     "frame": frame,
+    "attrs": with_attrs,
 }

@@ -10,6 +10,7 @@ import socket
 import tracemalloc
 import uuid
 import warnings
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -121,6 +122,8 @@ def test_wrong_arguments_to_each_constructor_of_pull():
     times = [datetime.datetime(2020, 1, 1), datetime.date(2020, 1, 1), datetime.time(), datetime.timedelta(1), pd.NaT]
     plain = [{1: b""}, {2**70}, frozenset([1j]), decimal.Decimal(1), fractions.Fraction(1, 3), uuid.UUID(int=1), Path()]
     arrays = [np.ma.masked_equal([1], 1), np.rec.fromarrays([[None]]), np.dtype(int), pl.Series([1]), pl.DataFrame()]
+    plain += [Counter("a"), OrderedDict(a=1), defaultdict(int), deque([1]), namedtuple("Row", "a")(1)]
+    table.attrs["unit"] = "kg"
     *parts, text = export("x", {"x": [table, pd.Series([1]), *times, *plain, *arrays]}, {"max_variable": MANY})
     calls = [*nodes(json.loads(text)[1])]
     assert {call[0] for call in calls} >= CONSTRUCTORS.keys()

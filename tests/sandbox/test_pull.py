@@ -9,7 +9,7 @@ from agentnb.errors import SandboxError
 from agentnb.sandbox.protocol import PulledFile
 from tests.sandbox.helpers import run
 
-IMPORTS = """import datetime as dt, decimal, fractions, pathlib, uuid, zoneinfo
+IMPORTS = """import collections as c, datetime as dt, decimal, fractions, pathlib, uuid, zoneinfo
 import numpy as np, pandas as pd, polars as pl, pyarrow as pa"""
 
 EVERY_DTYPE = """pd.DataFrame({
@@ -64,6 +64,11 @@ def test_series(box, expression):
     pd.testing.assert_series_equal(*both(box, expression), check_index_type=True)
 
 
+def test_attrs_come_along(box):
+    run(box, f"{IMPORTS}\nframe = pd.DataFrame({{'a': [1]}}); frame.attrs.update(unit='kg', by=len); column = frame.a")
+    assert box.pull("frame").attrs == box.pull("column").attrs == {"unit": "kg", "by": "<built-in function len>"}
+
+
 def test_a_pulled_frame_can_be_edited(box):
     frame, _ = both(box, EVERY_DTYPE)
     for column in frame.columns.drop(["sparse", "mixed"]):
@@ -98,6 +103,8 @@ def test_arrays(box, expression):
         "pl.Series([1, 2])",
         "[dt.datetime(2021, *at, 2, 30, fold=1, tzinfo=zoneinfo.ZoneInfo('CET')) for at in [(3, 28), (10, 31)]]",
         "np.ma.masked_equal([1, 2], 1)",
+        "[c.Counter('aab'), c.OrderedDict(a=1), c.defaultdict(list, a=[1])]",
+        "[c.deque([1], 3), c.namedtuple('Point', 'x')(1)]",
     ],
 )
 def test_plain_data(box, expression):

@@ -1,5 +1,6 @@
 """A variable or a file as data: a JSON tree of `[tag, *arguments]`, then the binary parts that it points to."""
 
+import collections
 import datetime
 import decimal
 import fractions
@@ -16,6 +17,7 @@ from .wire import Message, Refused
 
 WHAT_CAN_COME = "only tables, arrays, plain data, figures and files can come out. Have it converted or saved to a file"
 COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+FACTORIES = {kind.__name__: kind for kind in (int, float, str, list, set, dict, collections.Counter)}
 
 
 def export(name: str, variables: dict[str, Any], settings: Message) -> list[bytes | memoryview]:
@@ -79,10 +81,18 @@ class Encoder:
         raise Refused(f"a {type(value).__name__} is not data: {WHAT_CAN_COME}")
 
     def _standard(self, value: Any) -> list[Any] | None:
+        if isinstance(value, tuple) and value and len(fields := getattr(value, "_fields", ())) == len(value):
+            return ["namedtuple", type(value).__name__, self.encode(fields), self.encode([*value])]
         for tag, collection in COLLECTIONS.items():
             if isinstance(value, collection):
                 return [tag, *map(self.encode, value)]
         match value:
+            case collections.Counter() | collections.OrderedDict():
+                return ["counter" if isinstance(value, collections.Counter) else "ordered", self.encode(dict(value))]
+            case collections.defaultdict() if value.default_factory in FACTORIES.values():
+                return ["defaultdict", getattr(value.default_factory, "__name__", ""), self.encode(dict(value))]
+            case collections.deque():
+                return ["deque", self.encode([*value]), value.maxlen]
             case dict():
                 return ["dict", self.encode([*value]), self.encode([*value.values()])]
             case bytes() | bytearray():
@@ -139,9 +149,10 @@ class Encoder:
         """Frames go column by column, since Arrow alone refuses repeated labels and columns of mixed types."""
         if is_a(value, "pandas", "DataFrame"):
             columns = [self._column(column) for _, column in value.items()]
-            return ["frame", self.encode(value.index), self.encode(value.columns), *columns]
+            return self._with_attrs(["frame", self.encode(value.index), self.encode(value.columns), *columns], value)
         if is_a(value, "pandas", "Series"):
-            return ["series", self._column(value), self.encode(value.index), self.encode(value.name)]
+            tree = ["series", self._column(value), self.encode(value.index), self.encode(value.name)]
+            return self._with_attrs(tree, value)
         if is_a(value, "pandas", "RangeIndex"):
             return ["range_index", self.encode(range(value.start, value.stop, value.step)), self.encode(value.name)]
         if is_a(value, "pandas", "MultiIndex"):
@@ -162,6 +173,16 @@ class Encoder:
 
             return ["dtype", self._column(pandas.Series([], dtype=value))]
         return None
+
+    def _with_attrs(self, tree: list[Any], table: Any) -> list[Any]:
+        """An attribute that is not data comes as its `repr`, so that it does not hold the table back."""
+        values = []
+        for value in table.attrs.values():
+            try:
+                values.append(self.encode(value))
+            except Refused:
+                values.append(repr(value))
+        return ["attrs", tree, ["dict", self.encode([*table.attrs]), ["list", *values]]] if values else tree
 
     def _column(self, column: Any) -> Any:
         return self.encode(column.to_numpy() if is_a(column.dtype, "numpy", "dtype") else column.array)
