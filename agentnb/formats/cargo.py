@@ -63,7 +63,8 @@ class Cargo:
                 links = [entry for entry in state.entries if entry.kind == "link" and entry.target in state.in_place]
                 lost = state.lost | {link.names[0]: "it was read in place, elsewhere" for link in links}
                 self._copy(run for entry in state.entries for run in entry.runs)
-                described = State([entry for entry in state.entries if entry not in links], lost)
+                entries = [entry for entry in state.entries if entry not in links]
+                described = dataclasses.replace(state, entries=entries, lost=lost, in_place={})
                 refuse_keys(repr(described))
                 self._snapshots[digest] = described.store(self._target)
             except (AgentnbError, ValueError, TypeError, IndexError, RecursionError) as error:

@@ -2,9 +2,10 @@
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import PurePosixPath
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from agentnb.blobs import Blobs
@@ -14,10 +15,13 @@ from agentnb.sandbox.launcher import launch
 from agentnb.sandbox.limits import Limits
 from agentnb.sandbox.parcel import Parcel
 from agentnb.sandbox.protocol import Execution, Language, Share, Snapshot
-from agentnb.sandbox.replies import Executed, Loaded, Pulled, Saved
+from agentnb.sandbox.replies import MAX_NAMES, Executed, Loaded, Pulled, Reply, Saved, without_surrogates
 from agentnb.sandbox.snapshots import Entry, State
-from agentnb.sandbox.worker.wire import Message
+from agentnb.sandbox.worker.wire import TEMPORARY, Message
 from agentnb.vault.client import OnUse
+
+NOT_IN_FORMAT_1 = {"temporary files and libraries' settings": "the agentnb that took the snapshot did not keep them"}
+MOVED = {"the old absolute paths of the workspace and $TMPDIR": "both have moved, but paths in variables follow them"}
 
 
 class LocalBox:
@@ -31,6 +35,7 @@ class LocalBox:
         self._to_clone = [grant for grant in grants if isinstance(grant, Git)]
         self._own_chunks: set[str] = set()  # the only blobs that the worker may read, or name in a snapshot
         self._allowance = 0
+        self._latest = snapshot
         try:
             self._start(State.load(blobs, snapshot) if snapshot else State())
         except LogError as error:
@@ -59,28 +64,37 @@ class LocalBox:
                 done = self._process.ask({"do": language, "source": source}, Executed, limit="timeout")
             except SandboxError as error:
                 return Execution(self._process.channel.output.take(), str(error))
+            output = self._process.channel.output.take()
+            self._look_for_own_path(f"{output}{done.error}".encode())
             return Execution(
-                self._process.channel.output.take(),
+                output,
                 done.error,
                 [{"media_type": "image/png", "data": image} for image in done.images],
                 [{"columns": table.columns, "rows": table.rows, "shape": table.shape} for table in done.tables],
             )
 
-    def receive(self, shares: Sequence[Share]) -> None:
+    def receive(self, shares: Sequence[Share]) -> dict[str, str]:
         try:
             parcels = [(share, Parcel.load(self._blobs, share["parcel"])) for share in shares]
-            self._allow_reading([os.path.realpath(path) for _, parcel in parcels for path in parcel.in_place.values()])
+            originals = [os.path.realpath(path) for _, parcel in parcels for path in parcel.in_place.values()]
+            lost = self._allow_reading(originals)
             for share, parcel in parcels:
                 if failed := self._load("receive", entries_of(share, parcel)):
                     raise SandboxError(f"The sandbox cannot take {share['name']}: {next(iter(failed.values()))}")
+            return lost
         except KeyboardInterrupt:
             self.close()
             raise
 
     def snapshot(self) -> Snapshot:
         with self._process.closed_on_error():
-            state = self._save()
-            return Snapshot(state.store(self._blobs), state.lost)
+            state, unchecked = self._save()
+            self._latest = replace(state, lost=state.lost | unchecked).store(self._blobs)
+            return Snapshot(self._latest, state.lost, unchecked)
+
+    def check_stored(self, has: Callable[[str], bool]) -> None:
+        if not all(map(has, self._own_chunks)):
+            self._process.ask({"do": "forget_stored"}, Reply)
 
     def pull(self, name: str) -> Any:
         try:
@@ -92,7 +106,8 @@ class LocalBox:
             raise
 
     def _start(self, state: State) -> None:
-        self.unrestored = dict(state.lost)
+        self.unrestored = state.lost | (NOT_IN_FORMAT_1 if state.format == 1 else {})
+        self._has_told_path, self._background = False, dict[str, str]()
         self._in_place = {path: now for path in state.in_place if (now := stamp(path))}
         for entry in state.entries:
             if entry.target in state.in_place and state.in_place[entry.target] != self._in_place.get(entry.target):
@@ -100,7 +115,10 @@ class LocalBox:
                 self.unrestored[entry.names[0]] = f"it was read in place, and the original {fate}"
         self.confinement, self._process = launch(self.confinement, self._limits, self._in_place, self._grants)
         try:
-            self.unrestored |= self._load("restore", state.entries) if state.entries else {}
+            self.unrestored |= self._load("restore", state.entries, cells=state.cells) if state.entries else {}
+            self._process.channel.output.take()  # what imports printed is no part of the next call
+            if self.confinement == "landlock":
+                set_times(self._process.folder, state.entries)
         except SandboxError as error:
             # A value that kills whatever loads it must not cost the session its files, or every later call.
             files = [entry for entry in state.entries if entry.kind not in ("variables", "interpreter")]
@@ -108,35 +126,52 @@ class LocalBox:
                 raise
             names = [name for entry in state.entries if entry.kind == "variables" for name in entry.names]
             lost = dict.fromkeys(names, f"restoring the variables failed. {error}")
-            self._start(State(files, state.lost | lost, state.in_place))
+            self._start(replace(state, entries=files, lost=state.lost | lost))
 
-    def _allow_reading(self, paths: list[str]) -> None:
-        """No confinement can be loosened once it holds, so the box moves to a new one that also reads `paths`."""
+    def _allow_reading(self, paths: list[str]) -> dict[str, str]:
+        """Move to a new process that also reads `paths`, as no confinement can be loosened. Returns what that lost."""
         stamps = {}
         for path in paths:
             if not (now := stamp(path)):
                 raise SandboxError(f"The sandbox cannot take {path}: it is no longer a file.")
             stamps[path] = now
-        if not stamps.items() <= self._in_place.items():
-            earlier, state = self.unrestored, self._save()
-            self.close()
-            self._start(State(state.entries, earlier | state.lost, state.in_place | stamps))
+        if stamps.items() <= self._in_place.items():
+            return {}
+        earlier, (state, unchecked) = self.unrestored, self._save()
+        self.close()
+        self._start(replace(state, lost=state.lost | unchecked, in_place=state.in_place | stamps))
+        lost, self.unrestored = self.unrestored, earlier | self.unrestored
+        return lost
 
-    def _load(self, action: str, entries: list[Entry]) -> dict[str, str]:
+    def _load(self, action: str, entries: list[Entry], **more: Any) -> dict[str, str]:
         with self._process.closed_on_error():
             self._own_chunks.update(*(entry.chunks() for entry in entries))
-            request = {"do": action, "entries": [entry.model_dump() for entry in entries]}
+            request = {"do": action, "entries": [entry.model_dump() for entry in entries], **more}
             return self._process.ask(request, Loaded, helper=self._give_chunk).failed
 
-    def _save(self) -> State:
+    def _save(self) -> tuple[State, dict[str, str]]:
+        """The box's state, and what it may lack besides what it names as lost."""
         with self._process.closed_on_error():
+            if self._latest and not is_stored(self._blobs, self._latest):
+                self._process.ask({"do": "forget_stored"}, Reply)
             self._allowance = self._limits.max_workspace + 2 * self._limits.memory
             saved = self._process.ask({"do": "snapshot"}, Saved, helper=self._take_chunk)
             if saved.workspace_full:
                 raise SandboxError(self._limits.passed("max_workspace"))
-            if not all(entry.names and self._own_chunks.issuperset(entry.chunks()) for entry in saved.entries):
+            chunks = {digest for entry in saved.entries for digest in entry.chunks()}
+            if not chunks <= self._own_chunks:
                 raise SandboxError("The sandbox was stopped: it sent a garbled snapshot.")
-            return State(saved.entries, saved.lost, self._in_place)
+            self._own_chunks = chunks
+            if saved.had_children or self._background:
+                names = (without_surrogates(name) for name in self._process.background_processes()[:MAX_NAMES])
+                self._background = {f"the process {name}": "a running process cannot be kept" for name in names}
+            state = State(saved.entries, saved.lost | self._background, self._in_place, saved.cells)
+            return state, saved.unchecked | (MOVED if self._has_told_path else {})
+
+    def _look_for_own_path(self, data: bytes | memoryview) -> None:
+        """Variables follow a folder that moves. What was printed, or written into a file or an array, cannot."""
+        if self._process.moving_folder and not self._has_told_path:
+            self._has_told_path = self._process.folder.name.encode() in bytes(data)
 
     def _give_chunk(self, message: Message, _: memoryview) -> tuple[Message, bytes]:
         digest = message.get("get")
@@ -148,8 +183,27 @@ class LocalBox:
         self._allowance -= max(len(data), 4096)
         if "put" not in message or self._allowance < 0:
             raise ValueError("more than the box can hold")
+        self._look_for_own_path(data)
         self._own_chunks.add(digest := self._blobs.put(data))
         return {"digest": digest}, b""
+
+
+def is_stored(blobs: Blobs, digest: str) -> bool:
+    try:
+        return bool(blobs.get(digest))
+    except LogError:
+        return False
+
+
+def set_times(folder: Path, entries: list[Entry]) -> None:
+    """Give restored files their times, which Landlock keeps the worker from doing. No link is followed."""
+    times = {(entry.is_temporary, entry.names[0]): entry.modified_ns for entry in entries if entry.modified_ns}
+    for root, prefix in [(folder / "workspace", ""), (folder / "scratch", TEMPORARY)] if times else ():
+        with suppress(OSError, OverflowError, RecursionError):
+            for path, folders, files, descriptor in os.fwalk(root):
+                for name in folders + files:
+                    if time := times.get((bool(prefix), prefix + os.path.relpath(f"{path}/{name}", root))):
+                        os.utime(name, ns=(time, time), dir_fd=descriptor, follow_symlinks=False)
 
 
 def entries_of(share: Share, parcel: Parcel) -> list[Entry]:

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -22,10 +23,11 @@ from agentnb.sandbox.grants import Grant
 from agentnb.sandbox.limits import Limits
 from agentnb.sandbox.uplink import Uplink
 from agentnb.sandbox.worker.probe import DUMMY_VARIABLE
-from agentnb.sandbox.worker.wire import Message
+from agentnb.sandbox.worker.wire import CACHES, Message
 from agentnb.words import size
 
 CLOSE_SECONDS = 0.7
+POOL_PROCESS = re.compile(r"\bpopen_loky_posix\b|\bresource_tracker\b")  # joblib starts them again when it needs them
 
 # The worker's package is loaded under a name of its own, since the rest of agentnb may be unreadable to it.
 BOOTSTRAP = """\
@@ -68,6 +70,8 @@ class WorkerProcess:
             raise
 
     def _start(self, launch: Launch, resources: ExitStack) -> None:
+        # Where the box sees its folders at their real paths, the next box sees them elsewhere.
+        self.moving_folder = str(self.folder) if self.folder in launch.workspace.parents else None
         with ExitStack() as theirs:
             for descriptor in launch.descriptors:
                 theirs.callback(os.close, descriptor)
@@ -104,6 +108,9 @@ class WorkerProcess:
         settings: Message = {
             "control": control,
             "workspace": str(launch.workspace),
+            "scratch": str(launch.scratch),
+            "mounted": launch.mounted,
+            "moving_folder": self.moving_folder,
             "user_site": user_site(),
             "chunk_size": CHUNK_SIZE,
             "max_workspace": self.limits.max_workspace,
@@ -112,8 +119,9 @@ class WorkerProcess:
         }
         if self.uplink and launch.doorway and launch.doorway.kind == "own network":
             settings["listen"] = {"handover": self.uplink.handover.fileno(), "port": launch.doorway.port}
-        worker = [sys.executable, "-I", "-B", "-u", "-X", "utf8", "-c", BOOTSTRAP, str(WORKER), json.dumps(settings)]
-        return [*launch.prefix, *worker]
+        # Not -I, which would ignore PYTHONHASHSEED. The environment is ours alone.
+        python = [sys.executable, "-s", "-P", "-B", "-u", "-X", "utf8"]
+        return [*launch.prefix, *python, "-c", BOOTSTRAP, str(WORKER), json.dumps(settings)]
 
     def _keeper_plan(self, descriptors: list[int]) -> str:
         psutil = importlib.util.find_spec("psutil")
@@ -137,6 +145,19 @@ class WorkerProcess:
     @property
     def alive(self) -> bool:
         return self.close.alive and self._keeper.poll() is None and (not self.uplink or self.uplink.alive)
+
+    def background_processes(self) -> list[str]:
+        """The names of the processes that the code has left running."""
+        import psutil
+
+        found = []
+        with suppress(psutil.Error):
+            for process in psutil.Process(self.pid).children(recursive=True):
+                with suppress(psutil.Error), process.oneshot():
+                    is_ours = process.name() == "bwrap" or POOL_PROCESS.search(" ".join(process.cmdline()))
+                    if not is_ours and process.status() != psutil.STATUS_ZOMBIE:
+                        found.append((process.create_time(), process.pid, process.name()))
+        return [name for _, _, name in sorted(found)[1:]]  # the oldest is the worker
 
     @contextmanager
     def closed_on_error(self) -> Iterator[None]:
@@ -170,6 +191,8 @@ def environment(scratch: Path) -> dict[str, str]:
         "MPLBACKEND": "module://matplotlib_inline.backend_inline",
         "GIT_CONFIG_NOSYSTEM": "1",  # git stops at a file that it can see but not read
         "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONHASHSEED": "0",  # so that a restored box hashes and orders text as the first one did
+        "XDG_CACHE_HOME": str(scratch / CACHES),
     }
 
 

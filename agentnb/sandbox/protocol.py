@@ -50,6 +50,7 @@ class Execution:
 class Snapshot:
     digest: str
     lost: dict[str, str] = field(default_factory=dict)  # what it could not keep: name -> reason
+    unchecked: dict[str, str] = field(default_factory=dict)  # what it may lack, which only a restore needs to tell
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,11 @@ class Box(Protocol):
     def unrestored(self) -> dict[str, str]:
         """What the snapshot it started from could not bring back: name -> reason."""
 
-    def receive(self, shares: Sequence[Share]) -> None:
-        """Take copies of variables and paths. Raises `SandboxError`, naming one that it cannot take."""
+    def receive(self, shares: Sequence[Share]) -> dict[str, str] | None:
+        """Take copies of variables and paths. Raises `SandboxError`, naming one that it cannot take.
+
+        If it had to restart to take them, it returns what that lost: name -> reason.
+        """
 
     def execute(self, language: Language, source: str) -> Execution:
         """Run code. Whatever the code does, killing the box included, comes back as an `Execution`."""
@@ -116,6 +120,14 @@ class GrantedBox(Protocol):
         self, session_id: str, on_use: Callable[[dict[str, Any]], None]
     ) -> AbstractContextManager[dict[str, str]]:
         """Its grants hold inside the block. Clones what is missing, and gives what it could not: address -> reason."""
+
+
+@runtime_checkable
+class IncrementalBox(Protocol):
+    """What a box has besides, if a snapshot of it relies on blobs that it stored earlier."""
+
+    def check_stored(self, has: Callable[[str], bool]) -> None:
+        """Make sure that the next snapshot stores again whatever a `gc` has deleted while the box was idle."""
 
 
 @runtime_checkable

@@ -86,6 +86,9 @@ class Loaded(Reply):
 class Saved(Reply):
     entries: list[Entry]
     lost: Reasons
+    unchecked: Reasons = {}
+    cells: Count = 0
+    had_children: bool = False
     workspace_full: bool
 
 

@@ -3,6 +3,7 @@
 import compileall
 import os
 import platform
+import random
 import statistics
 import subprocess
 import sys
@@ -17,8 +18,9 @@ from agentnb.sandbox.confinement import bubblewrap
 from agentnb.sandbox.confinement.policy import WORKER, Policy, readable_paths
 from agentnb.sandbox.local import LocalSandbox
 from agentnb.store.blob_folder import BlobFolder
+from tests.sandbox.growth import COLUMNS, WORK, Meter, numbered
 
-STARTS, CALLS, FORKS = 15, 50, 20
+STARTS, CALLS, FORKS, EVERYDAY_CALLS = 15, 50, 20, 100
 
 FRAMES = {
     "floats": "pd.DataFrame(rng.random((1_250_000, 10)))",
@@ -126,8 +128,28 @@ def report_snapshots(label, frame):
         print(f"  after {CALLS} calls and {FORKS} forks, {stored(blobs) / 1e6:.1f} MB stored")
 
 
+def report_growth(library, work, rows):
+    rng, computed = random.Random(0), 0
+    with tempfile.TemporaryDirectory() as folder:
+        blobs = BlobFolder(Path(folder))
+        with closing(LocalSandbox().provision(blobs)) as box:
+            meter = Meter(box, blobs)
+            table, added = meter.added_by(f"ROWS = {rows}{COLUMNS}{work.table}"), 0
+            for number in range(EVERYDAY_CALLS):
+                if number % 5 == 0:
+                    added += meter.added_by(numbered(rng.choice(work.computing), number + 2))
+                    computed += 8 * rows
+                else:
+                    added += meter.added_by(numbered(rng.choice(work.free), number % 3 + 2))
+    sizes = f"table {table / 1e6:.0f} MB, new columns {computed / 1e6:.0f} MB, stored after it {added / 1e6:.0f} MB"
+    print(f"  {library:7} {sizes}: {added / computed:.2f} of the new, {1 + added / table:.1f} of the table in all")
+
+
 if __name__ == "__main__":
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     report_starts()
     for label, frame in FRAMES.items():
         report_snapshots(label, frame)
+    print(f"{EVERYDAY_CALLS} everyday calls, of which every fifth computes a column")
+    for library, work in WORK.items():
+        report_growth(library, work, 2_000_000)

@@ -11,6 +11,7 @@ from agentnb.sandbox.confinement.policy import Launch, Policy
 # The same in every box, so that an absolute path in a variable still holds after a restore.
 WORKSPACE = Path("/agentnb-workspace")
 SCRATCH = Path("/tmp")
+TEMPORARY = SCRATCH, Path("/dev/shm")
 
 
 def prepare(policy: Policy) -> Launch:
@@ -19,10 +20,11 @@ def prepare(policy: Policy) -> Launch:
     # The parent is the keeper, which has one thread, so the box does not die with the thread that asked for it.
     command = [bwrap, "--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--hostname", "sandbox"]
     command += ["--proc", "/proc", "--dev", "/dev", "--bind", str(policy.workspace), str(WORKSPACE)]
-    command += ["--bind", str(policy.scratch), str(SCRATCH), "--bind", str(policy.scratch), "/dev/shm"]
+    command += [word for top in TEMPORARY for word in ("--bind", str(policy.scratch), str(top))]
     for path in policy.readable:
         command += ["--symlink" if path.is_symlink() else "--ro-bind", str(path.resolve()), str(path)]
     command += ["--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/"]
     doorway = Doorway("own network") if policy.handover else None
     program = seccomp.open_program([*(seccomp.ONLY_TCP if doorway else [seccomp.NO_SOCKETS]), *seccomp.EVERY_BOX])
-    return Launch([*command, "--seccomp", str(program), "--"], WORKSPACE, SCRATCH, [program], doorway)
+    mounted = [str(path.relative_to(top)) for path in policy.readable for top in TEMPORARY if top in path.parents]
+    return Launch([*command, "--seccomp", str(program), "--"], WORKSPACE, SCRATCH, [program], doorway, mounted)

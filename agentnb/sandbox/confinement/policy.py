@@ -37,7 +37,7 @@ class Policy:
 
     @property
     def scratch(self) -> Path:
-        """For temporary files and caches, which no snapshot keeps."""
+        """Its home and its temporary folder."""
         return self.folder / "scratch"
 
 
@@ -50,6 +50,7 @@ class Launch:
     scratch: Path
     descriptors: list[int] = field(default_factory=list)  # the prefix inherits them; the caller closes them
     doorway: Doorway | None = None
+    mounted: list[str] = field(default_factory=list)  # the host's files that show in the scratch folder, relative to it
 
 
 def readable_paths(shared: Iterable[str]) -> list[Path]:

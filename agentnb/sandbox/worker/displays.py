@@ -56,7 +56,11 @@ def fitted_png(data: bytes) -> bytes:
 
 def is_a(value: object, module: str, *names: str) -> bool:
     """`isinstance`, for a library that we would not import just to ask."""
-    return isinstance(value, tuple(getattr(sys.modules.get(module), name, ()) for name in names))
+    library = sys.modules.get(module)
+    for name in names:  # noqa: SIM110  (`any` is slower, and a snapshot asks this of many objects)
+        if isinstance(value, getattr(library, name, ())):
+            return True
+    return False
 
 
 def table_corner(value: Any) -> Message | None:

@@ -1,49 +1,67 @@
-"""The workspace as entries of a snapshot, and back."""
+"""The workspace or the temporary folder as entries of a snapshot, and back."""
 
+import functools
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Set
 from contextlib import suppress
+from pathlib import PurePosixPath
 
+from . import mappings
 from .chunks import Chunks
 from .wire import Message, Refused, reason
 
 # A file's times are coarse, so one that changed this recently could change again and look the same.
 SETTLED_NS = 50_000_000
 
-
-class WorkspaceFull(Exception):
-    pass
+Version = tuple[int, ...]  # the inode comes first
 
 
 class Files:
-    def __init__(self, workspace: str, chunks: Chunks, limit: int) -> None:
-        self._workspace = workspace
+    def __init__(self, root: str, chunks: Chunks, prefix: str = "", left_out: Collection[str] = ()) -> None:
+        self._root = root
         self._chunks = chunks
-        self._limit = limit
-        self._contents: dict[tuple[int, ...], list[str]] = {}
+        self._prefix = prefix  # of its entries' names
+        self._left_out = set(left_out)
+        self._on_the_way = {str(folder) for name in left_out for folder in PurePosixPath(name).parents}
+        self._hides_mapped_writes = mappings.hides_mapped_writes(root)
+        self._contents: dict[Version, list[str]] = {}
         self._shared: set[str] = set()
 
-    def save(self, lost: dict[str, str]) -> list[Message]:
-        found = dict(self._walk(lost))
-        if sum(status.st_size for status in found.values() if stat.S_ISREG(status.st_mode)) > self._limit:
-            raise WorkspaceFull
+    def save(self, found: dict[str, os.stat_result], lost: dict[str, str]) -> list[Message]:
         entries, earlier, self._contents = [], self._contents, {}
         self._shared &= found.keys()
+        first_names: dict[int, str] = {}
+        mapped = functools.cache(mappings.mapped_now)
         for name, status in found.items():
             try:
-                described = self._describe(name, status, earlier)
-                entries.append({"names": [name], "is_shared": name in self._shared, **described})
+                if stat.S_ISREG(status.st_mode) and status.st_ino in first_names:
+                    described: Message = {"kind": "file", "target": first_names[status.st_ino]}
+                else:
+                    described = self._describe(name, status, earlier, mapped)
+                    first_names[status.st_ino] = name
+                flags = {"is_shared": name in self._shared, "is_temporary": bool(self._prefix)}
+                entries.append({"names": [self._prefix + name], **flags, **described})
             except (OSError, Refused) as error:
-                lost[name] = reason(error)
+                lost[self._prefix + name] = reason(error)
         return entries
 
+    def distrust(self, inodes: Set[int], *, other_processes_ran: bool) -> None:
+        """Have the next `save` read the files again that may have changed with no trace in their times."""
+        if other_processes_ran and self._hides_mapped_writes:
+            self.forget()
+        elif inodes:
+            self._contents = {version: run for version, run in self._contents.items() if version[0] not in inodes}
+
+    def forget(self) -> None:
+        self._contents = {}
+
     def load(self, entry: Message, *, shared: bool) -> None:
-        path = os.path.join(self._workspace, name := entry["names"][0])
+        path = os.path.join(self._root, name := entry["names"][0].removeprefix(self._prefix))
         os.makedirs(os.path.dirname(path), exist_ok=True)
         if entry["kind"] == "folder":
-            os.makedirs(path, exist_ok=True)
+            os.makedirs(path, entry["mode"] | 0o700 if entry["modified_ns"] else 0o777, exist_ok=True)
             if shared:
                 self._remove_earlier_copy(name)
             return
@@ -53,11 +71,17 @@ class Files:
             os.unlink(path)
         if entry["kind"] == "link":
             os.symlink(entry["target"], path)
-            return
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, entry["mode"]), "wb") as file:
-            file.writelines(self._chunks.get(entry["runs"][0]))
-        os.chmod(path, entry["mode"])
+        elif entry["target"]:
+            os.link(os.path.join(self._root, entry["target"]), path)
+        else:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, entry["mode"]), "wb") as file:
+                file.writelines(self._chunks.get(entry["runs"][0]))
+
+    def finish(self, entry: Message) -> None:
+        """Give a loaded entry its mode and time, once nothing more is written to it or into it."""
         if entry["modified_ns"]:
+            path = os.path.join(self._root, entry["names"][0].removeprefix(self._prefix))
+            os.chmod(path, entry["mode"])
             os.utime(path, ns=(entry["modified_ns"],) * 2)
 
     def _remove_earlier_copy(self, folder: str) -> None:
@@ -66,41 +90,48 @@ class Files:
             # A part that starts with a dot leads out of the folder, or is a dot-file, which a folder never brings.
             if not any(part.startswith(".") for part in os.path.relpath(name, folder).split("/")):
                 with suppress(OSError):
-                    os.unlink(os.path.join(self._workspace, name))
+                    os.unlink(os.path.join(self._root, name))
 
-    def _walk(self, lost: dict[str, str]) -> Iterator[tuple[str, os.stat_result]]:
+    def walk(self, lost: dict[str, str]) -> Iterator[tuple[str, os.stat_result]]:
         folders = [""]
         while folders:
             folder = folders.pop()
             try:
-                children = sorted(os.scandir(os.path.join(self._workspace, folder)), key=lambda child: child.name)
-                for child in children:
+                # Oldest first, since some file systems list a folder in the order in which it was filled.
+                for child in sorted(os.scandir(os.path.join(self._root, folder)), key=os.DirEntry.inode):
+                    if (name := folder + child.name) in self._left_out:
+                        continue
                     with suppress(FileNotFoundError):
-                        yield folder + child.name, child.stat(follow_symlinks=False)
+                        if name not in self._on_the_way:
+                            yield name, child.stat(follow_symlinks=False)
                         if child.is_dir(follow_symlinks=False):
-                            folders.append(f"{folder}{child.name}/")
+                            folders.append(f"{name}/")
             except OSError as error:
-                lost[folder or "./"] = reason(error)
+                lost[self._prefix + folder or "./"] = reason(error)
 
-    def _describe(self, name: str, status: os.stat_result, earlier: dict[tuple[int, ...], list[str]]) -> Message:
-        path = os.path.join(self._workspace, name)
+    def _describe(
+        self, name: str, status: os.stat_result, earlier: dict[Version, list[str]], mapped: Callable[[], set[int]]
+    ) -> Message:
+        path = os.path.join(self._root, name)
+        attributes = {"mode": status.st_mode & 0o777, "modified_ns": status.st_mtime_ns}
         if stat.S_ISDIR(status.st_mode):
-            return {"kind": "folder"}
+            return {"kind": "folder", **attributes}
         if stat.S_ISLNK(status.st_mode):
             target = os.readlink(path)
-            if target.startswith(self._workspace + "/"):  # the next workspace may lie elsewhere
+            if target.startswith(self._root + "/"):  # the next box's folder may lie elsewhere
                 target = os.path.relpath(target, os.path.dirname(path))
             return {"kind": "link", "target": target}
         if not stat.S_ISREG(status.st_mode):
             raise Refused("it is not a file, a folder or a link")
         version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        settled = time.time_ns() - status.st_ctime_ns > SETTLED_NS
+        is_settled = version in earlier or (
+            time.time_ns() - status.st_ctime_ns > SETTLED_NS and status.st_ino not in mapped()
+        )
         content = earlier[version] if version in earlier else self._store(path)
-        if settled:
+        if is_settled:
             self._contents[version] = content
-        return {"kind": "file", "runs": [content], "mode": status.st_mode & 0o777, "modified_ns": status.st_mtime_ns}
+        return {"kind": "file", "runs": [content], **attributes}
 
     def _store(self, path: str) -> list[str]:
         with open(path, "rb") as file:
-            pieces = iter(lambda: file.read(self._chunks.size), b"")
-            return [digest for piece in pieces for digest in self._chunks.put(piece)]
+            return self._chunks.put(iter(lambda: file.read(self._chunks.size), b""))

@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from . import paths
 from .wire import Message, Wire, reason
 
 if TYPE_CHECKING:
@@ -70,10 +71,14 @@ class Worker:
         return {"error": run(source, self._workspace), "images": [], "tables": []}
 
     def receive(self, entries: list[Message]) -> Message:
-        return {"failed": self._state.load(entries, shared=True)}
+        return {"failed": self._state.receive(entries)}
 
-    def restore(self, entries: list[Message]) -> Message:
-        return {"failed": self._state.load(entries, shared=False)}
+    def restore(self, entries: list[Message], cells: int) -> Message:
+        return {"failed": self._state.restore(entries, cells)}
+
+    def forget_stored(self) -> Message:
+        self._state.forget_stored()
+        return {}
 
     def snapshot(self) -> Message:
         return self._state.save()
@@ -117,4 +122,7 @@ def main(settings_json: str) -> None:
     os.chdir(settings["workspace"])
     sys.path.append(settings["workspace"])  # last, so that a file called random.py breaks nothing
     settings["environment"], settings["path"] = dict(os.environ), list(sys.path)
+    settings["children_page_faults"] = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+    paths.folders.update({paths.WORKSPACE: settings["workspace"], paths.SCRATCH: settings["scratch"]})
+    paths.mounted += settings["mounted"]
     Worker(settings).serve()

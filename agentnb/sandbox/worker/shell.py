@@ -1,7 +1,6 @@
 """IPython without a front end: text goes to stdout, and images and tables wait for the reply."""
 
 import io
-import itertools
 import os
 import sys
 import traceback
@@ -20,6 +19,7 @@ from IPython.core.profiledir import ProfileDir
 from traitlets import Instance
 from traitlets.config import Config
 
+from . import libraries, mappings
 from .displays import TABLE, Displays, figure_png, is_a, table_corner
 from .tracebacks import short_traceback
 from .wire import Message
@@ -28,10 +28,10 @@ BOOKKEEPING = {"__builtins__", "__builtin__", "__doc__", "__annotations__", "__w
 
 
 class Compiler(CachingCompiler):
-    numbers = itertools.count(1)
-
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
-        return f"<cell {next(self.numbers)}>"
+        shell = Shell.instance()
+        shell.cells += 1
+        return f"<cell {shell.cells}>"
 
 
 class Transformer(TransformerManager):
@@ -65,7 +65,7 @@ class LastExpression(DisplayHook):
     def __call__(self, result: Any = None) -> None:
         shell = Shell.instance()
         if result is not None and not shell.ends_in_semicolon:
-            shell.push({"_": result}, interactive=False)  # type: ignore[no-untyped-call]
+            shell.user_ns["_"] = shell.last_result = result
             shell.displays.show(shell.formatter.format(result)[0])
 
 
@@ -73,6 +73,8 @@ class Shell(InteractiveShell):
     displays: Displays
     error: str | None = None
     source = ""
+    cells = 0  # how many have been compiled
+    last_result: Any = None
     system = InteractiveShell.system_raw  # `!command` needs no terminal this way
     inspector_class: Any = None  # declaring one imports it
     input_transformer_manager = Instance(Transformer, ())
@@ -84,13 +86,15 @@ class Shell(InteractiveShell):
         cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
         shell = cls.instance(
             config=Config({"HistoryManager": {"enabled": False}}),
-            ipython_dir=os.path.expanduser("~/.ipython"),
+            ipython_dir=os.path.join(os.environ["XDG_CACHE_HOME"], "ipython"),
             colors="nocolor",
             compiler_class=Compiler,
             displayhook_class=LastExpression,
             display_pub_class=Publisher,
         )
         shell.user_ns_hidden.update(shell.user_ns)
+        libraries.watch_imports()
+        mappings.watch()
         return shell
 
     def execute(self, source: str) -> Message:

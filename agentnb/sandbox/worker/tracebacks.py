@@ -33,4 +33,5 @@ def has_own_code(stack: traceback.StackSummary) -> bool:
 
 
 def worth_showing(stack: traceback.StackSummary) -> list[traceback.FrameSummary]:
-    return [frame for frame in stack if is_own(frame) or (frame is stack[-1] and "IPython" not in frame.filename)]
+    frames = [frame for frame in stack if frame.name != "watching_import"]
+    return [frame for frame in frames if is_own(frame) or (frame is frames[-1] and "IPython" not in frame.filename)]

@@ -1,56 +1,71 @@
-"""Variables as pickles. Those that share an object go in one pickle, so that `a is b` holds after a restore.
+"""Variables as pickles. Those that share an object or memory go in one pickle, so that they share it after a restore.
 
 The rest go apart: a change to one then stores nothing of the others, and one that fails to load takes no other with it.
 """
 
-import io
-from types import FunctionType
+from collections.abc import Iterable
 from typing import Any
 
-from .displays import is_a
-from .object_arrays import ObjectArrays
-from .pickling import Pickled, TooLarge, importable
+from .memory import overlapping
+from .pickling import Context, Pickled, TooLarge, has_identity
 from .wire import Message, reason
+
+SHARED_IF_NAMED_TWICE = (tuple, str, bytes)
 
 
 def pickle_variables(
-    variables: Message, arrays: ObjectArrays, settings: Message, lost: dict[str, str]
+    variables: dict[str, Any], context: Context, settings: Message, lost: dict[str, str]
 ) -> dict[tuple[str, ...], Pickled]:
     """Pickles of lists of values, by the names of those values. What cannot be kept is added to `lost`."""
     alone: dict[str, Pickled] = {}
     holders: dict[int, str] = {}  # an object's id -> a variable that reaches it
-    groups: dict[str, tuple[str, ...]] = {}
+    groups = Groups()
     for name, value in variables.items():
+        if id(value) in holders and has_identity(value, context):
+            groups.join([name, holders[id(value)]])
+            continue
         try:
-            if id(value) in holders and has_identity(value):
-                mates = {holders[id(value)]}
-            elif isinstance(value, io.IOBase) and value.closed:  # what every `with open(…) as file` leaves behind
-                continue
-            else:
-                alone[name] = Pickled([value], arrays, settings["max_variable"])
-                objects = alone[name].objects
-                mates = {holders[key] for key in holders.keys() & objects.keys() if has_identity(objects[key])}
-                holders.update(dict.fromkeys(objects, name))
+            alone[name] = Pickled([value], context, settings["max_variable"])
         except BaseException as error:
             lost[name] = settings["too_large"] if isinstance(error, TooLarge) else reason(error)
-        else:
-            group = tuple(sorted({name}.union(*(groups[mate] for mate in mates))))
-            groups.update(dict.fromkeys(group, group))
+            continue
+        objects = alone[name].objects
+        shared = (key for key in holders.keys() & objects.keys() if has_identity(objects[key], context))
+        groups.join([name, *{holders[key] for key in shared}])
+        holders.update(dict.fromkeys(objects, name))
+        if type(value) in SHARED_IF_NAMED_TWICE:
+            holders[id(value)] = name
+    for _, _, names in overlapping((r.start, r.end, name) for name in alone for r in alone[name].regions):
+        groups.join(names)
     pickles = {}
-    for group in dict.fromkeys(groups.values()):
-        values = [variables[name] for name in group]
+    for group in groups.among(variables):
         try:
-            pickles[group] = alone[group[0]] if len(group) == 1 else Pickled(values, arrays)
+            pickles[group] = alone[group[0]] if len(group) == 1 else Pickled([*map(variables.get, group)], context)
         except BaseException as error:
             lost |= dict.fromkeys(group, reason(error))
-    arrays.forget_unused()
     return pickles
 
 
-def has_identity(value: Any) -> bool:
-    """Whether it would matter if two variables came back with a copy each."""
-    if is_a(value, "numpy", "dtype", "ufunc"):
-        return False
-    if isinstance(value, type | FunctionType):
-        return not importable(value)
-    return True
+class Groups:
+    """Disjoint sets of names."""
+
+    def __init__(self) -> None:
+        self._leaders: dict[str, str] = {}
+
+    def join(self, names: list[str]) -> None:
+        leader = self._leader_of(names[-1])
+        for name in names[:-1]:
+            self._leaders[self._leader_of(name)] = leader
+
+    def among(self, names: Iterable[str]) -> list[tuple[str, ...]]:
+        """The groups, each in the order of `names`."""
+        members: dict[str, list[str]] = {}
+        for name in filter(self._leaders.__contains__, names):
+            members.setdefault(self._leader_of(name), []).append(name)
+        return [*map(tuple, members.values())]
+
+    def _leader_of(self, name: str) -> str:
+        while (leader := self._leaders.setdefault(name, name)) != name:
+            self._leaders[name] = self._leaders[leader]
+            name = leader
+        return name

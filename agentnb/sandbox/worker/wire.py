@@ -12,6 +12,9 @@ MAX_DISPLAYS = 20  # images, and tables, in one call
 MAX_ROWS, MAX_COLUMNS, MAX_CELL = 20, 30, 200
 MAX_REASON = 300
 
+TEMPORARY = "$TMPDIR/"  # begins the name of a temporary file's entry
+CACHES = ".agentnb-caches"  # in the temporary folder, for what libraries make again by themselves
+
 Message = dict[str, Any]
 
 
