@@ -1,15 +1,18 @@
 """The `python` and `bash` tools. The first call that needs a sandbox starts it, in the state of that position."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from agentnb.context.progress import Progress
 from agentnb.errors import SandboxError, ToolError
+from agentnb.events import Event, ToolCompleted, ToolFailed
 from agentnb.messages import Json
-from agentnb.sandbox.protocol import Box, GrantedBox, Language, Sandbox
+from agentnb.sandbox.protocol import Box, GrantedBox, IncrementalBox, Language, Sandbox
 from agentnb.store.store import Store
 from agentnb.tools import boxes
+from agentnb.tools.boxes import Running
 from agentnb.tools.protocol import Outcome, RecordUse, ToolCall
 
 if TYPE_CHECKING:
@@ -54,8 +57,9 @@ class CodeTool:
         source = input.get(PARAMETERS[self.name])
         if not isinstance(source, str):
             raise ToolError(f"Wrong arguments for {self.name}: `{PARAMETERS[self.name]}` must be a string.")
-        progress = call._harness.progress
-        box, missing = open_box(call._harness.store, call.session_id, self.sandbox, progress)
+        store, progress = call._harness.store, call._harness.progress
+        running = open_box(store, self.sandbox, progress, self._take(call))
+        box, missing = running.box, running.missing
         notices = [f"[The sandbox was restored, but without: {named(missing)}.]"] if missing else []
         state: Json = {"confinement": box.confinement}
         try:
@@ -74,12 +78,22 @@ class CodeTool:
                 state |= {"snapshot": snapshot.digest, "lost": snapshot.lost}
                 if newly := {name: why for name, why in snapshot.lost.items() if name not in progress.lost}:
                     notices.append(f"[These will be gone if the sandbox restarts: {named(newly)}.]")
-                boxes.park(call.session_id, box, self.sandbox, snapshot.digest)
+                is_held = bool(snapshot.lost or snapshot.unchecked)
+                boxes.park(call.session_id, Running(box, store, self.sandbox, snapshot.digest, {}, call.id, is_held))
         except BaseException:
             box.close()
             raise
         state |= {"notice": "\n".join(notices)} if notices else {}
         return Outcome(done.output, error, done.images, done.tables, state)
+
+    def _take(self, call: ToolCall) -> Running | None:
+        """The running box that the call goes on with, if there is one. The session is left with no other."""
+        store, parked = call._harness.store, boxes.parked_for(call.session_id)
+        if not parked or not parked.last_call_id:
+            boxes.inherit(call.session_id, store, last_snapshot_call(call.events))
+        running = boxes.take(call.session_id, store, self.sandbox, call._harness.progress.snapshot)
+        boxes.close(call.session_id)
+        return running
 
     def _online(self, box: Box, call: ToolCall) -> AbstractContextManager[dict[str, str]]:
         if grants_of(self.sandbox) and isinstance(box, GrantedBox):
@@ -95,47 +109,61 @@ def named(reasons: dict[str, str]) -> str:
     return ", ".join(f"{name} ({why})" for name, why in reasons.items())
 
 
-def open_box(store: Store, session_id: str, sandbox: Sandbox, progress: Progress) -> tuple[Box, dict[str, str]]:
-    """A box in the session's state, and what of that state it lacks."""
-    box = boxes.take(session_id, sandbox, progress.snapshot)
-    box, missing = (box, {}) if box else restore(store, sandbox, progress)
+def last_snapshot_call(events: Sequence[Event]) -> str | None:
+    """The id of the call that left the sandbox in its present state."""
+    for event in reversed(events):
+        if isinstance(body := event.body, ToolCompleted | ToolFailed) and body.sandbox and body.sandbox.get("snapshot"):
+            return body.tool_call_id
+    return None
+
+
+def open_box(store: Store, sandbox: Sandbox, progress: Progress, parked: Running | None) -> Running:
+    """A box in the session's state, which has taken what was shared since its snapshot."""
+    running = parked or restore(store, sandbox, progress)
+    box, missing = running.box, running.missing
     try:
+        if running.was_idle and isinstance(box, IncrementalBox):
+            box.check_stored(store.blobs.has)
         for share in progress.shares:
             if not store.blobs.has(share["parcel"]):
                 missing[share["name"]] = "freed by gc"
                 continue
             try:
-                box.receive([share])
+                missing |= box.receive([share]) or {}
             except SandboxError as error:
                 missing[share["name"]] = str(error)
                 if not box.alive:  # start again without it, or it would end every later call too
                     others = replace(progress, shares=[other for other in progress.shares if other is not share])
-                    box, missing = open_box(store, session_id, sandbox, others)
-                    return box, missing | {share["name"]: str(error)}
+                    running = open_box(store, sandbox, others, None)
+                    return replace(running, missing=running.missing | {share["name"]: str(error)})
     except BaseException:
         box.close()
         raise
-    return box, missing
+    return running
 
 
-def restore(store: Store, sandbox: Sandbox, progress: Progress) -> tuple[Box, dict[str, str]]:
+def restore(store: Store, sandbox: Sandbox, progress: Progress) -> Running:
     if progress.snapshot and not store.blobs.has(progress.snapshot):
-        return sandbox.provision(store.blobs, None), {EVERYTHING: "freed by gc"}
-    box = sandbox.provision(store.blobs, progress.snapshot)
-    return box, progress.lost | box.unrestored
+        box, missing = sandbox.provision(store.blobs, None), {EVERYTHING: "freed by gc"}
+    else:
+        box = sandbox.provision(store.blobs, progress.snapshot)
+        missing = progress.lost | box.unrestored
+    return Running(box, store, sandbox, progress.snapshot, missing)
 
 
 def pull(store: Store, session_id: str, sandbox: Sandbox, progress: Progress, name: str) -> Any:
-    box, missing = open_box(store, session_id, sandbox, progress)
+    # A box that takes shares holds more than its snapshot, and would mislead the next call. So it is not the session's.
+    is_reusable = not progress.shares
+    parked = boxes.take(session_id, store, sandbox, progress.snapshot) if is_reusable else None
+    running = open_box(store, sandbox, progress, parked)
     try:
-        return box.pull(name)
+        return running.box.pull(name)
     except SandboxError as error:
-        if why := missing.get(name) or missing.get(EVERYTHING):
+        if why := running.missing.get(name) or running.missing.get(EVERYTHING):
             raise SandboxError(f"{name} is not in the restored sandbox: {why}.") from error
         raise
     finally:
-        # A box that lacks something, or holds more than its snapshot, would mislead the next call.
-        if missing or progress.shares or not box.alive:
-            box.close()
+        if is_reusable and running.box.alive:
+            boxes.park(session_id, running)
         else:
-            boxes.park(session_id, box, sandbox, progress.snapshot)
+            running.box.close()

@@ -10,6 +10,8 @@ import agentnb as nb
 from agentnb.tools import boxes
 from tests.helpers import blocks, interrupt_when, of_kind, results, script, wait_until
 from tests.standin import call
+from tests.store.helpers import call as scripted_call
+from tests.store.helpers import scripted
 
 
 @pytest.fixture
@@ -20,7 +22,7 @@ def python(api):
         return [result.strip() for result in results(api.requests[-1])[-len(sources) :]]
 
     yield python
-    boxes.close_surplus(set(), keep=0)
+    boxes.close_all()
 
 
 def test_a_run_with_no_code_call_starts_no_process(api, session):
@@ -155,3 +157,80 @@ def test_an_unconfined_call_that_was_cut_short_is_not_run_again(api, python, ses
     api.script("ok")
     session.fork(4).wake(free)
     assert "unknown" in results(api.requests[-1])[0]
+
+
+COUNTER = "numbers = (n for n in range(9)); next(numbers)"
+
+
+def test_the_user_and_the_model_are_told_what_a_fork_lacks(python, session):
+    query = "duckdb.sql('from t').fetchall()"
+    [made] = python(session, "import duckdb; duckdb.sql('create table t as select 3')")
+    assert "gone if the sandbox restarts: DuckDB's default connection (it holds table t)" in made
+    fork = session.fork(name="other")
+    assert "restored, but without: DuckDB's default connection" in python(fork, query)[0]
+    assert "restored, but without: DuckDB" in fork.last_run._repr_mimebundle_()["text/html"]
+    assert python(session, query) == ["[(3,)]"]
+
+
+def test_a_sandbox_with_more_than_its_snapshot_is_not_stopped_for_being_idle(python, log, session, monkeypatch):
+    monkeypatch.setattr(boxes, "IDLE_SECONDS", 0.01)
+    python(session, "x = 1", COUNTER)
+    python(plain := log.session("plain"), "1")
+    wait_until(lambda: not boxes.parked_for(plain.id))
+    log.gc(history=True)
+    assert session.fork().pull("x") == 1
+    assert python(session, "next(numbers)", "del numbers") == ["1", "(no output)"]
+    wait_until(lambda: not boxes.parked_for(session.id))
+
+
+def test_a_finished_rows_or_sub_agents_sandbox_is_stopped(log, session, monkeypatch):
+    monkeypatch.setattr(boxes, "IDLE_SECONDS", 0.01)
+    helper = scripted(scripted_call("python", code=COUNTER), "Done.", sandbox=True, name="helper")
+    session.run("Ask.", scripted(scripted_call("helper", prompt="Count."), "Done.", tools=[helper]))
+    log.map(["Count."], helper)
+    holders = log.sql("select distinct session_id from events where payload like '%gone if%'").session_id
+    assert len(holders) == 2
+    wait_until(lambda: not any(map(boxes.parked_for, holders)))
+
+
+def test_a_rewind_to_the_same_state_keeps_the_sandbox_and_another_lets_it_go(python, session, monkeypatch):
+    python(session, COUNTER)
+    start = len(session)
+    session.emit("note")
+    session.rewind(start)
+    assert python(session, "next(numbers)") == ["1"]
+    monkeypatch.setattr(boxes, "IDLE_SECONDS", 0.01)
+    left = session.id
+    session.rewind(start)
+    assert "restored, but without: numbers" in python(session, "1")[0]
+    wait_until(lambda: not boxes.parked_for(left))
+
+
+def test_past_the_limit_the_oldest_held_sandbox_goes_and_its_loss_is_named(python, log, monkeypatch):
+    monkeypatch.setattr(boxes, "MAX_HELD", 1)
+    for name in "old", "new":
+        python(log.session(name), COUNTER)
+    assert python(log["new"], "next(numbers)") == ["1"]
+    assert "restored, but without: numbers" in python(log["old"], "1")[0]
+
+
+def test_what_a_restore_for_a_pull_lost_is_told_with_the_next_result(python, session):
+    python(session, f"x = 1; {COUNTER}")
+    boxes.close(session.id)
+    assert session.pull("x") == 1
+    assert "restored, but without: numbers" in python(session, "x")[0]
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_gc_elsewhere_takes_nothing_from_an_idle_sandbox(python, log, session, tmp_path, is_killed):
+    python(
+        session, f"import os, time; x = os.urandom(99_000); open('f', 'wb').write(x[1:]); time.sleep(0.06); {COUNTER}"
+    )
+    if is_killed:  # it had deleted the chunks, and not yet the snapshot that names them
+        snapshot = of_kind(session, "tool_completed")[0].payload["sandbox"]["snapshot"]
+        log._store.blobs.keep_only({snapshot})
+    else:
+        assert script("assert log.gc('main') > 198_000", tmp_path).wait() == 0
+    assert python(session, "del numbers; 1") == ["1"]
+    boxes.close(session.id)
+    assert python(session, "x[1:] == open('f', 'rb').read()") == ["True"]
