@@ -17,6 +17,7 @@ from agentnb.harness.wake import Options, Wake
 from agentnb.redaction import keys_struck_from_errors
 from agentnb.store.sessions import new_id
 from agentnb.store.store import Store
+from agentnb.tools import boxes
 
 DIED = "The process stopped before the reply was stored."
 
@@ -85,7 +86,11 @@ def waking(store: Store, session_id: str, agent: Agent, options: Options, host: 
         host.child_working() if host else nullcontext(),
         Journal.claimed(store, session_id, options.on_event) as journal,
     ):
-        yield Wake(journal, agent, options, host.wake if host else None)
+        try:
+            yield Wake(journal, agent, options, host.wake if host else None)
+        finally:
+            if host and not isinstance(getattr(journal.progress.stop, "body", None), ev.RunPaused):
+                boxes.release(session_id)
 
 
 def carry_on(wake: Wake, host: CallHost | None) -> None:

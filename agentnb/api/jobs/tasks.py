@@ -21,6 +21,7 @@ from agentnb.redaction import redact
 from agentnb.sharing import Offer
 from agentnb.store.database import Disconnected
 from agentnb.store.store import Store, store_at
+from agentnb.tools import boxes
 from agentnb.tools.protocol import running_call
 
 BUSY_SECONDS = 0.25
@@ -85,6 +86,8 @@ class Task:
                     raise
                 interrupts.sleep(BUSY_SECONDS)
                 store.sessions.length(self.session_id)  # waits for the database, but not for ever
+            finally:
+                boxes.release(self.session_id)
 
     def _start_or_resume(self, wake: Wake) -> ev.Event | None:
         """Returns the run's first event if the session has since moved on to another run."""
