@@ -144,7 +144,6 @@ DATA = {
 }
 
 SETTINGS = {
-    "the time zone": ("os.environ['TZ'] = 'Asia/Tokyo'; time.tzset()", "time.ctime(0), time.tzname"),
     "the environment": ("del os.environ['USER']; sys.path.append('/last')", "os.getenv('USER'), sys.path[-1]"),
     "pandas": (
         "pd.set_option('display.max_rows', 4); pd.options.display.float_format = lambda x: f'<{x}>'",
@@ -250,7 +249,7 @@ NAMED = [
         "duckdb.sql('drop table t')",
     ),
     ("duckdb.register('v', pd.DataFrame({'a': [1]}));", "view v", "duckdb.unregister('v');"),
-    ("duckdb.sql('create macro abs(x) as 1'); duckdb.sql('create macro m() as 1')", "function m", "duckdb.close()"),
+    ("duckdb.sql('create macro abs(x) as 1')", "function memory.abs", "duckdb.close()"),
     ("duckdb.sql('set integer_division = true')", "integer_division", "duckdb.sql('reset integer_division')"),
     ("duckdb.begin();", "an open transaction", "duckdb.commit();"),
     ("duckdb.execute('select 7');", "middle of a result", "assert duckdb.fetchall() == [(7,)]"),
@@ -317,6 +316,12 @@ def test_modules_that_cannot_be_kept_are_imported_anew(start):
     restored = start(snapshot=box.snapshot().digest)
     assert run(restored, "m.n, m.lock.locked()") == "(1, False)"
     assert list(restored.unrestored) == ["the state of the workspace's modules"]
+
+
+def test_the_time_zone_is_kept(start):
+    box = start()
+    run(box, "import os, time; os.environ['TZ'] = 'JST-9'; time.tzset()")
+    assert run(start(snapshot=box.snapshot().digest), "time.timezone, time.localtime(0).tm_hour") == "(-32400, 9)"
 
 
 def test_the_last_result_is_kept_if_it_is_small(start):

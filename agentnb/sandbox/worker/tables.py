@@ -20,10 +20,9 @@ SPECIAL = {
     "pandas._libs.arrays": ["NDArrayBacked"],
     "pandas._libs.internals": ["Block"],
     "pandas.core.internals.managers": ["BaseBlockManager"],
-    "polars": ["DataFrame", "LazyFrame", "Series"],
+    "polars": ["DataFrame", "Series"],
     "pyarrow": ["Array"],
 }
-FRAME_IN_A_PLAN = b"\xcc\xff" * 4  # how Arrow's stream format begins, as polars writes it into a query
 
 
 @dataclass
@@ -52,8 +51,6 @@ class Tables:
             return polars.DataFrame, (value.get_columns(),)
         if polars and type(value) is polars.Series and is_same_in_arrow(value.dtype):
             return self._reduce_series(value)
-        if polars and type(value) is polars.LazyFrame:  # cut where its data begins, which queries on one frame share
-            return lazy_frame, value.serialize().partition(FRAME_IN_A_PLAN)
         return NotImplemented
 
     def note_stored(self, addresses: Iterable[int]) -> None:
@@ -129,12 +126,6 @@ def polars_series(name: str, dtype: Any, chunks: list[Any], labels: Any, flags: 
     if flags["SORTED_ASC"] or flags["SORTED_DESC"]:
         series = series.set_sorted(descending=flags["SORTED_DESC"])
     return series
-
-
-def lazy_frame(*parts: bytes) -> Any:
-    import polars
-
-    return polars.LazyFrame.deserialize(b"".join(parts))
 
 
 def sharers(objects: Iterable[Any]) -> dict[Any, list[tuple[Any, int | None]]]:

@@ -24,7 +24,7 @@ UNREADABLE = re.compile(
 DUCKDB_OBJECTS = """
     SELECT 'table ' || table_name FROM system.main.duckdb_tables()
     UNION ALL SELECT 'view ' || view_name FROM system.main.duckdb_views() WHERE NOT internal
-    UNION ALL SELECT DISTINCT 'function ' || function_name FROM system.main.duckdb_functions()
+    UNION ALL SELECT DISTINCT 'function ' || database_name || '.' || function_name FROM system.main.duckdb_functions()
     UNION ALL SELECT 'type ' || type_name FROM system.main.duckdb_types() WHERE NOT internal
     UNION ALL SELECT 'sequence ' || sequence_name FROM system.main.duckdb_sequences()
     UNION ALL SELECT 'schema ' || schema_name FROM system.main.duckdb_schemas() WHERE NOT internal
