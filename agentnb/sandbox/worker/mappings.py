@@ -1,6 +1,5 @@
 """Files that may have been written through a mapping, which leaves their times as they were."""
 
-import ctypes
 import mmap
 import os
 import sys
@@ -48,5 +47,7 @@ def mapped_now() -> set[int]:
 
 def hides_mapped_writes(folder: str) -> bool:
     """Whether not even the first write to a mapping changes a file's times there."""
+    import ctypes  # which would slow the start of every box
+
     facts = (ctypes.c_long * 32)()
     return sys.platform == "linux" and ctypes.CDLL(None).statfs(os.fsencode(folder), facts) == 0 and facts[0] == TMPFS
