@@ -364,13 +364,15 @@ def test_paths_in_variables_and_files_times_hold_wherever_the_folders_lie(start,
         import os, pathlib, tempfile
         text, path = os.path.abspath('a'), pathlib.Path(tempfile.mkdtemp(), 'b')
         open(text, 'w').write('1'), path.write_text('2'), open('m.py', 'w').write('')
-        import m
+        import logging, m
+        logging.basicConfig(filename='log')
         times = os.stat(text).st_mtime_ns, path.stat().st_mtime_ns
     """
     run(box, source)
     restored = start(backend, box.snapshot().digest)
     question = "open(text).read(), path.read_text(), times == (os.stat(text).st_mtime_ns, path.stat().st_mtime_ns)"
     assert run(restored, question) == "('1', '2', True)" and restored.unrestored == {}
+    assert run(restored, "logging.error('3'); open('log').read()") == r"'ERROR:root:3\n'"
     shown = run(box, "pwd", "bash")
     again = start(backend, box.snapshot().digest)
     assert run(again, "pwd", "bash") == shown or "absolute paths" in next(iter(again.unrestored))

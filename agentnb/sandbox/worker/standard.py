@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any, NewType
 
+from . import paths
 from .wire import Refused
 
 FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
@@ -44,8 +45,10 @@ def reduce(value: Any) -> Any:
     if isinstance(value, PurePath):
         return kind, (str(value),)  # in one piece, in which a folder that moves can be found
     if isinstance(value, logging.StreamHandler):
-        reopens = {"stream": None, "mode": "a"} if isinstance(value, logging.FileHandler) else {}
-        return log_handler, (kind, {**vars(value), "lock": None, **reopens})
+        attributes = {**vars(value), "lock": None}
+        if isinstance(value, logging.FileHandler):  # which opens its file again when it next writes
+            attributes |= {"stream": None, "mode": "a", "baseFilename": paths.portable(value.baseFilename)}
+        return log_handler, (kind, attributes)
     if isinstance(value, io.IOBase | TemporaryFile):
         if value.closed:  # what every `with open(…) as file` leaves behind
             return ClosedFile, (repr(value), getattr(value, "name", None), getattr(value, "mode", None))
@@ -110,4 +113,6 @@ def log_handler(kind: type[logging.Handler], attributes: dict[str, Any]) -> logg
     handler = kind.__new__(kind)
     vars(handler).update(attributes)
     handler.createLock()
+    if isinstance(handler, logging.FileHandler):
+        handler.baseFilename = paths.local(handler.baseFilename)
     return handler
