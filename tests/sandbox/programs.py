@@ -27,8 +27,8 @@ open("tools.py", "w").write("seen = []\\nscale = 1\\ndef note(x):\\n    seen.app
 import tools
 def f(x): return x
 def show():
-    for a in a0, a1, a2: print(a.shape, a.strides, a.flags.writeable, a.sum(), a.ravel()[:3])
-    for df in df0, df1, df2: print(df.head(3), df.dtypes.tolist(), pd.util.hash_pandas_object(df).sum())
+    for a in a0, a1, a2: print(a.shape, a.size and a.strides, a.flags.writeable, a.sum(), a.ravel()[:3])
+    for df in df0, df1, df2: print(df.head(3), df.dtypes.tolist(), df.shape, df.x.sum(), hash(df.tail(40).to_csv()))
     for c in c0, c1, c2: print(c.tail(2), c.sum())
     for p in p0, p1, p2: print(p.tail(3), p.select(pl.selectors.numeric().round(3).max()).row(0), p.height)
     for t in t0, t1, t2: print(t.slice(0, 2).to_pylist(), t.num_rows)

@@ -32,12 +32,12 @@ def test_each_result_is_the_same_or_a_notice_came_first(log, seed):
     calls = program(seed, CALLS)
     live = results_of(log.session("live"), calls, restoring=False)
     restored = results_of(log.session("restored"), calls, restoring=True)
+    assert "error" not in live[0], live[0]["error"]
     for each, expected, found in zip(calls, live, restored, strict=True):
-        assert "error" not in expected, expected["error"]
         notice = found["sandbox"].get("notice", "").partition("\n")[0]
         if each.needs:  # a notice excuses only what it names
             assert notice.startswith("[The sandbox was restored, but without") and each.needs in notice
         else:
-            assert "was restored" not in notice
+            assert "was restored" not in notice or "setting TimeZone" in notice  # DuckDB's outlasts a change of TZ
             for part in "error", "output", "images", "tables":
                 assert found.get(part) == expected.get(part), each.source

@@ -251,6 +251,7 @@ NAMED = [
     ("duckdb.register('v', pd.DataFrame({'a': [1]}));", "view v", "duckdb.unregister('v');"),
     ("duckdb.sql('create macro abs(x) as 1')", "function memory.abs", "duckdb.close()"),
     ("duckdb.sql('set integer_division = true')", "integer_division", "duckdb.sql('reset integer_division')"),
+    ("os.environ['TZ'] = 'Asia/Tokyo'", "setting TimeZone", "del os.environ['TZ']"),
     ("duckdb.begin();", "an open transaction", "duckdb.commit();"),
     ("duckdb.execute('select 7');", "middle of a result", "assert duckdb.fetchall() == [(7,)]"),
     (
@@ -275,7 +276,7 @@ NAMED = [
 @pytest.fixture(scope="module")
 def reused(blobs):
     box = LocalSandbox().provision(blobs)
-    run(box, "import asyncio, duckdb, threading, pandas as pd")
+    run(box, "import asyncio, duckdb, os, threading, pandas as pd")
     yield box
     box.close()
 

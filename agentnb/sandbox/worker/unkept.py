@@ -85,6 +85,7 @@ class DuckDB:
         self._new: set[tuple[str]] = set()
         self._seen: tuple[Any, int] | None = None
         self._held = ""
+        self._zone: str | None = None
 
     def unkept(self) -> dict[str, str]:
         if not (duckdb := sys.modules.get("duckdb")):
@@ -97,6 +98,8 @@ class DuckDB:
 
     def _look(self, duckdb: Any) -> None:
         """Listing the catalog is slow, so it is skipped if no transaction has begun since, but for those that ask."""
+        if self._zone != os.environ.get("TZ"):  # a connection keeps the zone that it was opened in
+            self._zone, self._new, self._seen = os.environ.get("TZ"), set(), None
         connection = duckdb.default_connection()
         first, last = transaction_number(connection), transaction_number(connection)
         if (is_open := first == last) or self._seen != (connection, first - (last - first)):
