@@ -15,7 +15,7 @@ from agentnb.sandbox.launcher import launch
 from agentnb.sandbox.limits import Limits
 from agentnb.sandbox.parcel import Parcel
 from agentnb.sandbox.protocol import Execution, Language, Share, Snapshot
-from agentnb.sandbox.replies import MAX_NAMES, Executed, Loaded, Pulled, Reply, Saved, without_surrogates
+from agentnb.sandbox.replies import MAX_NAMES, Checked, Executed, Loaded, Pulled, Reply, Saved, without_surrogates
 from agentnb.sandbox.snapshots import Entry, State
 from agentnb.sandbox.worker.wire import TEMPORARY, Message
 from agentnb.vault.client import OnUse
@@ -77,10 +77,11 @@ class LocalBox:
         try:
             parcels = [(share, Parcel.load(self._blobs, share["parcel"])) for share in shares]
             originals = [os.path.realpath(path) for _, parcel in parcels for path in parcel.in_place.values()]
-            lost = self._allow_reading(originals)
-            for share, parcel in parcels:
-                if failed := self._load("receive", entries_of(share, parcel)):
-                    raise SandboxError(f"The sandbox cannot take {share['name']}: {next(iter(failed.values()))}")
+            entries = [(share["name"], entries_of(share, parcel)) for share, parcel in parcels]
+            lost = self._make_room(originals, [entry for _, own in entries for entry in own])
+            for name, own in entries:
+                if failed := self._load("receive", own):
+                    raise SandboxError(f"The sandbox cannot take {name}: {next(iter(failed.values()))}")
             return lost
         except KeyboardInterrupt:
             self.close()
@@ -128,20 +129,29 @@ class LocalBox:
             lost = dict.fromkeys(names, f"restoring the variables failed. {error}")
             self._start(replace(state, entries=files, lost=state.lost | lost))
 
-    def _allow_reading(self, paths: list[str]) -> dict[str, str]:
-        """Move to a new process that also reads `paths`, as no confinement can be loosened. Returns what that lost."""
+    def _make_room(self, paths: list[str], entries: list[Entry]) -> dict[str, str]:
+        """Move to a new process if this one cannot take a share, and return what that lost.
+
+        No confinement can be loosened, so as to read `paths`. And a connection goes on reading a file that `entries`
+        replace: DuckDB even gives each new one the old database.
+        """
         stamps = {}
         for path in paths:
             if not (now := stamp(path)):
                 raise SandboxError(f"The sandbox cannot take {path}: it is no longer a file.")
             stamps[path] = now
-        if stamps.items() <= self._in_place.items():
+        if stamps.items() <= self._in_place.items() and not self._has_open(entries):
             return {}
         earlier, (state, unchecked) = self.unrestored, self._save()
         self.close()
         self._start(replace(state, lost=state.lost | unchecked, in_place=state.in_place | stamps))
         lost, self.unrestored = self.unrestored, earlier | self.unrestored
         return lost
+
+    def _has_open(self, entries: list[Entry]) -> bool:
+        names = {entry.names[0]: entry.kind for entry in entries if entry.kind != "variables"}
+        with self._process.closed_on_error():
+            return bool(names) and self._process.ask({"do": "has_open", "names": names}, Checked).is_open
 
     def _load(self, action: str, entries: list[Entry], **more: Any) -> dict[str, str]:
         with self._process.closed_on_error():

@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol, TypedDict, runtime_checkable
 
 from agentnb.blobs import Blobs
 from agentnb.errors import UsageError
+from agentnb.lock_safe import Reader, open_files
 
 Language = Literal["python", "bash"]
 
@@ -61,8 +62,12 @@ class PulledFile:
     def save(self, path: str | os.PathLike[str] | None = None, *, overwrite: bool = False) -> Path:
         """Write it, by default under its own name. A different file that is already there is kept."""
         target = Path(path or self.name)
-        if target.is_file() and target.read_bytes() == self.data:
-            return target
+        if target.is_file() and target.stat().st_size == len(self.data):
+            with Reader() as reader:
+                if reader.call(Path.read_bytes, target) == self.data:
+                    return target
+        if overwrite and target.is_file() and ((status := target.stat()).st_dev, status.st_ino) in open_files():
+            raise UsageError(f"{target} is open in this kernel. Close it, or give another name.")
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             with target.open("wb" if overwrite else "xb") as file:

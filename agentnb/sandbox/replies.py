@@ -83,6 +83,10 @@ class Loaded(Reply):
     failed: Reasons
 
 
+class Checked(Reply):
+    is_open: bool
+
+
 class Saved(Reply):
     entries: list[Entry]
     lost: Reasons

@@ -55,7 +55,7 @@ def _offer_file(name: str, file: File, reader: Reader) -> Offer:
     def summarize() -> str:
         with _reading(name), Reader() as reader:
             details = reader.call(peek, file.path) if file.tables is None else database_details(file.tables)
-        return "\n".join([caption, *details, *_advice({name: file})])
+        return "\n".join([caption, *details])
 
     def attachments() -> list[Json]:
         with _reading(name), Reader() as reader:
@@ -94,7 +94,7 @@ def _offer_folder(name: str, root: Path, reader: Reader) -> Offer:
         fingerprint=fingerprint(digests),
         describe=lambda: caption,
         pack=lambda blobs: _pack(files, blobs, folder=name),
-        summarize=lambda: "\n".join([caption, *_listing(files), *_advice(files)]),
+        summarize=lambda: "\n".join([caption, *_listing(files)]),
         attachments=list,
     )
 
@@ -134,14 +134,6 @@ def _pack(files: Files, blobs: Blobs, folder: str = "") -> Parcel:
                 else:
                     parcel.files[name] = file.store(blobs, reader)
     return parcel
-
-
-def _advice(files: Files) -> list[str]:
-    """While a connection is open, DuckDB gives each new one the old database, although its file was replaced."""
-    has_database = any(file.tables is not None for file in files.values())
-    return (
-        ["If you have an earlier copy of a database open, close every connection to it first."] if has_database else []
-    )
 
 
 def _listing(files: Files) -> list[str]:

@@ -12,6 +12,7 @@ import pytest
 
 import agentnb as nb
 from agentnb.sandbox.parcel import Parcel
+from agentnb.sandbox.protocol import PulledFile
 from agentnb.sharing import file_fingerprint, files, offer_path
 from agentnb.sharing.databases.sqlite import SQLite
 from tests.helpers import ROOT, results
@@ -70,6 +71,35 @@ def test_the_sandbox_gets_every_committed_row_and_a_new_row_is_a_new_answer(
     owner.execute("INSERT INTO t VALUES (1000, NULL)")
     session.run("Sum it.", files=[path.name], key="sum")
     assert results(api.requests[-1])[-1].split()[-1] == "1111"
+
+
+@pytest.mark.parametrize("shared", ["data/shop.db", "data/"])
+def test_a_connection_that_the_code_left_open_gives_no_old_rows(api, session, kind, tmp_path, monkeypatch, shared):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").mkdir()
+    module = "duckdb" if kind == "duckdb" else "sqlite3"
+    query = f"import {module}; con = {module}.connect('data/shop.db')\n"
+    query += "print(*con.execute('SELECT sum(n) FROM t').fetchone())"
+    write = (
+        "con.execute('PRAGMA journal_mode=WAL'); " * (kind != "duckdb")
+        + "con.execute('INSERT INTO t (n) VALUES (1000)'); con.commit()"
+    )
+    with closing(with_rows(kind, tmp_path / "data" / "shop.db")) as owner:
+        api.script(call("python", code=f"{query}; {write}; 0"), "One.", call("python", code=query), "Two.")
+        session.run("Sum.", files=[shared])
+        owner.execute("INSERT INTO t (n) VALUES (100)")
+        session.run("Again.", files=[shared])
+        (total,) = owner.execute("SELECT sum(n) FROM t").fetchone()
+    assert "restored, but without: con" in (result := results(api.requests[-1])[-1]) and str(total) in result.split()
+
+
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_saving_a_pulled_file_drops_no_lock_and_overwrites_no_open_database(path, owner):
+    same = subprocess.check_output(["cat", path])
+    assert PulledFile("copy", same).save(path) == path
+    with pytest.raises(nb.UsageError, match="is open in this kernel"):
+        PulledFile("other", b"x").save(path, overwrite=True)
+    assert is_locked(path)
 
 
 def test_a_folder_brings_one_file_with_nothing_deleted_or_uncommitted(kind, path, owner, arrived, blobs):

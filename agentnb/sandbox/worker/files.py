@@ -14,6 +14,8 @@ from .wire import Message, Refused, reason
 
 # A file's times are coarse, so one that changed this recently could change again and look the same.
 SETTLED_NS = 50_000_000
+JOURNALS = (".wal", "-wal", "-shm", "-journal")  # DuckDB's and SQLite's
+MOST_DESCRIPTORS = 4096  # Landlock hides the list of those that are open
 
 Version = tuple[int, ...]  # the inode comes first
 
@@ -63,12 +65,13 @@ class Files:
         if entry["kind"] == "folder":
             os.makedirs(path, entry["mode"] | 0o700 if entry["modified_ns"] else 0o777, exist_ok=True)
             if shared:
-                self._remove_earlier_copy(name)
+                self._remove(with_journals(self._earlier_copy(name)))
             return
         if entry["is_shared"]:
             self._shared.add(name)
         with suppress(FileNotFoundError):
             os.unlink(path)
+            self._remove(with_journals([name] if shared else []))
         if entry["kind"] == "link":
             os.symlink(entry["target"], path)
         elif entry["target"]:
@@ -84,13 +87,31 @@ class Files:
             os.chmod(path, entry["mode"])
             os.utime(path, ns=(entry["modified_ns"],) * 2)
 
-    def _remove_earlier_copy(self, folder: str) -> None:
-        """Or the files that the user has deleted since would stay. What the code added to the folder does stay."""
-        for name in self._shared:
-            # A part that starts with a dot leads out of the folder, or is a dot-file, which a folder never brings.
-            if not any(part.startswith(".") for part in os.path.relpath(name, folder).split("/")):
-                with suppress(OSError):
-                    os.unlink(os.path.join(self._root, name))
+    def has_open(self, kinds: dict[str, str]) -> bool:
+        """Whether this process has a file open that a share of these entries would replace or remove."""
+        names = {name for name, kind in kinds.items() if kind != "folder"}
+        names.update(*(self._earlier_copy(name) for name, kind in kinds.items() if kind == "folder"))
+        replaced = set()
+        for name in names:
+            with suppress(OSError):  # a link that replaces a link leads to the same file
+                status = os.stat(os.path.join(self._root, name), follow_symlinks=kinds.get(name) != "link")
+                replaced.add((status.st_dev, status.st_ino))
+        for descriptor in range(MOST_DESCRIPTORS if replaced else 0):
+            with suppress(OSError):
+                if ((status := os.fstat(descriptor)).st_dev, status.st_ino) in replaced:
+                    return True
+        return False
+
+    def _earlier_copy(self, folder: str) -> list[str]:
+        """The files that a folder brought last time, since the user may have deleted some. The code's own stay."""
+        # A part that starts with a dot leads out of the folder, or is a dot-file, which a folder never brings.
+        paths = {name: os.path.relpath(name, folder).split("/") for name in self._shared}
+        return [name for name, parts in paths.items() if not any(part.startswith(".") for part in parts)]
+
+    def _remove(self, names: list[str]) -> None:
+        for name in names:
+            with suppress(OSError):
+                os.unlink(os.path.join(self._root, name))
 
     def walk(self, lost: dict[str, str]) -> Iterator[tuple[str, os.stat_result]]:
         folders = [""]
@@ -135,3 +156,8 @@ class Files:
     def _store(self, path: str) -> list[str]:
         with open(path, "rb") as file:
             return self._chunks.put(iter(lambda: file.read(self._chunks.size), b""))
+
+
+def with_journals(names: list[str]) -> list[str]:
+    """A journal that stayed would be applied to the database that takes its file's place."""
+    return [name + ending for name in names for ending in ("", *JOURNALS)]

@@ -70,6 +70,9 @@ class Worker:
 
         return {"error": run(source, self._workspace), "images": [], "tables": []}
 
+    def has_open(self, names: dict[str, str]) -> Message:
+        return {"is_open": self._state.has_open(names)}
+
     def receive(self, entries: list[Message]) -> Message:
         return {"failed": self._state.receive(entries)}
 

@@ -98,6 +98,9 @@ class StateKeeper:
         self._workspace.forget()
         self._scratch.forget()
 
+    def has_open(self, names: dict[str, str]) -> bool:
+        return self._workspace.has_open(names)
+
     def receive(self, entries: list[Message]) -> dict[str, str]:
         """Load shares. Returns what failed, and why."""
         failed = self._load_files(entries, shared=True)
