@@ -1,8 +1,10 @@
 """The extension's entry. It imports almost nothing: the rest loads in the background, or on first use."""
 
 import importlib
+import math
 import sys
 import threading
+import time
 from contextlib import suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -39,6 +41,7 @@ class AgentMagics(Magics):
         super().__init__(shell)
         self.executions = Executions(shell)
         self.location = Location.of(shell)
+        self.last_used = -math.inf  # infinite while a magic runs
         self._notebook: Notebook | None = None
 
     @traitlets.observe("log")
@@ -61,10 +64,11 @@ class AgentMagics(Magics):
 
         `%%agent [options]` takes the prompt as the cell's body. `%agent help` lists the options and commands.
         """
-        from agentnb.notebook import commands
-
         __tracebackhide__ = True
+        self.last_used = math.inf
         try:
+            from agentnb.notebook import commands
+
             callers = sys._getframe(1).f_locals if local_ns is None else local_ns
             return commands.dispatch(self.notebook, line, cell, assigned, callers)
         except KeyboardInterrupt as interrupt:  # it stops Run All, and the view says where the run stands
@@ -73,6 +77,8 @@ class AgentMagics(Magics):
         except Exception as error:
             error.__traceback__ = without_our_frames(error.__traceback__)
             raise
+        finally:
+            self.last_used = time.monotonic()
 
     def after_cell(self, result: ExecutionResult) -> None:
         if (ended := self.executions.end(result)) and self._notebook and (notices := self._notebook.end_cell(ended)):
@@ -96,11 +102,14 @@ def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
     return (last_of_ours and last_of_ours.tb_next) or traceback
 
 
-def preload() -> None:
+def preload(magics: AgentMagics) -> None:
     """While the user is still typing."""
     with suppress(Exception), collector_slowed():  # the first command meets the same fault, and reports it
         importlib.import_module("agentnb.notebook.commands")
         importlib.import_module("ipywidgets")  # DuckDB wants it, to connect in a kernel
+        # Cells that replay need no SDK, and importing it beside them would halve their speed.
+        while time.monotonic() < magics.last_used + 0.1 and not {"anthropic", "openai"} & sys.modules.keys():
+            time.sleep(0.02)
         importlib.import_module("agentnb.models").Claude.warm_up()
         treat_all_as_old()
         for module in ("variables", "paths"):
@@ -114,7 +123,7 @@ def install(shell: InteractiveShell) -> None:
     shell.set_hook("complete_command", magics.complete, re_key=COMPLETER_KEY)
     shell.events.register("pre_run_cell", magics.executions.begin)
     shell.events.register("post_run_cell", magics.after_cell)
-    threading.Thread(target=preload, daemon=True, name="agentnb-preload").start()
+    threading.Thread(target=preload, args=[magics], daemon=True, name="agentnb-preload").start()
 
 
 def uninstall(shell: InteractiveShell) -> None:

@@ -62,7 +62,7 @@ def run_all(api, pythons):
                 kernel.restart(), kernel.run(TOOL)
                 for when in ("after a restart", "again"):
                     times[python, when].append(ms(lambda: every_cell(kernel)))  # noqa: B023
-                    kernel.run("__import__('time').sleep(1.5)")  # until the libraries have loaded
+                    kernel.run("__import__('time').sleep(2.5)")  # until the libraries have loaded
         assert len(api.requests) == asked
     finally:
         for kernel in kernels:
