@@ -159,7 +159,9 @@ class Store:
         query = "SELECT run_id, created_at FROM log.events WHERE parent_run_id = ?"
         started = sorted(self.db.rows(query, run_id), key=lambda row: row[1] or 0)
         runs: dict[str | None, list[Event]] = {child: [] for child, _ in started}
-        for event in self.select("WHERE run_id = ANY(?) ORDER BY position", list(runs)) if runs else ():
+        # Unlike ANY, DuckDB applies IN before it decompresses any payload.
+        among = f"WHERE run_id IN ({', '.join('?' * len(runs))}) ORDER BY position"
+        for event in self.select(among, *runs) if runs else ():
             runs[event.run_id].append(event)
         return list(runs.values())
 
