@@ -20,11 +20,11 @@ lint: .venv/dev
 
 # ARGS=--quick for a short run, ARGS=--write to update docs/performance.md.
 bench: .venv-bench/ready
-	.venv-bench/bin/python -m tests.benchmarks.peers $(ARGS)
+	.venv-bench/bin/python -m benchmarks.peers $(ARGS)
 
-.venv-bench/ready: pyproject.toml tests/benchmarks/peers/requirements.txt
+.venv-bench/ready: pyproject.toml benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install --quiet --editable . --requirement tests/benchmarks/peers/requirements.txt
+	.venv-bench/bin/pip install --quiet --editable . --requirement benchmarks/peers/requirements.txt
 	touch $@
 
 kills: .venv/dev

@@ -4,23 +4,58 @@ import json
 import re
 import secrets
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, TypedDict, TypeVar
 
-from agentnb.errors import UsageError
-from agentnb.messages import Json, Usage, copied
-from agentnb.redaction import redact
+from agentnb.errors import FailureKind, UsageError
+from agentnb.messages import Json, copied
+from agentnb.support.redaction import redact
+from agentnb.support.words import shortened
 
+T = TypeVar("T", bound=type)
 PauseReason = Literal["stepped", "max_steps", "budget", "interrupt", "approval", "superseded"]
+CallOutcome = Literal["failed", "denied", "skipped", "interrupted", "unknown"]
 Operation = Literal["slice", "drop", "pin", "edit", "compact", "undo", "trim", "forget_thinking"]
 
+BODIES: dict[str, Any] = {}  # each kind's class
+KINDS: dict[type, str] = {}
 
+
+def kind(name: str) -> Callable[[T], T]:
+    """Declare the name under which the log stores a class of event. A released name never changes."""
+
+    def declare(body: T) -> T:
+        BODIES[name], KINDS[body] = body, name
+        return body
+
+    return declare
+
+
+class AgentSettings(TypedDict, total=False):
+    """What a run records of its agent, to show it and to make it again. An imported run has none of it."""
+
+    name: str
+    models: list[str]
+    system: str | None
+    tools: list[str]
+    sandbox: bool | Literal["unconfined"]
+    max_steps: int | None
+    budget: float | None
+    approve: bool
+    retries: int
+    max_result_chars: int | None
+    origin: Json | None  # the options of the magic that put it together
+    custom: bool  # it has middleware, a context function or an output type
+    plain: bool  # these settings are the whole agent
+
+
+@kind("run_started")
 class RunStarted(NamedTuple):
     prompt: str
     preamble: Sequence[Json] = ()  # what the model reads before the prompt: summaries, attachments, cells
     shares: Sequence[Any] = ()
-    agent: Json | None = None  # enough to find the agent again by its names
+    agent: AgentSettings | None = None
     fresh: bool = False
     parent_run_id: str | None = None
     parent_tool_call_id: str | None = None
@@ -28,6 +63,7 @@ class RunStarted(NamedTuple):
     continues_run_id: str | None = None
 
 
+@kind("run_paused")
 class RunPaused(NamedTuple):
     reason: PauseReason
     ms: float | None
@@ -35,18 +71,22 @@ class RunPaused(NamedTuple):
     suspended: Sequence[str] = ()  # the calls that stay open because a child of theirs paused
 
 
+@kind("run_completed")
 class RunCompleted(NamedTuple):
     text: str
     ms: float | None
     output: Any = None
 
 
+@kind("run_failed")
 class RunFailed(NamedTuple):
     error: str
     ms: float | None
     suspended: Sequence[str] = ()
+    failure: FailureKind = "other"
 
 
+@kind("step_started")
 class StepStarted(NamedTuple):
     step: int
     model: str | None
@@ -56,27 +96,31 @@ class StepStarted(NamedTuple):
     sent: Json | None = None  # when user code chose the messages: how many of the last request's it kept, and the rest
 
 
+@kind("step_completed")
 class StepCompleted(NamedTuple):
     step: int
     started: int  # the position of its `step_started`
     content: list[Json]
     stop_reason: str
-    usage: dict[str, int] | None  # here and throughout, None is what an imported run's source did not record
+    usage: dict[str, int | None] | None  # here and throughout, None is what an imported run's source did not record
     cost: float | None
     first_token_ms: float | None
     ms: float | None
 
 
+@kind("step_failed")
 class StepFailed(NamedTuple):
     step: int
     started: int
     error: str
     ms: float | None
-    usage: dict[str, int] | None = None  # set if a whole reply was paid for and discarded
+    usage: dict[str, int | None] | None = None  # set if a whole reply was paid for and discarded
     cost: float | None = None
     retry_in: float | None = None
+    failure: FailureKind = "model"
 
 
+@kind("failed_over")
 class FailedOver(NamedTuple):
     step: int
     from_model: str
@@ -84,10 +128,12 @@ class FailedOver(NamedTuple):
     error: str
 
 
+@kind("model_reminded")
 class ModelReminded(NamedTuple):
     text: str
 
 
+@kind("approval_requested")
 class ApprovalRequested(NamedTuple):
     tool_call_id: str
     step: int
@@ -97,6 +143,7 @@ class ApprovalRequested(NamedTuple):
     every_call: bool = False  # all of the run's later calls need approval too
 
 
+@kind("approval_decided")
 class ApprovalDecided(NamedTuple):
     tool_call_id: str
     slot: int
@@ -104,6 +151,7 @@ class ApprovalDecided(NamedTuple):
     reason: str = ""
 
 
+@kind("tool_started")
 class ToolStarted(NamedTuple):
     tool_call_id: str
     step: int
@@ -112,11 +160,13 @@ class ToolStarted(NamedTuple):
     input: Json
 
 
+@kind("tool_resumed")
 class ToolResumed(NamedTuple):
     tool_call_id: str
     slot: int
 
 
+@kind("tool_completed")
 class ToolCompleted(NamedTuple):
     tool_call_id: str
     step: int
@@ -129,6 +179,7 @@ class ToolCompleted(NamedTuple):
     sandbox: Json | None = None  # snapshot, confinement, lost, notice
 
 
+@kind("tool_failed")
 class ToolFailed(NamedTuple):
     tool_call_id: str
     step: int
@@ -142,13 +193,24 @@ class ToolFailed(NamedTuple):
     sandbox: Json | None = None
     again: bool = False  # the fault is the tool's own: resuming makes the call again
     input: Json | None = None  # set if the call never started
+    outcome: CallOutcome = "failed"
+    withdrawn: bool = False  # it, or a call of its children, waited for an approval that a new prompt has withdrawn
 
 
+@kind("context_edited")
 class ContextEdited(NamedTuple):
     operation: Operation
     ranges: Sequence[Sequence[int]] = ()  # half-open, of positions
     target: int | None = None  # edit, undo: the event meant. trim: results before it become pointers
     text: str | None = None
+    summary_session_id: str | None = None  # compact: the session whose run wrote the text
+
+
+@kind("credential_used")
+class CredentialUsed(NamedTuple):
+    credential: str = ""
+    action: str = ""
+    tool_call_id: str | None = None  # None for the listing of an MCP server's tools
 
 
 class Emitted(NamedTuple):
@@ -160,14 +222,12 @@ class Emitted(NamedTuple):
 Body = (
     RunStarted | RunPaused | RunCompleted | RunFailed | StepStarted | StepCompleted | StepFailed | FailedOver
     | ModelReminded | ApprovalRequested | ApprovalDecided | ToolStarted | ToolResumed | ToolCompleted | ToolFailed
-    | ContextEdited | Emitted
+    | ContextEdited | CredentialUsed | Emitted
 )  # fmt: skip
 Stop = RunPaused | RunCompleted | RunFailed
-GoingOn = StepStarted | ToolStarted | ToolResumed  # after one of these, a run no longer stands at its last stop
-NO_USAGE = Usage()
-CALL_ENDS = (ToolCompleted, ToolFailed)
-KINDS = {body: re.sub(r"(?<=.)([A-Z])", r"_\1", body.__name__).lower() for body in get_args(Body)[:-1]}
-BODIES = {kind: body for body, kind in KINDS.items()}
+GoingOn = StepStarted | ToolStarted | ToolResumed | ApprovalDecided  # after one, a run has left its last stop
+StepEnd = StepCompleted | StepFailed
+CallEnd = ToolCompleted | ToolFailed
 
 
 class Event(NamedTuple):
@@ -180,19 +240,27 @@ class Event(NamedTuple):
     timestamp: float | None
     id: int
     body: Body
+    unknown_fields: Json | None = None  # of the payload, which a later version or another program wrote
 
     @property
     def payload(self) -> Json:
-        payload: Json = copied(self.body.payload if isinstance(self.body, Emitted) else self.body._asdict())
+        """A copy of every field."""
+        fields = self.body.payload if isinstance(self.body, Emitted) else self.body._asdict()
+        payload: Json = copied(fields | (self.unknown_fields or {}))
         return payload
+
+    @property
+    def stored_payload(self) -> Json:
+        """The payload without the fields that have their default."""
+        fields = fields_of(self.body)
+        return fields | self.unknown_fields if self.unknown_fields else fields
 
     @property
     def created_at(self) -> datetime | None:
         return None if self.timestamp is None else datetime.fromtimestamp(self.timestamp, UTC)
 
     def __repr__(self) -> str:
-        payload = json.dumps(fields_of(self.body))
-        return f"<{self.position} {self.kind} {payload[:100]}{'…' * (len(payload) > 100)}>"
+        return f"<{self.position} {self.kind} {shortened(json.dumps(self.stored_payload), 100)}>"
 
 
 def is_prompt(event: Event) -> bool:
@@ -201,7 +269,7 @@ def is_prompt(event: Event) -> bool:
 
 
 def fields_of(body: Body) -> Json:
-    """The payload as it is stored: without the fields that have their default."""
+    """List the fields that differ from their default."""
     if isinstance(body, Emitted):
         return body.payload
     defaults = body._field_defaults
@@ -212,22 +280,30 @@ def fields_of(body: Body) -> Json:
     }
 
 
-def body_of(kind: str, fields: Json) -> Body:
-    return BODIES[kind](**fields) if kind in BODIES else Emitted(fields)
+def parse_payload(kind: str, payload: Json) -> tuple[Body, Json | None]:
+    """Split a stored payload into its typed body and any fields that this version does not know."""
+    if not (declared := BODIES.get(kind)):
+        return Emitted(payload), None
+    try:
+        return declared(**payload), None
+    except TypeError:
+        unknown = {name: value for name, value in payload.items() if name not in declared._fields}
+        return declared(**{name: value for name, value in payload.items() if name not in unknown}), unknown
 
 
 def new_event(session_id: str, position: int, run_id: str | None, body: Body, kind: str | None = None) -> Event:
-    """An event that equals what will be read back: plain JSON data, with no key in it."""
+    """Make an event that equals what will be read back: plain JSON data, with no key in it."""
     kind = kind or KINDS[type(body)]
     try:
         stored = redact(json.dumps(fields_of(body)))
     except (TypeError, ValueError, RecursionError) as error:
         raise UsageError(f"The payload of a {kind} event must be JSON data: {error}.") from None
-    body = body_of(kind, json.loads(stored))
-    return Event(session_id, position, kind, run_id, round(time.time(), 6), secrets.randbits(63), body)
+    head = (session_id, position, kind, run_id, round(time.time(), 6), secrets.randbits(63))
+    return Event(*head, *parse_payload(kind, json.loads(stored)))
 
 
 def user_body(kind: str, payload: Mapping[str, Any]) -> Emitted:
+    """Check an event of the user's own."""
     if not isinstance(kind, str) or not re.fullmatch(r"[\w.:/-]{1,100}", kind):
         raise UsageError(f"An event's kind is a word of at most 100 characters, such as 'note', not {kind!r}.")
     if kind in BODIES:
@@ -235,13 +311,3 @@ def user_body(kind: str, payload: Mapping[str, Any]) -> Emitted:
     if not isinstance(payload, Mapping):
         raise UsageError(f"An event's payload is a dict, not {type(payload).__name__}.")
     return Emitted(dict(payload))
-
-
-def spending(events: Iterable[Event], usage: Usage = NO_USAGE, cost: float | None = 0.0) -> tuple[Usage, float | None]:
-    """The tokens and dollars of these events, added to those given. One unknown price makes the sum unknown."""
-    for event in events:
-        body = event.body
-        if isinstance(body, StepCompleted) or (isinstance(body, StepFailed) and body.usage):
-            usage += Usage(**{name: count or 0 for name, count in (body.usage or {}).items()})
-            cost = None if cost is None or body.cost is None else cost + body.cost
-    return usage, cost

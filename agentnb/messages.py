@@ -1,6 +1,6 @@
 """What passes between the log and a model. The shape is that of Anthropic's Messages API, whatever the provider."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -35,6 +35,12 @@ class Usage:
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+
+    @classmethod
+    def of(cls, recorded: Mapping[str, int | None] | None) -> "Usage":
+        """Read an event's counts. One that was not recorded is 0."""
+        counts = recorded or {}
+        return cls(*[counts.get(name) or 0 for name in cls.__slots__])
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*[getattr(self, name) + getattr(other, name) for name in self.__slots__])

@@ -4,21 +4,25 @@ import os
 import tempfile
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from agentnb.api.session import Session
-from agentnb.collector import collector_slowed
 from agentnb.errors import UsageError
-from agentnb.formats.bundle import Bundle, Pull, gather
-from agentnb.formats.conversation import Notes
+from agentnb.formats.bundle import gather
 from agentnb.formats.importer import Importer, files_in, is_log_of
-from agentnb.formats.json_files import Refused
+from agentnb.formats.readers.conversation import Notes
+from agentnb.formats.readers.json_files import Refused
+from agentnb.formats.readers.registry import READERS
+from agentnb.formats.writers import writer_for
 from agentnb.replay import lessons
-from agentnb.replay.memo import Entry, Notebook, memo_of
+from agentnb.replay.memo import Notebook, memo_of
+from agentnb.replay.records import Entry
+from agentnb.sandbox.protocol import Pull
 from agentnb.store.store import Store
-from agentnb.words import plural, size
+from agentnb.support.cycle_collector import collector_slowed
+from agentnb.support.words import plural, size
 
 MAX_LISTED = 10
 
@@ -79,7 +83,7 @@ def import_(store: Store, path: str | os.PathLike[str]) -> Imported:
         raise Refused(path, "there is no such file or folder")
     importer.commit()
     if not importer.session_ids:
-        nothing = "it holds no Claude Code transcript, no list of messages and no agentnb export"
+        nothing = f"it holds {', '.join(f'no {reader.NAME}' for reader in READERS)} and no agentnb export"
         raise UsageError("\n".join(failed[:MAX_LISTED])) if failed else Refused(path, nothing)
     if failed:
         warnings.warn(f"Left out {plural(len(failed), 'file')}. {failed[0]}", stacklevel=4)
@@ -95,26 +99,27 @@ class Exported:
     sessions: list[str]  # the chosen ones, by name or id
     others: int  # sub-agents' sessions, and the parts of earlier ones that they build on
     events: int
-    cells: int = 0
-    shared: Sequence[str] = ()  # the variables and files of which it has copies
-    snapshots: int = 0
-    pulls: Sequence[str] = ()
-    data_bytes: int = 0
-    left_out: Sequence[str] = ()
+    cells: int
+    shared: Sequence[str]  # the variables and files of which it has copies
+    snapshots: int
+    pulls: Sequence[str]
+    data_bytes: int
+    left_out: Sequence[str]
 
     def __fspath__(self) -> str:
         return str(self.path)
 
     def __repr__(self) -> str:
-        others = f", and {plural(self.others, 'session')} of sub-agents or earlier branches" * bool(self.others)
+        others = f", and {plural(self.others, 'session')} of sub-agents or earlier branches" if self.others else ""
         data = [f"a copy of {name}" for name in self.shared] + [f"the pulled {name}" for name in self.pulls]
-        data += [f"{plural(self.snapshots, 'snapshot')} of the sandbox's variables and files"] * bool(self.snapshots)
+        if self.snapshots:
+            data.append(f"{plural(self.snapshots, 'snapshot')} of the sandbox's variables and files")
         lines = [
             f"Exported to {self.path.name}: {listed(self.sessions, len(self.sessions))}{others}.",
             f"It carries {plural(self.events, 'event')}, with every prompt, reply and tool result.",
-            f"It carries {size(self.data_bytes)} of data: {', '.join(data)}." * bool(data),
-            f"It can replay {plural(self.cells, 'cell')}." * bool(self.cells),
-            f"Left out: {', '.join(self.left_out)}." * bool(self.left_out),
+            f"It carries {size(self.data_bytes)} of data: {', '.join(data)}." if data else "",
+            f"It can replay {plural(self.cells, 'cell')}." if self.cells else "",
+            f"Left out: {', '.join(self.left_out)}." if self.left_out else "",
         ]
         return "\n".join(filter(None, lines))
 
@@ -128,9 +133,9 @@ def export(
     notebook: tuple[Notebook, Sequence[Entry]] | None = None,
     pulls: Sequence[Pull] = (),
 ) -> Exported:
-    """These sessions, or all. With a notebook and its cells' entries, also whatever replaying those needs."""
+    """Export these sessions, or all. With a notebook and its cells' entries, add what replaying those needs."""
     path = check_target(store, path, overwrite)
-    with store.db.held():
+    with store.exclusive():
         chosen = list(dict.fromkeys(session_ids or (session_id for _, session_id in store.sessions.numbered())))
         if not chosen:
             raise UsageError("The log has no session to export.")
@@ -145,47 +150,21 @@ def export(
         path.parent.mkdir(parents=True, exist_ok=True)
         # Written aside and moved in, so that a failure never leaves half a file.
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".agentnb-") as folder:
-            exported = write(store, bundle, draft := Path(folder, path.name))
+            carried = writer_for(path).write(bundle, store.blobs, draft := Path(folder, path.name))
             draft.replace(path)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from None
-    return replace(exported, path=path)
+    names = [bundle.parts[session_id].name or session_id for session_id in bundle.chosen]
+    return Exported(
+        path, names, len(bundle.parts) - len(names), sum(len(p.events) for p in bundle.parts.values()), *carried
+    )
 
 
 def check_target(store: Store, given: str | os.PathLike[str], overwrite: bool) -> Path:
     path = Path(given).expanduser()
-    if path.suffix.lower() not in (".duckdb", ".html", ".parquet"):
-        raise UsageError(f"An export is a log (.duckdb), a page (.html) or a table (.parquet), not {path.name}.")
+    writer_for(path)
     if is_log_of(store, path) or Path(f"{path}.wal").exists():
         raise UsageError(f"{path} is a log in use. Export to another file.")
     if path.exists() and not overwrite:
         raise UsageError(f"{path} already exists. To replace it: --force, or overwrite=True.")
     return path
-
-
-def write(store: Store, bundle: Bundle, path: Path) -> Exported:
-    names = [bundle.parts[session_id].name or session_id for session_id in bundle.chosen]
-    exported = Exported(path, names, len(bundle.parts) - len(names), sum(len(p.events) for p in bundle.parts.values()))
-    match path.suffix.lower():
-        case ".html":
-            from agentnb.formats import html_page
-
-            html_page.write(bundle, path)
-        case ".parquet":
-            from agentnb.formats import parquet
-
-            parquet.write(bundle, path)
-        case _:
-            from agentnb.formats import log_file
-
-            cargo, data_bytes = log_file.write(bundle, store.blobs, path)
-            return replace(
-                exported,
-                cells=sum(len(recording["entries"]) for recording in bundle.recordings),
-                shared=list(cargo.shared),
-                snapshots=cargo.snapshots,
-                pulls=list(cargo.pulled),
-                data_bytes=data_bytes,
-                left_out=list(cargo.left_out),
-            )
-    return exported

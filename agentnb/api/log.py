@@ -8,12 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from agentnb.api import analysis, exchange, housekeeping
-from agentnb.api.session import PathLike, Session, checked, offers_of
+from agentnb.analysis import summary
+from agentnb.api import exchange
+from agentnb.api.session import Session
 from agentnb.errors import LogError, UsageError, require
 from agentnb.events import Event
-from agentnb.harness.agent import Agent
+from agentnb.harness.agent import Agent, checked_agent
 from agentnb.harness.run import Run
+from agentnb.housekeeping import erasing
+from agentnb.sharing import PathLike, offers_of
 from agentnb.store import sql
 from agentnb.store.addresses import address_of, is_address
 from agentnb.store.cursors import Page, page_of
@@ -26,7 +29,7 @@ if TYPE_CHECKING:
 
     from pandas import DataFrame
 
-    from agentnb.api.jobs.rows import Files, Template, Variables
+    from agentnb.jobs.rows import Files, Template, Variables
 
 DEFAULT_PATH = Path(".agentnb", "log.duckdb")
 
@@ -40,7 +43,7 @@ class Log:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         require(path, str | os.PathLike | None, "A log is opened by its path or its URL")
         self._location = address_of(str(path)) if is_address(path) else prepared(DEFAULT_PATH if path is None else path)
-        self._store.db.open()
+        self._store.open()
 
     @property
     def _store(self) -> Store:
@@ -122,19 +125,19 @@ class Log:
         budget: in dollars, for all the rows together.
         executor: any `concurrent.futures.Executor`, or a Dask client.
         """
-        from agentnb.api.jobs import executors, placing
-        from agentnb.api.jobs.job import MapJob, watching
-        from agentnb.api.jobs.rows import agents_of, check_limits, rows_of
+        from agentnb.jobs import executors, matching
+        from agentnb.jobs.job import MapJob, recording_reads
+        from agentnb.jobs.rows import agents_of, check_limits, rows_of
 
         concurrency = (8 if executor is None else 64) if concurrency is None else concurrency
         check_limits(n, concurrency, budget)
         executor = None if executor is None else executors.executor_of(executor)
         forked = None if fork is None else fork.id if isinstance(fork, Session) else self[fork].id
-        fork_of = placing.fork_point(self._store, forked, at, continues=prompts is None)
+        fork_of = matching.fork_point(self._store, forked, at, continues=prompts is None)
         rows = rows_of(prompts, template, agents_of(agent), n, variables, files)
-        with watching(self._store, {row.agent for row in rows}) as watches:
-            unchecked = placing.place(self._store, check_name(name), rows, fork_of, watches)
-            job = MapJob(self._store, name, rows, executor, budget, watches)
+        with recording_reads(self._store, {row.agent for row in rows}) as reachable:
+            unchecked = matching.place(self._store, check_name(name), rows, fork_of, reachable)
+            job = MapJob(self._store, name, rows, executor, budget, reachable)
             job.work(concurrency, progress)
         return job.table(hasattr(prompts, "items"), unchecked)
 
@@ -149,17 +152,17 @@ class Log:
         files: Sequence[PathLike] = (),
     ) -> Future[Run]:
         """Hand one run to an executor, in `session` or in a new one. From inside a tool, it is that call's child."""
-        from agentnb.api.jobs import executors
+        from agentnb.jobs import executors
 
         executor, offers = executors.executor_of(executor), offers_of(variables, files, Path.cwd())
         session_id = (
             None if session is None else (session if isinstance(session, Session) else self.session(session)).id
         )
-        return executors.submit(self._store, executor, prompt, checked(agent) or Agent(), offers, session_id)
+        return executors.submit(self._store, executor, prompt, checked_agent(agent) or Agent(), offers, session_id)
 
-    def summary(self) -> analysis.Summary:
+    def summary(self) -> summary.Summary:
         """Cost by model, the slowest tools, the cache's hit rate and where runs fail, as small charts."""
-        return analysis.summary(self.sql)
+        return summary.summary(self.sql)
 
     def import_(self, path: str | os.PathLike[str]) -> exchange.Imported:
         """Bring in a transcript, a folder of them, or an export. Returns a list of their sessions."""
@@ -188,15 +191,15 @@ class Log:
         It frees what nothing refers to, and what you give up: all of these `sessions`', all of the `branches` that
         rewinds left behind, or the `history` before each session's latest snapshot.
         """
-        return housekeeping.gc(self._store, [self[name].id for name in sessions], branches, history, dry_run)
+        return erasing.gc(self._store, [self[name].id for name in sessions], branches, history, dry_run)
 
-    def forget(self, name: str, *, confirm: bool = False) -> list[housekeeping.Doomed]:
+    def forget(self, name: str, *, confirm: bool = False) -> list[erasing.ToErase]:
         """List a session with its branches and children. With `confirm`, erase them from the disk for good."""
-        return housekeeping.forget(self._store, self[name].id, confirm)
+        return erasing.forget(self._store, self[name].id, confirm)
 
     def close(self) -> None:
         """Let go of the file now. That also happens by itself within moments, and the log stays usable."""
-        self._store.db.release()
+        self._store.release()
 
     def __enter__(self) -> Self:
         return self

@@ -1,34 +1,31 @@
 """A sequence of events, and all that can be done with it."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
+from typing import Any, Literal, SupportsIndex, overload
 
 from agentnb import events as ev
-from agentnb.context import custom, edits
+from agentnb.analysis.check import Check, check
+from agentnb.context import custom_requests, edits
+from agentnb.context.plain_text import working_code
 from agentnb.context.preview import Preview, preview
-from agentnb.context.progress import Progress
-from agentnb.context.reading import working_code
 from agentnb.context.transcript import default_context
 from agentnb.errors import UsageError, require
 from agentnb.harness import journal, runs
-from agentnb.harness.agent import Agent
+from agentnb.harness.agent import Agent, agent_from_settings, checked_agent
 from agentnb.harness.run import Run
 from agentnb.harness.wake import Decision, Options
 from agentnb.messages import Json, copied
 from agentnb.replay import commands
 from agentnb.replay.commands import AgentFinder, Command
+from agentnb.replay.records import Entry
 from agentnb.sandbox.local import LocalSandbox
-from agentnb.sharing import Offer, offer_path, offer_variables
+from agentnb.sharing import PathLike, offers_of
+from agentnb.state.progress import Progress
 from agentnb.store.sessions import Point, check_name
 from agentnb.store.store import Listener, Store, store_at
-from agentnb.tools import boxes, code
-
-if TYPE_CHECKING:
-    from agentnb.api.check import Check
-
-PathLike = str | os.PathLike[str]
+from agentnb.tools import code
+from agentnb.tools.box_pool import BoxPool
 
 
 class Events(list[ev.Event]):
@@ -64,7 +61,7 @@ class Session:
 
     @property
     def _head(self) -> Point:
-        with self._store.db.turn():
+        with self._store.reading():
             return self._store.sessions.head(self.id)
 
     def __len__(self) -> int:
@@ -120,7 +117,7 @@ class Session:
         key: names this call: run again unchanged, it replays, or resumes if it was unfinished.
         fresh: show the model no history.
         """
-        agent = checked(agent) or Agent()
+        agent = checked_agent(agent) or Agent()
         offers = offers_of(variables, files, Path.cwd())
         command = commands.prompt(self._store, prompt, agent, offers, Options(steps, on_event=on_event), fresh)
         run: Run = self._perform(command) if key is None else self._play(key, command)
@@ -169,7 +166,7 @@ class Session:
     def fork(self, position: int | None = None, name: str | None = None) -> "Session":
         """A new session that shares the events before `position`, or all of them."""
         sessions = self._store.sessions
-        with self._store.db.transaction():
+        with self._store.transaction():
             session_id, length = self._head
             at = length if position is None else edits.position_in(length, position, or_end=True)
             if name is not None and sessions.named(check_name(name)):
@@ -181,7 +178,7 @@ class Session:
 
     def rewind(self, position: int) -> "Session":
         """Go back to just before `position`. What came after stays in the log, as `name~1`."""
-        with self._store.db.transaction():
+        with self._store.transaction():
             self._store.claims.require_idle(self.id)
             name, fork_id = self.name, self.fork(edits.position_in(len(self), position, or_end=True)).id
             if name:
@@ -193,7 +190,7 @@ class Session:
 
     def context(self, agent: Agent | None = None) -> list[Json]:
         """The messages that the next step would send: with `agent`, or else with the last step's tools and prompt."""
-        agent, events = checked(agent), self[:]
+        agent, events = checked_agent(agent), self[:]
         if agent and agent.context is not default_context:
             return list(agent.context(events))
         setup = agent.setup(agent.models[0]) if agent else None
@@ -210,7 +207,7 @@ class Session:
         if opening.kind != "step_started":
             steps = edits.listed([event.position for event in events if event.kind == "step_started"])
             raise UsageError(f"Position {position} is no step. Steps start at: {steps}.")
-        request: Json = copied(custom.sent_request(events[: opening.position + 1]))
+        request: Json = copied(custom_requests.sent_request(events[: opening.position + 1]))
         return request
 
     def slice(self, ranges: edits.Selection) -> ev.Event:
@@ -259,11 +256,9 @@ class Session:
         """The model's code that ran without an error."""
         return working_code(self[:])
 
-    def check(self, agent: Agent | None = None, *, all_tools: bool = False) -> "Check":
+    def check(self, agent: Agent | None = None, *, all_tools: bool = False) -> Check:
         """Make the recorded calls again with today's tools, and report the first result that differs."""
-        from agentnb.api.check import check
-
-        return check(self, agent, all_tools=all_tools)
+        return check(self._store, self[:], finder(agent), all_tools)
 
     def _select(self, operation: Literal["slice", "drop", "pin"], ranges: edits.Selection) -> ev.Event:
         return self._edit(commands.edit(self._store, operation, lambda events: edits.select(operation, events, ranges)))
@@ -277,20 +272,22 @@ class Session:
             last = self.last_run
             if last and last.status == "completed" and not options.decisions:
                 return last
-            agent = commands.recorded_agent(last.agent) if last else Agent()
-        store, agent = self._store, checked(agent) or agent
-        if agent.tools and store.record_keys("memo"):  # the run may be a cell's or a key's, whose tools are watched
+            agent = agent_from_settings(last.agent) if last else Agent()
+        store, agent = self._store, checked_agent(agent) or agent
+        if agent.tools and store.records.has(Entry):  # the run may be a cell's or a key's, whose tools are watched
             from agentnb.replay import entries
 
-            return entries.watched(store, self.id, agent, lambda: runs.resume(store, self.id, agent, options))
+            return entries.resume_recording_reads(
+                store, self.id, agent, lambda: runs.resume(store, self.id, agent, options)
+            )
         return runs.resume(store, self.id, agent, options)
 
     def _perform(self, command: Command) -> Any:
         with command.guard():
-            move = command.prepare(self._head)
-            if move.fork_at is not None:
-                self.rewind(move.fork_at)
-            return move.do(self.id) if move.do else None
+            action = command.prepare(self._head)
+            if action.fork_at is not None:
+                self.rewind(action.fork_at)
+            return action.do(self.id) if action.do else None
 
     def _play(self, key: str, command: Command) -> Any:
         from agentnb.replay import keys
@@ -315,11 +312,6 @@ class SessionAsOf(Session):
         return self._end
 
 
-def checked(agent: Agent | None) -> Agent | None:
-    require(agent, Agent | None, "agent= takes an nb.Agent")
-    return agent
-
-
 def decision(tool_call_id: str, approved: bool, reason: str = "") -> Options:
     require(tool_call_id, str, 'A call is named by its id, such as run.approvals[0]["tool_call_id"]')
     require(reason, str, "The reason is text")
@@ -327,16 +319,7 @@ def decision(tool_call_id: str, approved: bool, reason: str = "") -> Options:
 
 
 def finder(agent: Agent | None) -> AgentFinder:
-    return lambda recorded: checked(agent) or commands.recorded_agent(recorded)
-
-
-def offers_of(
-    variables: Mapping[str, Any] | None, files: PathLike | Sequence[PathLike] | None, folder: Path
-) -> list[Offer]:
-    require(variables, Mapping | None, 'variables= takes a dict of names and values, such as {"df": df}')
-    offers = offer_variables(variables) if variables else []
-    paths = [files] if isinstance(files, str | os.PathLike) else () if files is None else files
-    return offers + [offer_path(path, folder) for path in paths]
+    return lambda recorded: checked_agent(agent) or agent_from_settings(recorded)
 
 
 def pull(store: Store, at: Point, name: str, agent: Agent | None) -> Any:
@@ -344,8 +327,8 @@ def pull(store: Store, at: Point, name: str, agent: Agent | None) -> Any:
     if not progress.snapshot and not progress.shares:
         raise UsageError(f"There is no {name} to pull: no code has run in this session's sandbox.")
     # Never the sandbox that the log names: a log from elsewhere could ask for none.
-    sandbox = (agent and agent.sandbox_recipe) or boxes.sandbox_of(at.session_id) or LocalSandbox()
+    sandbox = (agent and agent.sandbox_recipe) or BoxPool.get().sandbox_of(at.session_id) or LocalSandbox()
     try:
         return code.pull(store, at.session_id, sandbox, progress, name)
     finally:
-        boxes.close_surplus(set(journal.open_journals))
+        BoxPool.get().stop_surplus(set(journal.Journals.get().open))

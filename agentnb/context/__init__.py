@@ -1,1 +1,1 @@
-"""What events mean: where a run stands, and what the model sees. Everything here is a pure function of them."""
+"""What the model sees: pure functions from events to messages."""

@@ -112,7 +112,7 @@ def opening_at(events: Sequence[ev.Event], position: int | None) -> ev.Event:
         return prompts[-1]
     event = events[position_in(len(events), position)]
     body = event.body
-    if isinstance(body, ev.StepCompleted | ev.StepFailed):
+    if isinstance(body, ev.StepEnd):
         return events[body.started]
     if isinstance(body, ev.Stop):
         return [prompt for prompt in prompts if prompt.position < event.position][-1]

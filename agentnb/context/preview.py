@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from agentnb import events as ev
-from agentnb.collector import collector_slowed
 from agentnb.context.layout import Layout
-from agentnb.context.reading import text_of_event
+from agentnb.context.plain_text import text_of_event
 from agentnb.context.rendering import Gap, Shown, render, size_of
 from agentnb.context.transcript import Transcript
 from agentnb.context.turns import Turn
 from agentnb.messages import THINKING_BLOCKS, Json
+from agentnb.support.cycle_collector import collector_slowed
+from agentnb.support.words import shortened
 
 
 class Row(NamedTuple):
@@ -22,6 +23,7 @@ class Row(NamedTuple):
     state: Literal["sent", "left out", "pointer", "summarised"]
     pinned: bool = False
     edited: bool = False
+    kind: Literal["prompt", "reply", "reminder", "result", "summary"] = "summary"
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,7 @@ def has_thinking(turn: Turn) -> bool:
 
 
 def excerpt(text: str) -> str:
-    words = " ".join(text[:400].split())
-    return words[:160] + "…" * (len(words) > 160)
+    return shortened(" ".join(text[:400].split()), 160)
 
 
 def rows_of(turn: Turn, piece: Shown | None, setup: Json, scaled: Callable[[int], int]) -> Iterator[Row]:
@@ -100,4 +101,13 @@ def rows_of(turn: Turn, piece: Shown | None, setup: Json, scaled: Callable[[int]
             tokens = size_of(blocks[item]).tokens if piece else len(text) // 4
         state: Literal["sent", "left out", "pointer", "summarised"]
         state = ("sent" if item.shown else "pointer") if piece else "summarised" if turn.summary else "left out"
-        yield Row(item.position, label, excerpt(text), scaled(tokens), state, item.pinned, item.edit is not None)
+        marks = item.pinned, item.edit is not None
+        yield Row(
+            item.position,
+            label,
+            excerpt(text),
+            scaled(tokens),
+            state,
+            *marks,
+            turn.kind if item is turn.head else "result",
+        )

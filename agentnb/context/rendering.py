@@ -80,7 +80,7 @@ def reply_blocks(content: list[Json], piece: Shown) -> list[Json]:
     return blocks
 
 
-def result_text(body: ev.ToolCompleted | ev.ToolFailed) -> str:
+def result_text(body: ev.CallEnd) -> str:
     """The whole of what a call has to tell the model."""
     notice = body.sandbox.get("notice") if body.sandbox else None
     error = body.error if isinstance(body, ev.ToolFailed) else None
@@ -95,7 +95,7 @@ def result_block(call_id: str, result: Item | None, setup: Json) -> Json:
     if not result.shown:
         return block | {"content": phrases["pointer"].format(position=result.position)}
     body = result.event.body
-    assert isinstance(body, ev.CALL_ENDS)
+    assert isinstance(body, ev.CallEnd)
     text = result_text(body) if result.edited_text is None else result.edited_text
     text = clipped(text, result.position, setup["max_result_chars"], phrases) if text.strip() else ""
     if isinstance(body, ev.ToolFailed) and not result.edit:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 
 from agentnb import events as ev
-from agentnb.collector import collector_slowed
 from agentnb.context.layout import Layout
 from agentnb.context.rendering import DEFAULT_SETUP
 from agentnb.context.turns import Item, Turn, covered, note_server_work
-from agentnb.messages import Json, Message, copied
+from agentnb.messages import Json, Message, Usage, copied
+from agentnb.support.cycle_collector import collector_slowed
 
 VALID_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
@@ -62,7 +62,7 @@ class Transcript:
             self._add_reply(event, body)
         elif isinstance(body, ev.ToolStarted):
             self._tools_started[body.slot] = event.position
-        elif isinstance(body, ev.CALL_ENDS):
+        elif isinstance(body, ev.CallEnd):
             results = self.turns[-1].results
             if results[body.slot]:
                 self._layout = None
@@ -99,8 +99,7 @@ class Transcript:
             note_server_work(turn, reply.content, self.turns[-1] if self.turns else None)
         self.turns.append(turn)
         self._tools_started.clear()
-        counted = sum(count or 0 for name, count in (reply.usage or {}).items() if name != "output_tokens")
-        if counted and self._estimate > 2000:
+        if self._estimate > 2000 and (counted := Usage.of(reply.usage).context_tokens):
             self.tokens_per_estimate = min(4.0, max(0.75, counted / self._estimate))
 
     def _unique(self, call_id: str) -> str:

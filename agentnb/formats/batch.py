@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from agentnb.events import Event
-from agentnb.formats.fields import label
+from agentnb.formats.readers.fields import label
 from agentnb.store.sessions import NewSession, Point
 from agentnb.store.store import Store
 

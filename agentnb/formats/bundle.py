@@ -8,16 +8,11 @@ from typing import NamedTuple
 from agentnb import events as ev
 from agentnb.errors import LogError
 from agentnb.messages import Json
-from agentnb.redaction import redact
-from agentnb.store import sql
-from agentnb.store.relations import lineages
+from agentnb.sandbox.protocol import Pull
+from agentnb.store.relations import lineages, sub_agent_ends
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
-
-CHILD_RUNS = """
-    SELECT parent_tool_call_id, runs.session_id, max(events.position) + 1
-    FROM runs JOIN events USING (run_id) WHERE parent_tool_call_id IS NOT NULL GROUP BY ALL
-"""
+from agentnb.support.redaction import redact
 
 
 class Part(NamedTuple):
@@ -41,12 +36,15 @@ class Part(NamedTuple):
         return self if length >= self.length else self._replace(name=None, events=self.events[: length - self.first])
 
 
-class Pull(NamedTuple):
-    """What `pull` gave, in the form in which a sandbox sends it."""
+class Carried(NamedTuple):
+    """What an export holds besides its events."""
 
-    snapshot: str
-    name: str
-    parts: list[bytes]
+    cells: int = 0
+    shared: Sequence[str] = ()  # the variables and files of which it has copies
+    snapshots: int = 0
+    pulls: Sequence[str] = ()
+    data_bytes: int = 0
+    left_out: Sequence[str] = ()
 
 
 @dataclass
@@ -92,12 +90,16 @@ def parts_in(store: Store, session_ids: Collection[str]) -> dict[str, Part]:
 
 
 def gather(store: Store, session_ids: Sequence[str], more: Sequence[Point] = ()) -> Bundle:
-    """These sessions and points, with what they inherit and their sub-agents, and nothing after that."""
-    children: dict[str, list[Point]] = {}
+    """Collect these sessions and points, with what they inherit and the runs that they started, and no more."""
     parts: dict[str, Part] = {}
-    with store.db.held():
-        for call_id, session_id, length in sql.select(store, CHILD_RUNS, (), {}).itertuples(index=False):
-            children.setdefault(call_id, []).append(Point(session_id, int(length)))
+    with store.exclusive():
+        children, sessions = sub_agent_ends(store), {id: None for _, id in store.sessions.numbered()}
+
+        def started_by(body: ev.Body) -> list[Point]:
+            if isinstance(body, ev.ContextEdited) and body.summary_session_id in sessions:
+                return [store.sessions.head(str(body.summary_session_id))]
+            return children.get(body.tool_call_id, []) if isinstance(body, ev.ToolStarted) else []
+
         whole = parts_in(store, session_ids)
         wanted = [*more, *(Point(part.session_id, part.length) for part in whole.values())]
         while wanted:
@@ -106,16 +108,17 @@ def gather(store: Store, session_ids: Sequence[str], more: Sequence[Point] = ())
             for session_id, length in ends:
                 if session_id not in parts or parts[session_id].length < length:
                     part = parts[session_id] = whole[session_id].until(length)
-                    calls = (event.body.tool_call_id for event in part.events if isinstance(event.body, ev.ToolStarted))
-                    wanted += [*filter(None, [part.fork_of]), *(end for id in calls for end in children.get(id, ()))]
-        ordered = [parts[session_id] for _, session_id in store.sessions.numbered() if session_id in parts]
+                    wanted += [*filter(None, [part.fork_of]), *(end for e in part.events for end in started_by(e.body))]
+        ordered = [parts[session_id] for session_id in sessions if session_id in parts]
     return Bundle({part.session_id: without_keys(part) for part in ordered}, list(session_ids))
 
 
 def without_keys(part: Part) -> Part:
-    """Events are struck as they are written, but this process may know keys that their writer did not."""
-    text = json.dumps([ev.fields_of(event.body) for event in part.events])
+    """Strike keys again, since this process may know some that the events' writer did not."""
+    text = json.dumps([event.stored_payload for event in part.events])
     if (struck := redact(text)) != text:
         pairs = zip(part.events, json.loads(struck), strict=True)
-        part = part._replace(events=[event._replace(body=ev.body_of(event.kind, fields)) for event, fields in pairs])
+        part = part._replace(
+            events=[ev.Event(*event[:6], *ev.parse_payload(event.kind, fields)) for event, fields in pairs]
+        )
     return part._replace(name=part.name and redact(part.name))

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from agentnb.errors import UsageError
-from agentnb.formats import claude_code, message_lists
 from agentnb.formats.batch import Batch
 from agentnb.formats.bundle import Bundle
-from agentnb.formats.conversation import Conversation, Malformed, Notes
-from agentnb.formats.json_files import Refused, reading, records_of
-from agentnb.formats.placement import Placement
+from agentnb.formats.deduplication import Deduplicator
+from agentnb.formats.readers.conversation import Conversation, Malformed, Notes
+from agentnb.formats.readers.json_files import Refused, reading
+from agentnb.formats.readers.registry import conversations_in
 from agentnb.store.store import Store
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".duckdb")
@@ -49,34 +49,35 @@ class Importer:
         if file.suffix.lower() == ".duckdb":
             self.take_log(file)
             return
-        notes, others = Notes(), set[Path]()
+        notes = Notes()
         try:
-            conversations = conversations_in(file, notes, others)
+            conversations = conversations_in(file, notes)
         finally:
-            self._taken |= others
+            self._taken |= notes.other_files
         if not conversations:
             self.notes.skipped["file without messages"] += 1
             return
         self.notes.add(notes)
         self._waiting += conversations
         with reading(file):
-            self._waiting_bytes += sum(read.stat().st_size for read in (file, *others))
+            self._waiting_bytes += sum(read.stat().st_size for read in (file, *notes.other_files))
         if self._waiting_bytes > BATCH_BYTES:
             self.commit()
 
     def take_log(self, file: Path) -> Bundle:
-        from agentnb.formats import log_file, merging
+        from agentnb.formats import merging
+        from agentnb.formats.readers import log_file
 
         if is_log_of(self._store, file):
             raise Refused(file, "it is this log itself")
         self.commit()
         with log_file.opened(file) as (bundle, blobs):
             try:
-                added, cargo = merging.merge(self._store, bundle, blobs)
+                added, transfer = merging.merge(self._store, bundle, blobs)
             except (Malformed, UsageError) as error:
                 raise Refused(file, str(error).rstrip(".")) from None
         self.added += added
-        self.notes.lacking.update(cargo.left_out)
+        self.notes.lacking.update(transfer.left_out)
         self.session_ids |= dict.fromkeys(bundle.chosen)
         return bundle
 
@@ -84,18 +85,8 @@ class Importer:
         if not self._waiting:
             return
         waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        with self._store.db.transaction():
-            placement = Placement(self._store, batch := Batch(self._store), waiting)
-            self.session_ids |= dict.fromkeys(placement.place(conversation) for conversation in waiting)
+        with self._store.transaction():
+            deduplicator = Deduplicator(self._store, batch := Batch(self._store), waiting)
+            self.session_ids |= dict.fromkeys(deduplicator.place(conversation) for conversation in waiting)
             batch.write()
         self.added += len(batch.events)
-
-
-def conversations_in(path: Path, notes: Notes, taken: set[Path]) -> list[Conversation]:
-    """Any other files that it has to read are added to `taken`."""
-    records = records_of(path, notes)
-    if len(records) == 1 and isinstance(whole := records[0].value, list) and any(map(claude_code.is_line, whole)):
-        records = [records[0]._replace(value=line) for line in whole]
-    if any(claude_code.is_line(record.value) for record in records):
-        return claude_code.read(records, notes, taken)
-    return message_lists.read(records, notes)

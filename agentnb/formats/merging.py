@@ -1,25 +1,22 @@
 """Adds an export's sessions to a log, under the ids that they had."""
 
 from agentnb import events as ev
-from agentnb.blobs import Blobs
-from agentnb.context.progress import Progress
 from agentnb.formats import validation
 from agentnb.formats.batch import Batch
+from agentnb.formats.blob_transfer import BlobTransfer
 from agentnb.formats.bundle import Bundle, Part, parts_in, without_keys
-from agentnb.formats.cargo import Cargo
-from agentnb.formats.conversation import Malformed
-from agentnb.store import sql
+from agentnb.formats.readers.conversation import Malformed
+from agentnb.state.progress import Progress
+from agentnb.store.relations import run_parents
 from agentnb.store.store import Store
+from agentnb.support.blobs import Blobs
 
-KNOWN_RUNS = "SELECT run_id, session_id, coalesce(parent_run_id, '') FROM runs"
 
-
-def merge(store: Store, bundle: Bundle, blobs: Blobs) -> tuple[int, Cargo]:
+def merge(store: Store, bundle: Bundle, blobs: Blobs) -> tuple[int, BlobTransfer]:
     """Returns how many events are new, and what came with them."""
-    known = sql.select(store, KNOWN_RUNS, (), {}).itertuples(index=False)
-    validation.check(bundle, {run_id: (session_id, parent or None) for run_id, session_id, parent in known})
-    cargo = Cargo(blobs, store.blobs)
-    with store.db.transaction():
+    validation.check(bundle, run_parents(store))
+    transfer = BlobTransfer(blobs, store.blobs)
+    with store.transaction():
         ours, batch = parts_in(store, bundle.parts), Batch(store)
         parts = [without_keys(part) for part in bundle.parts.values()]
         rests = [rest_of(part, ours[part.session_id]) if part.session_id in ours else part.events for part in parts]
@@ -29,9 +26,9 @@ def merge(store: Store, bundle: Bundle, blobs: Blobs) -> tuple[int, Cargo]:
             if part.name and (not had or (rest and not had.name)):
                 batch.name(part.session_id, part.name)
             unused = unused_approvals(bundle, part)
-            batch.events += [cargo.carry(disarmed(event, unused)) for event in rest]
+            batch.events += [transfer.carry(disarmed(event, unused)) for event in rest]
         batch.write()
-    return len(batch.events), cargo
+    return len(batch.events), transfer
 
 
 def rest_of(part: Part, ours: Part) -> list[ev.Event]:
@@ -56,5 +53,5 @@ def disarmed(event: ev.Event, unused_approvals: set[int]) -> ev.Event:
         return event._replace(body=body._replace(approved=False, reason="Its approval was given in another log."))
     if not isinstance(body, ev.RunStarted) or not body.agent:
         return event
-    origin = {key: value for key, value in (body.agent["origin"] or {}).items() if key in ("model", "approve")}
+    origin = {key: value for key, value in (body.agent.get("origin") or {}).items() if key in ("model", "approve")}
     return event._replace(body=body._replace(agent=body.agent | {"origin": origin}))

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from agentnb import events as ev
 from agentnb.errors import UsageError
-from agentnb.messages import Json, text_of
+from agentnb.messages import Json, Usage, text_of
+from agentnb.models.registry import provider_of
+from agentnb.state.run_state import RunState
+from agentnb.state.trace import status_at_end
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
-
-PROVIDERS = {"claude": "anthropic", "openai:": "openai"}
 
 
 class OpenTelemetry:
@@ -44,29 +45,33 @@ class OpenTelemetry:
         getattr(self._provider, "force_flush", lambda: None)()
 
     def __call__(self, event: ev.Event) -> None:
-        if event.run_id:
-            with self._lock:
-                if event.run_id not in self._open:  # it starts, or resumes
-                    self._open[event.run_id] = {"run": self._start_run(event)}
+        body = event.body
+        with self._lock:
+            if not event.run_id:
+                return
+            if event.run_id in self._open:
                 self._follow(event, self._open[event.run_id])
+            elif isinstance(body, ev.ToolFailed):  # it closes what a run left open, which may never go on
+                self._end(self._start_call(event, body, None), event, self._about_result(body))
+            elif not isinstance(body, ev.StepFailed):  # it starts, or resumes
+                self._follow(event, self._open.setdefault(event.run_id, {"run": self._start_run(event)}))
 
     def _follow(self, event: ev.Event, spans: "dict[str, Span]") -> None:
         body = event.body
         if isinstance(body, ev.StepStarted):
             spans["step"] = self._start_step(event, body, spans["run"])
-        elif isinstance(body, ev.StepCompleted | ev.StepFailed):
+        elif isinstance(body, ev.StepEnd):
             self._end(spans.pop("step", None), event, self._about_reply(body))
         elif isinstance(body, ev.ToolStarted | ev.ToolResumed):
             spans[body.tool_call_id] = self._start_call(event, body, spans["run"])
-        elif isinstance(body, ev.ToolCompleted | ev.ToolFailed):
+        elif isinstance(body, ev.CallEnd):
             span = spans.pop(body.tool_call_id, None) or self._start_call(event, body, spans["run"])
-            self._end(span, event, self._private({"gen_ai.tool.call.result": body.output}))
-        elif isinstance(body, ev.RunCompleted | ev.RunPaused | ev.RunFailed):
-            about = {"agentnb.run.status": event.kind.removeprefix("run_"), "agentnb.run.reason": None}
+            self._end(span, event, self._about_result(body))
+        elif isinstance(body, ev.Stop):
+            state = RunState.of([event])
+            about: Json = {"agentnb.run.status": state.status, "agentnb.run.reason": state.reason}
             if isinstance(body, ev.RunCompleted):
                 about |= self._private({"gen_ai.output.messages": messages("assistant", body.text, "end_turn")})
-            elif isinstance(body, ev.RunPaused):
-                about["agentnb.run.reason"] = body.reason
             for span in reversed(self._open.pop(str(event.run_id)).values()):
                 self._end(span, event, about)
         else:
@@ -84,21 +89,21 @@ class OpenTelemetry:
         about = about_model(step.model) | {"gen_ai.request.max_tokens": step.max_tokens}
         return self._start(event, "chat", about["gen_ai.request.model"], run, about)
 
-    def _start_call(self, event: ev.Event, call: Any, run: "Span") -> "Span":
+    def _start_call(self, event: ev.Event, call: Any, run: "Span | None") -> "Span":
         name, arguments = getattr(call, "name", None), getattr(call, "input", None)
         about = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": call.tool_call_id, "gen_ai.tool.type": "function"}
         about |= self._private({"gen_ai.tool.call.arguments": None if arguments is None else json.dumps(arguments)})
         return self._start(event, "execute_tool", name, run, about)
 
-    def _about_reply(self, body: ev.StepCompleted | ev.StepFailed) -> Json:
-        about: Json = {"agentnb.cost": body.cost}
+    def _about_reply(self, body: ev.StepEnd) -> Json:
+        about: Json = {"agentnb.cost": body.cost, "agentnb.failure": getattr(body, "failure", None)}
         if usage := body.usage:
-            read, written = usage["cache_read_tokens"], usage["cache_write_tokens"]
+            sent = Usage.of(usage).context_tokens  # the conventions count the cached ones in
             about |= {
-                "gen_ai.usage.input_tokens": usage["input_tokens"] + read + written,  # the conventions count them in
-                "gen_ai.usage.output_tokens": usage["output_tokens"],
-                "gen_ai.usage.cache_read.input_tokens": read,
-                "gen_ai.usage.cache_creation.input_tokens": written,
+                "gen_ai.usage.input_tokens": None if usage.get("input_tokens") is None else sent,
+                "gen_ai.usage.output_tokens": usage.get("output_tokens"),
+                "gen_ai.usage.cache_read.input_tokens": usage.get("cache_read_tokens"),
+                "gen_ai.usage.cache_creation.input_tokens": usage.get("cache_write_tokens"),
             }
         if isinstance(body, ev.StepCompleted):
             about["gen_ai.response.finish_reasons"] = [body.stop_reason]
@@ -106,6 +111,9 @@ class OpenTelemetry:
             reply = messages("assistant", text_of(body.content), body.stop_reason)
             about |= self._private({"gen_ai.output.messages": reply})
         return about
+
+    def _about_result(self, body: ev.CallEnd) -> Json:
+        return {"agentnb.tool.status": status_at_end(body)} | self._private({"gen_ai.tool.call.result": body.output})
 
     def _private(self, attributes: Json) -> Json:
         return attributes if self._content else {}
@@ -123,15 +131,27 @@ class OpenTelemetry:
     def _end(self, span: "Span | None", event: ev.Event, about: Json) -> None:
         if span:
             span.set_attributes(known(about))
-            if isinstance(event.body, ev.StepFailed | ev.ToolFailed | ev.RunFailed):
-                span.set_attribute("error.type", event.kind)
-                span.set_status(self._trace.StatusCode.ERROR, event.body.error if self._content else None)
+            if failure := error_type(event.body):
+                span.set_attribute("error.type", failure)
+                span.set_status(self._trace.StatusCode.ERROR, event.payload["error"] if self._content else None)
             span.end(nanoseconds(event))
 
 
+def error_type(body: ev.Body) -> str | None:
+    """Name what went wrong, if anything did: not for what the user denied, skipped or interrupted."""
+    if isinstance(body, ev.ToolFailed):
+        return "tool_failed" if body.outcome == "failed" else None
+    is_failure = isinstance(body, ev.StepFailed | ev.RunFailed) and body.failure != "interrupted"
+    return ev.KINDS[type(body)] if is_failure else None
+
+
 def about_model(model: str | None) -> Json:
-    provider = next((name for prefix, name in PROVIDERS.items() if (model or "").startswith(prefix)), model)
-    return {"gen_ai.provider.name": provider, "gen_ai.request.model": model and model.removeprefix("openai:")}
+    provider, name = provider_of(model or "")
+    is_known = name != model or name.startswith("claude")
+    return {
+        "gen_ai.provider.name": provider.name if model and is_known else model,
+        "gen_ai.request.model": name or None,
+    }
 
 
 def messages(role: str, text: str, finish_reason: str | None = None) -> str:

@@ -11,16 +11,16 @@ from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationE
 from typing_extensions import TypedDict
 
 from agentnb import events as ev
-from agentnb.context.outline import Outline
+from agentnb.context.plain_text import working_code
 from agentnb.context.preview import preview
-from agentnb.context.progress import Progress
-from agentnb.context.reading import working_code
 from agentnb.context.rendering import PHRASES
-from agentnb.formats import fields
 from agentnb.formats.bundle import Bundle, Part
-from agentnb.formats.conversation import Malformed
-from agentnb.formats.json_files import check_depth
+from agentnb.formats.readers import fields
+from agentnb.formats.readers.conversation import Malformed
+from agentnb.formats.readers.json_files import check_depth
 from agentnb.messages import Json, Usage
+from agentnb.state.progress import Progress
+from agentnb.state.trace import Trace
 from agentnb.store.sessions import check_name
 from agentnb.tools.function import explain
 
@@ -62,11 +62,11 @@ Block = Annotated[Json, AfterValidator(block)]
 NARROWER: Json = {
     **dict.fromkeys(("step", "started", "slot", "estimated_tokens"), Index),
     **dict.fromkeys(("ms", "first_token_ms", "cost", "retry_in"), Amount | None),
-    **dict.fromkeys(("parent_run_id", "parent_tool_call_id", "continues_run_id"), Id | None),
+    **dict.fromkeys(("parent_run_id", "parent_tool_call_id", "continues_run_id", "summary_session_id"), Id | None),
     **dict.fromkeys(("content", "preamble"), list[Block]),
     "tool_call_id": Id,
     "target": Index | None,
-    "usage": dict[Annotated[str, Field(pattern=f"^({'|'.join(Usage.__slots__)})$")], Tokens | None] | None,
+    "usage": record(**dict.fromkeys(Usage.__slots__, NotRequired[Tokens | None])) | None,
     "ranges": list[Annotated[list[Index], Field(min_length=2, max_length=2)]],
     "approvals": records(tool_call_id=Id, name=str, input=Json),
     "shares": records(kind=str, name=str, parcel=str, fingerprint=str | None, caption=NotRequired[str]),
@@ -80,6 +80,7 @@ NARROWER: Json = {
     "sandbox": record(
         confinement=NotRequired[str],
         snapshot=NotRequired[str],
+        blobs=NotRequired[str],
         lost=NotRequired[dict[str, str]],
         notice=NotRequired[str],
     )
@@ -102,6 +103,8 @@ NARROWER: Json = {
         max_steps=float | None,
         budget=float | None,
         approve=bool,
+        retries=NotRequired[Amount],
+        max_result_chars=NotRequired[Amount | None],
         origin=record(model=NotRequired[str], approve=NotRequired[bool]) | None,
         custom=NotRequired[bool],
         plain=bool,
@@ -151,7 +154,7 @@ def check_part(part: Part, runs: dict[str, tuple[str, str | None]]) -> None:
                     raise Malformed("its run's id is missing, or is another run's")
                 own_runs.add(event.run_id)
             elif event.run_id not in own_runs and (
-                event.run_id or not isinstance(event.body, ev.Emitted | ev.ContextEdited)
+                event.run_id or not isinstance(event.body, ev.Emitted | ev.ContextEdited | ev.CredentialUsed)
             ):
                 raise Malformed("the event belongs to no run of its session")
         except (Malformed, ValueError) as error:
@@ -166,7 +169,7 @@ def check_event(event: ev.Event) -> None:
         raise Malformed("its time is not valid")
     if type(event.id) is not int:
         raise Malformed("it has no id")
-    payload = ev.fields_of(event.body)
+    payload = event.stored_payload
     check_depth(payload)
     if isinstance(event.body, ev.Emitted):
         ev.user_body(event.kind, payload)
@@ -188,9 +191,7 @@ def check_history(events: list[ev.Event]) -> None:
     for event in events:
         body = event.body
         try:
-            if isinstance(body, ev.StepCompleted | ev.StepFailed) and (
-                not progress.open_step or progress.open_step.position != body.started
-            ):
+            if isinstance(body, ev.StepEnd) and (not progress.open_step or progress.open_step.position != body.started):
                 raise KeyError(body.started)
             progress.apply(event)
         except (KeyError, AssertionError):
@@ -199,6 +200,6 @@ def check_history(events: list[ev.Event]) -> None:
     try:
         preview(events)
         working_code(events)
-        Outline.of(events)
+        Trace.of(events)
     except (LookupError, AssertionError, AttributeError, TypeError, ValueError) as error:
         raise Malformed(f"session {events[-1].session_id} is no history that can happen ({error!r:.100})") from None

@@ -6,27 +6,27 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from agentnb import models
 from agentnb.context.rendering import DEFAULT_SETUP
 from agentnb.context.transcript import default_context
-from agentnb.digests import Parts, digest, text_digest
-from agentnb.errors import UsageError, require
-from agentnb.events import Event
+from agentnb.errors import Refusal, ToolError, UsageError, require
+from agentnb.events import AgentSettings, Event
 from agentnb.harness import output
-from agentnb.harness.toolbox import RECALL, AgentTool, Toolbox
+from agentnb.harness.toolbox import RECALL, Toolbox
 from agentnb.messages import Json
-from agentnb.models import Model, Reply, Request
-from agentnb.models.claude import DEFAULT_MODEL
+from agentnb.models import registry
+from agentnb.models.claude.model import DEFAULT_MODEL
 from agentnb.models.hosted import HostedModel
-from agentnb.redaction import guard_notebook, redact
+from agentnb.models.protocol import Model, Reply, Request
 from agentnb.sandbox import grants
 from agentnb.sandbox.grants import Git, Grant
 from agentnb.sandbox.local import LocalSandbox
 from agentnb.sandbox.protocol import Sandbox
+from agentnb.support.digests import Parts, digest, text_digest
+from agentnb.support.redaction import guard_notebook, redact
 from agentnb.tools.code import grants_of
-from agentnb.tools.function import FunctionTool
+from agentnb.tools.function import FunctionTool, check_tool_name
 from agentnb.tools.memory import Memory
-from agentnb.tools.protocol import Tool, current_call
+from agentnb.tools.protocol import Tool, ToolCall, ToolResult, current_call
 
 DEFAULT_SYSTEM = (
     "You are working for someone in their Jupyter notebook. They read your last message as Markdown, with the figures"
@@ -40,6 +40,8 @@ SANDBOX_SYSTEM = (
     " name, so leave results under clear names."
 )
 
+LIMITS = ("max_steps", "budget", "retries", "max_result_chars")
+
 Middleware = Callable[[Request, Callable[[Request], Reply]], Reply]
 
 
@@ -49,7 +51,8 @@ def listed(one_or_many: Any) -> list[Any]:
 
 @dataclass(eq=False)
 class Agent:
-    """
+    """A model with its instructions, tools and limits.
+
     model: a name, a model object, or a list of them to fail over along.
     tools: typed functions, other agents, `ToolSearch`, `MCP`, `Memory`, or a provider's own tool as a dict.
     resources: each `Git` and `Network` that the sandbox is granted. They may stand among the tools too.
@@ -74,13 +77,13 @@ class Agent:
     approve: bool = False
     output: Any = None
     retries: int = 2
-    max_result_chars: int = DEFAULT_SETUP["max_result_chars"]
+    max_result_chars: int | None = DEFAULT_SETUP["max_result_chars"]
     context: Callable[[Sequence[Event]], Sequence[Json]] = default_context
     middleware: Sequence[Middleware] = ()
     origin: Json | None = field(default=None, repr=False)  # how a magic put it together, so that it can again
 
     def __post_init__(self) -> None:
-        self._wrapped: dict[int, FunctionTool] = {}
+        self._wrapped: dict[int, FunctionTool] = {}  # so that a function's schema is worked out once
         if callable(self.tools) or not hasattr(self.tools, "__iter__") or isinstance(self.tools, str | dict):
             raise UsageError(f"tools= takes a list, such as tools=[my_function], not {self.tools!r:.60}.")
         self.tools = list(self.tools)
@@ -95,7 +98,7 @@ class Agent:
         require(self.system, str | None, "system= takes text")
         require(self.approve, bool, "approve= takes True or False (for one tool, use @nb.tool(approve=…))")
         require(self.output, Hashable, "output= takes a type, such as a pydantic model or list[int]")
-        for limit in ("max_steps", "budget", "retries", "max_result_chars"):
+        for limit in LIMITS:
             value = getattr(self, limit)
             is_unlimited = value is None and limit != "retries"
             if not is_unlimited and not (isinstance(value, int | float) and value >= 0):
@@ -126,7 +129,7 @@ class Agent:
 
     @property
     def models(self) -> list[Model]:
-        return [models.resolve(spec) for spec in listed(self.model)]
+        return [registry.resolve(spec) for spec in listed(self.model)]
 
     @property
     def sandbox_recipe(self) -> Sandbox | None:
@@ -163,11 +166,8 @@ class Agent:
         """All that shapes a request but its messages."""
         tools = self._toolbox.definitions()
         network = "only the network that its tools describe" if self._grants() else "no network"
-        system = (
-            DEFAULT_SYSTEM + SANDBOX_SYSTEM.format(network=network) * bool(self.sandbox)
-            if self.system is None
-            else self.system
-        )
+        ours = DEFAULT_SYSTEM + SANDBOX_SYSTEM.format(network=network) if self.sandbox else DEFAULT_SYSTEM
+        system = ours if self.system is None else self.system
         if self.output:
             system = f"{system}\n\n{output.instructions(self.output)}".lstrip()
         result_chars = min(int(self.max_result_chars or 0) or model.context_window, model.context_window // 2)
@@ -183,8 +183,8 @@ class Agent:
         for model in self.models:
             model.check(self.setup(model)["tools"])
 
-    def outline(self) -> Json:
-        """What the log records, to show the agent and to find it again."""
+    def settings(self) -> AgentSettings:
+        """Describe the agent as a run records it."""
         sandbox = self._chosen_sandbox()
         confined = (
             sandbox.confinement != "unconfined" if isinstance(sandbox, LocalSandbox) else sandbox and sandbox.isolated
@@ -196,13 +196,14 @@ class Agent:
             "models": [model.name for model in self.models],
             "system": self.system,
             "tools": [*(tool.name for tool, _ in self._toolbox.own), *reach],
-            "sandbox": bool(sandbox) and (True if confined else "unconfined"),
+            "sandbox": "unconfined" if sandbox and not confined else bool(sandbox),
             "max_steps": self.max_steps,
             "budget": self.budget,
             "approve": self.approve,
+            "retries": self.retries,
+            "max_result_chars": self.max_result_chars,
             "origin": self.origin,
             "custom": custom,
-            # Whether these names and values are the whole agent.
             "plain": all(isinstance(m, str) for m in listed(self.model))
             and isinstance(self.sandbox, bool)
             and not (self.tools or reach or custom),
@@ -241,7 +242,7 @@ class Agent:
             *(f"the MCP server {server.name}" for server, _ in toolbox.servers),
             *(f"the provider's {tool.get('name', tool['type'])}" for tool in toolbox.providers),
             *(["what the sandbox fetched"] if self._grants() else []),
-            *(["what the unconfined sandbox read"] if self.outline()["sandbox"] == "unconfined" else []),
+            *(["what the unconfined sandbox read"] if self.settings()["sandbox"] == "unconfined" else []),
             *(["the memory's notes"] if any(isinstance(tool, Memory) for tool, _ in toolbox.own) else []),
         ]
 
@@ -250,4 +251,74 @@ class Agent:
 
     @property
     def _toolbox(self) -> Toolbox:
-        return Toolbox(self.tools, self.sandbox_recipe, self._wrapped)
+        return Toolbox(self.tools, self.sandbox_recipe, self._as_tool)
+
+    def _as_tool(self, spec: Any) -> Tool:
+        if isinstance(spec, Agent):
+            return AgentTool(spec)
+        if hasattr(spec, "invoke") and hasattr(spec, "needs_approval"):
+            if isinstance(spec, type):
+                raise UsageError(f"{spec.__name__} is a class. Make a tool of it: {spec.__name__}().")
+            tool: Tool = spec
+            return tool
+        if not callable(spec):
+            raise UsageError(f"A tool is a function, an Agent, a ToolSearch, an MCP or a Memory, not {spec!r:.60}.")
+        if id(spec) not in self._wrapped:
+            self._wrapped[id(spec)] = FunctionTool(spec)
+        return self._wrapped[id(spec)]
+
+
+@dataclass(frozen=True)
+class AgentTool:
+    """An agent that another calls with a prompt."""
+
+    agent: Agent
+    idempotent = True  # entering it again resumes the child
+    lane = None
+
+    @property
+    def name(self) -> str:
+        return check_tool_name(self.agent.name)
+
+    @property
+    def definition(self) -> Json:
+        about = self.agent.description or f"Hand a task to the agent {self.name}, and get its answer."
+        prompt = {"type": "string", "description": "The whole task. The agent sees nothing else of this conversation."}
+        schema = {"type": "object", "properties": {"prompt": prompt}, "required": ["prompt"]}
+        return {"name": self.name, "description": about, "input_schema": schema}
+
+    def needs_approval(self, input: Json) -> bool:
+        return False
+
+    def invoke(self, input: Json, call: ToolCall) -> ToolResult:
+        if not isinstance(prompt := input.get("prompt"), str) or not prompt.strip():
+            raise ToolError(f"Wrong arguments for {self.name}: `prompt` must be a string with the task.")
+        try:
+            return ToolResult(call.run(self.agent, prompt).text)
+        except Refusal as refusal:
+            raise ToolError(str(refusal)) from None
+
+
+def checked_agent(agent: Agent | None) -> Agent | None:
+    require(agent, Agent | None, "agent= takes an nb.Agent")
+    return agent
+
+
+def limits_in(settings: AgentSettings) -> Json:
+    """Pick the arguments of `Agent` that bound a run. An older log may lack some."""
+    return {name: value for name, value in settings.items() if name in LIMITS}
+
+
+def agent_from_settings(settings: AgentSettings) -> Agent:
+    """Make a run's agent again, if that takes nothing but names."""
+    if not settings.get("plain"):
+        tools = f" (its tools: {', '.join(settings['tools'])})" if settings.get("tools") else ""
+        raise UsageError(f"This run's agent cannot be rebuilt from the log{tools}. Pass it as agent=.")
+    return Agent(
+        settings["models"],
+        name=settings["name"],
+        system=settings["system"],
+        sandbox=settings["sandbox"] is True,
+        approve=settings["approve"],
+        **limits_in(settings),
+    )

@@ -3,14 +3,13 @@
 import asyncio
 import concurrent.futures
 import contextlib
-import functools
-import os
 import threading
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from agentnb.interrupts import POLL_SECONDS, Job
+from agentnb.support.interrupts import POLL_SECONDS, Job
+from agentnb.support.runtime import Service
 
 T = TypeVar("T")
 
@@ -18,15 +17,32 @@ T = TypeVar("T")
 callers_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("callers_loop", default=None)
 # An async tool that starts a blocking run stalls its loop, so that run's tools get the next one.
 loop_level: ContextVar[int] = ContextVar("loop_level", default=0)
-_starting = threading.Lock()
 
 
-@functools.cache
-def background_loop(process: int, level: int) -> asyncio.AbstractEventLoop:
-    """Lasting, so that a tool can keep a client or a lock from call to call."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, daemon=True, name="agentnb-async-tools").start()
-    return loop
+class BackgroundLoops(Service):
+    """An event loop for each level. They last, so that a tool can keep a client or a lock from call to call."""
+
+    def __init__(self) -> None:
+        self._loops: dict[int, asyncio.AbstractEventLoop] = {}
+        self._lock = threading.Lock()
+
+    def at(self, level: int) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if level not in self._loops:
+                loop = self._loops[level] = asyncio.new_event_loop()
+                threading.Thread(target=serve, args=[loop], daemon=True, name="agentnb-async-tools").start()
+            return self._loops[level]
+
+    def close(self) -> None:
+        with self._lock:
+            for level, loop in list(self._loops.items()):
+                if not asyncio.all_tasks(loop):  # or else a run is waiting for one
+                    self._loops.pop(level).call_soon_threadsafe(loop.stop)
+
+
+def serve(loop: asyncio.AbstractEventLoop) -> None:
+    with contextlib.closing(loop):
+        loop.run_forever()
 
 
 def wait_on(awaitable: Awaitable[T]) -> T:
@@ -38,8 +54,7 @@ def wait_on(awaitable: Awaitable[T]) -> T:
         except BaseException as error:  # SystemExit would otherwise stop the loop
             return None, error
 
-    with _starting:
-        loop = callers_loop.get() or background_loop(os.getpid(), loop_level.get())
+    loop = callers_loop.get() or BackgroundLoops.get().at(loop_level.get())
     future = asyncio.run_coroutine_threadsafe(settled(), loop)
     try:
         while not concurrent.futures.wait([future], POLL_SECONDS).done:

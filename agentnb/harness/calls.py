@@ -5,27 +5,45 @@ import time
 import traceback
 from collections.abc import Hashable
 from contextlib import nullcontext
+from typing import Any, NamedTuple
 
 from agentnb import events as ev
-from agentnb import interrupts
-from agentnb.context.progress import Call
 from agentnb.errors import ToolError
+from agentnb.harness.journal import Journal
 from agentnb.harness.limits import Pause
 from agentnb.harness.nesting import CallHost
 from agentnb.harness.observing import observed_call
 from agentnb.harness.wake import Wake, since
 from agentnb.messages import Json, copied
+from agentnb.state.progress import Call
+from agentnb.support import interrupts
+from agentnb.support.runtime import Service
 from agentnb.tools.function import FunctionTool
-from agentnb.tools.protocol import Outcome, Tool, running_call
+from agentnb.tools.protocol import Tool, ToolResult, running_call
 
-UNKNOWN = "The process stopped during this call, so its outcome is unknown. Check before you make it again."
-INTERRUPTED = "The user interrupted this call. It may have done part of its work."
-LEFT_OPEN = "This call was not run to its end: the user moved on."
-NOT_RUN = "This call was not run: the user moved on."
-
-# Function tools whose last call was over in a moment. Any other may keep the interpreter from letting go of the log.
-_quick: set[str] = set()
 QUICK_MS = 20
+
+
+class NoResult(NamedTuple):
+    """Why a call ends without a result of its tool's, as a fact and in words for the model."""
+
+    outcome: ev.CallOutcome
+    error: str
+
+
+UNKNOWN = NoResult(
+    "unknown", "The process stopped during this call, so its outcome is unknown. Check before you make it again."
+)
+INTERRUPTED = NoResult("interrupted", "The user interrupted this call. It may have done part of its work.")
+LEFT_OPEN = NoResult("interrupted", "This call was not run to its end: the user moved on.")
+NOT_RUN = NoResult("skipped", "This call was not run: the user moved on.")
+
+
+class QuickTools(Service):
+    """The function tools whose last call was over in a moment. Any other may keep the log's file from being let go."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
 
 
 def make_calls(wake: Wake) -> None:
@@ -36,47 +54,51 @@ def make_calls(wake: Wake) -> None:
         tool = wake.toolbox.get(call.name)
         lane = (tool and tool.lane) or call.slot
         if refusal := reason_not_to_run(wake, call, tool):
-            close_unrun(wake, call, refusal)
+            close_unrun(wake.journal, call, refusal)
         elif waiting := approvals_awaited(wake, call):
             approvals += waiting
             held_up.add(lane)
         elif lane not in held_up:
             lanes.setdefault(lane, []).append(call)
 
-    runners = [Runner(wake, calls) for calls in lanes.values()]
+    workers = [Lane(wake, calls) for calls in lanes.values()]
     try:
-        if len(runners) == 1:
-            interrupts.interruptibly(runners[0].run, interrupts.GRACE_SECONDS / 2)
+        if len(workers) == 1:
+            interrupts.interruptibly(workers[0].run, interrupts.GRACE_SECONDS / 2)
         else:
-            jobs = [interrupts.Job(runner.run) for runner in runners]
+            jobs = [interrupts.Job(worker.run) for worker in workers]
             interrupts.run_all(jobs)
             for job in jobs:
                 job.result()
     except KeyboardInterrupt:
-        for runner in runners:
-            runner.give_up()
+        for worker in workers:
+            worker.give_up()
         raise
-    pauses = [pause for runner in runners for pause in runner.pauses]
+    pauses = [pause for worker in workers for pause in worker.pauses]
     approvals += [request for pause in pauses for request in pause.approvals]
     if pauses or approvals:
         raise Pause(next((pause.reason for pause in pauses if pause.reason != "approval"), "approval"), approvals)
 
 
-def reason_not_to_run(wake: Wake, call: Call, tool: Tool | None) -> str | None:
+def reason_not_to_run(wake: Wake, call: Call, tool: Tool | None) -> NoResult | None:
     if call.requested and not call.decision and (decided := wake.options.decisions.get(call.requested.tool_call_id)):
         wake.journal.add(ev.ApprovalDecided(call.requested.tool_call_id, call.slot, *decided))
     if call.decision and not call.decision.approved:
-        return f"The user denied this call{': ' + call.decision.reason if call.decision.reason else '.'}"
-    if call.started and not (call.suspended or (tool and tool.idempotent)):
+        return NoResult(
+            "denied", f"The user denied this call{': ' + call.decision.reason if call.decision.reason else '.'}"
+        )
+    if call.started and not (call.suspended_by or (tool and tool.idempotent)):
         return UNKNOWN
     if not tool:
-        return f"There is no tool called {call.name}. The tools are: {', '.join(list(wake.toolbox)[:50])}."
+        return NoResult(
+            "failed", f"There is no tool called {call.name}. The tools are: {', '.join([*wake.toolbox][:50])}."
+        )
     return None
 
 
 def approvals_awaited(wake: Wake, call: Call) -> list[Json]:
     call_id = wake.progress.call_id(call)
-    if call.suspended:
+    if call.suspended_by:
         inside = [request for request in wake.waiting if request.get("within") == call_id]
         if inside and not any(request["tool_call_id"] in wake.options.decisions for request in inside):
             wake.suspended.append(call_id)
@@ -93,7 +115,7 @@ def approvals_awaited(wake: Wake, call: Call) -> list[Json]:
 
 def carry_over(wake: Wake, closing: ev.Body) -> None:
     """Give a call the result that it had on another branch, instead of making it again."""
-    assert isinstance(closing, ev.CALL_ENDS)
+    assert isinstance(closing, ev.CallEnd)
     if call := wake.progress.calls.get(closing.slot):
         call_id = wake.progress.call_id(call)
         if getattr(closing, "input", None) is None:
@@ -101,13 +123,15 @@ def carry_over(wake: Wake, closing: ev.Body) -> None:
         wake.journal.add(closing._replace(tool_call_id=call_id))
 
 
-def close_unrun(wake: Wake, call: Call, error: str) -> None:
-    announced = call.started and call.started.run_id == wake.progress.run_id
-    head = (wake.progress.call_id(call), wake.progress.step, call.slot, call.name)
-    wake.journal.add(ev.ToolFailed(*head, error, None, input=None if announced else call.input))
+def close_unrun(journal: Journal, call: Call, why: NoResult, withdrawn: bool = False) -> None:
+    """Close a call without making it."""
+    progress = journal.progress
+    announced = call.started and call.started.run_id == progress.run_id
+    head, asked = (progress.call_id(call), progress.step, call.slot, call.name), None if announced else call.input
+    journal.add(ev.ToolFailed(*head, why.error, None, input=asked, outcome=why.outcome, withdrawn=withdrawn))
 
 
-class Runner:
+class Lane:
     """Makes the calls of one lane, in order."""
 
     def __init__(self, wake: Wake, calls: list[Call]) -> None:
@@ -127,13 +151,13 @@ class Runner:
                 self.wake.journal.commit()
 
     def give_up(self) -> None:
-        """After an interrupt. A call with children stays open, so that they resume."""
+        """Close the open call after an interrupt. One with children stays open, so that they resume."""
         with self.wake.journal.lock:
             self._given_up = True
             if self._host and self._host.has_children:
                 self._suspend()
             else:
-                self._close(Outcome(error=INTERRUPTED))
+                self._close(ToolResult(error=INTERRUPTED.error), outcome=INTERRUPTED.outcome)
 
     def _make(self, call: Call) -> None:
         wake, tool = self.wake, self.wake.toolbox[call.name]
@@ -143,36 +167,37 @@ class Runner:
                 self._began = time.perf_counter()
                 if not call.started or call.started.run_id != wake.progress.run_id:
                     wake.journal.add(ev.ToolStarted(host.call.id, wake.progress.step, call.slot, call.name, call.input))
-                elif call.suspended:
+                elif call.suspended_by:
                     wake.journal.add(ev.ToolResumed(host.call.id, call.slot))
             wake.journal.commit()
-        if isinstance(tool, FunctionTool) and tool.name not in _quick and not wake.depth:
-            wake.journal.store.db.release()
-        outcome, fault, self._began = Outcome(), None, time.perf_counter()
+        quick = QuickTools.get().names
+        if isinstance(tool, FunctionTool) and tool.name not in quick and not wake.depth:
+            wake.journal.store.release()
+        result, fault, self._began = ToolResult(), None, time.perf_counter()
         is_observed = wake.observers and tool is wake.own_tools.get(tool.name)
         token = running_call.set(host.call)
         try:
             with observed_call(wake.observers, call.input) if is_observed else nullcontext():
-                outcome = tool.invoke(copied(call.input), host.call)
+                result = tool.invoke(copied(call.input), host.call)
         except ToolError as error:
-            outcome = Outcome(error=str(error) or "The tool failed.")
+            result = ToolResult(error=str(error) or "The tool failed.")
         except KeyboardInterrupt:
             raise
         except BaseException as error:
             fault = error
         finally:
             running_call.reset(token)
-        (_quick.add if since(self._began) < QUICK_MS else _quick.discard)(tool.name)
+        (quick.add if since(self._began) < QUICK_MS else quick.discard)(tool.name)
         host.finish()
         if host.pauses:
             self.pauses += host.pauses
             self._suspend()
         elif fault:
-            self._close(Outcome(error=traceback_of(fault)), again=True)
+            self._close(ToolResult(error=traceback_of(fault)), again=True)
             wake.journal.commit()
             raise fault
         else:
-            self._close(outcome)
+            self._close(result)
 
     def _suspend(self) -> None:
         with self.wake.journal.lock:
@@ -180,7 +205,7 @@ class Runner:
                 self.wake.suspended.append(self._host.call.id)
                 self._host = None
 
-    def _close(self, outcome: Outcome, again: bool = False) -> None:
+    def _close(self, result: ToolResult, **facts: Any) -> None:
         with self.wake.journal.lock, interrupts.uninterrupted():
             host, self._host = self._host, None
             if not host:
@@ -188,15 +213,15 @@ class Runner:
             head = (host.call.id, self.wake.progress.step, host.asked.slot, host.asked.name)
             closing = (
                 functools.partial(ev.ToolCompleted, *head)
-                if outcome.error is None
-                else functools.partial(ev.ToolFailed, *head, error=outcome.error, again=again)
+                if result.error is None
+                else functools.partial(ev.ToolFailed, *head, error=result.error, **facts)
             )
-            shown: Json = {"images": outcome.images, "tables": outcome.tables, "sandbox": outcome.sandbox}
-            self.wake.journal.add(closing(output=outcome.output, ms=since(self._began), **shown))
+            shown: Json = {"images": result.images, "tables": result.tables, "sandbox": result.sandbox}
+            self.wake.journal.add(closing(output=result.output, ms=since(self._began), **shown))
 
 
 def traceback_of(error: BaseException) -> str:
-    """The user's frames only."""
+    """Format a traceback with only the user's frames."""
     summary = traceback.TracebackException.from_exception(error)
     package = __file__.rsplit("harness", 1)[0]
     summary.stack[:] = [frame for frame in summary.stack if not frame.filename.startswith(package)]

@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from agentnb import events as ev
-from agentnb.context.custom import without_thinking
-from agentnb.context.progress import Progress
-from agentnb.context.reading import text_of_block
+from agentnb.context.custom_requests import without_thinking
+from agentnb.context.plain_text import text_of_block
 from agentnb.context.transcript import Transcript
 from agentnb.errors import ModelError, UsageError
 from agentnb.harness import runs
 from agentnb.harness.agent import Agent
 from agentnb.harness.wake import Options
-from agentnb.messages import Json, text_block
+from agentnb.messages import text_block
+from agentnb.state.progress import Progress
 from agentnb.store.store import Store
 
 SYSTEM = "You summarise an agent's conversation, so that the agent can go on from the summary alone."
@@ -29,14 +29,14 @@ class Compaction:
     ranges: list[list[int]]
 
     def summarise(self, store: Store, options: Options) -> ev.ContextEdited:
-        """The writing is a run of its own, so that its cost is on record."""
+        """Have the summary written, in a run of its own so that its cost is on record."""
         run = runs.start(store, store.sessions.create(), self.agent, self.started, replace(options, steps=None))
         if not run.text.strip():
             raise ModelError("The model wrote no summary, so the context is unchanged.")
-        return ev.ContextEdited("compact", self.ranges, text=run.text)
+        return ev.ContextEdited("compact", self.ranges, text=run.text, summary_session_id=run.session_id)
 
 
-def plan(events: Sequence[ev.Event], find: Callable[[Json], Agent], focus: str) -> Compaction:
+def plan(events: Sequence[ev.Event], find: Callable[[ev.AgentSettings], Agent], focus: str) -> Compaction:
     progress, transcript = Progress.of(events), Transcript.of(events)
     # A step that still waits for its results stays, with the prompt that it serves.
     ranges = [[0, progress.reply_position if progress.calls else len(events)]]
@@ -46,7 +46,7 @@ def plan(events: Sequence[ev.Event], find: Callable[[Json], Agent], focus: str) 
         ranges = [[prompt if transcript.first_turn else 0, prompt], [prompt + 1, last]]
     if not any(turn.kind == "reply" and turn.head.shown for turn in transcript.turns):
         raise UsageError("There is nothing to compact yet.")
-    own = find(progress.started.agent or {})
+    own = find(progress.state.agent)
     agent = Agent(own.model, name="summariser", system=SYSTEM, sandbox=False, max_steps=5, middleware=own.middleware)
     agent.check()
     conversation = "\n\n".join(

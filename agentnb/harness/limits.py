@@ -4,9 +4,10 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from agentnb import events as ev
-from agentnb.context.progress import Progress
 from agentnb.harness.agent import Agent
 from agentnb.messages import Json
+from agentnb.state.progress import Progress
+from agentnb.state.run_state import RunState
 from agentnb.store.store import Store
 
 
@@ -27,14 +28,11 @@ class Meter:
         self._cost = 0.0
 
     def count_so_far(self, store: Store, progress: Progress) -> None:
-        """What a resumed run has used. Its ancestors have counted that already."""
-        nested = [
-            event for event in descendants(store, progress.run_id) if (event.timestamp or 0) > progress.allowance_from
-        ]
-        for event in (*progress.paid, *nested):
-            if isinstance(event.body, ev.StepCompleted | ev.StepFailed) and event.body.usage:
-                self._steps += 1
-                self._cost += event.body.cost or 0
+        """Count what a resumed run has used. Its ancestors have counted that already."""
+        nested = (e for e in descendants(store, progress.run_id) if (e.timestamp or 0) > progress.allowance_from)
+        paid = [*progress.state.paid[progress.paid_before :], *RunState.of(nested).paid]
+        self._steps += len(paid)
+        self._cost += sum(step.cost or 0 for step in paid)
 
     def admit_step(self) -> None:
         with self._lock:
@@ -53,7 +51,7 @@ class Meter:
 
 
 def descendants(store: Store, run_id: str) -> Iterator[ev.Event]:
-    for events in store.children(run_id):
+    for events in store.child_runs([run_id]):
         yield from events
         if any(event.kind == "tool_started" for event in events):
             yield from descendants(store, events[0].run_id or "")

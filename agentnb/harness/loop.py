@@ -4,13 +4,13 @@ import json
 import traceback
 
 from agentnb import events as ev
-from agentnb.context.progress import CUT_SHORT
-from agentnb.errors import ModelError
+from agentnb.errors import ModelError, failure_kind
 from agentnb.harness import output
 from agentnb.harness.calls import make_calls
 from agentnb.harness.limits import Pause
 from agentnb.harness.step import take_step
 from agentnb.harness.wake import Wake
+from agentnb.state.progress import CUT_SHORT
 
 UNFINISHED_TURN = ("pause_turn", "compaction")
 MAX_REMINDERS = 2
@@ -21,10 +21,11 @@ GO_ON = (
 
 
 def work(wake: Wake) -> None:
+    """Do the next thing until the run completes, pauses or fails."""
     journal, progress = wake.journal, wake.progress
     try:
         for use in wake.agent.unrecorded_uses():
-            journal.add(ev.Emitted(use), kind="credential_used")
+            journal.add(ev.CredentialUsed(use["credential"], use["action"]))
         while progress.unfinished:
             if progress.calls:
                 make_calls(wake)
@@ -40,9 +41,10 @@ def work(wake: Wake) -> None:
         journal.commit(ev.RunPaused(pause.reason, wake.ms, pause.approvals, wake.suspended))
     except BaseException as error:
         if progress.unfinished and isinstance(error, KeyboardInterrupt):
-            journal.commit(ev.RunPaused("interrupt", wake.ms, progress.approvals, wake.suspended))
+            journal.commit(ev.RunPaused("interrupt", wake.ms, progress.state.approvals, wake.suspended))
         elif progress.unfinished:
-            journal.commit(ev.RunFailed(describe(error), wake.ms, wake.suspended))
+            failure = failure_kind(error, "tool" if progress.calls else "other")
+            journal.commit(ev.RunFailed(describe(error), wake.ms, wake.suspended, failure))
         raise
 
 

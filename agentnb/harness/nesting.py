@@ -8,20 +8,22 @@ from contextlib import contextmanager
 from typing import Any
 
 from agentnb import events as ev
-from agentnb.context.progress import Call, Progress, derived_id
-from agentnb.digests import digest
 from agentnb.errors import ToolError
 from agentnb.harness.agent import Agent
 from agentnb.harness.limits import Pause
 from agentnb.harness.wake import Options, Wake
-from agentnb.interrupts import POLL_SECONDS
+from agentnb.state.progress import Call, Progress, derived_id
 from agentnb.store.sessions import Point
+from agentnb.support.digests import digest
+from agentnb.support.interrupts import POLL_SECONDS
 from agentnb.tools.protocol import ToolCall, running_call
 
 MAX_DEPTH = 10
 
 
 class CallHost:
+    """The harness's side of one open tool call."""
+
     def __init__(self, wake: Wake, asked: Call) -> None:
         self.wake, self.asked = wake, asked
         self.store, self.progress = wake.journal.store, wake.progress
@@ -47,18 +49,15 @@ class CallHost:
         return wait_on(awaitable)
 
     def run_child(self, agent: Agent, prompt: str) -> Any:
-        from agentnb.harness import runs
+        return self.wake.run_child(self, agent, prompt)
 
-        self.check_depth()
-        started = runs.opening(agent, prompt)
-        agent.check()
+    def child_session(self, agent: Agent, prompt: str) -> str:
+        """Find or make the session of a child. It is the same one each time that the call is entered."""
         place = self.place_of(agent, prompt)
-        session_id = self._child_session(place)
+        session_id = self._session_at(place)
         if self.asked.attempts and self._answered_as_another(session_id, agent):  # the fix was to the child
-            session_id = self._child_session((*place, digest(agent.fingerprint())))
-        if self.store.sessions.length(session_id):
-            return runs.resume(self.store, session_id, agent, Options(), self)
-        return runs.start(self.store, session_id, agent, started, Options(), self)
+            return self._session_at((*place, digest(agent.fingerprint())))
+        return session_id
 
     def check_depth(self) -> None:
         if self.wake.depth >= MAX_DEPTH:
@@ -106,24 +105,25 @@ class CallHost:
                 self._changed.wait(POLL_SECONDS)
             self.finished = True
 
-    def _child_session(self, place: tuple[object, ...]) -> str:
+    def _session_at(self, place: tuple[object, ...]) -> str:
         sessions = self.store.sessions
         session_id = derived_id("ses", self.progress.run_id, *place)
-        with self.store.db.held():
+        with self.store.exclusive():
             if not sessions.exists(session_id):
                 sessions.create(self._inherited_child(place), session_id)
         return session_id
 
     def _answered_as_another(self, session_id: str, agent: Agent) -> bool:
-        child, now = Progress.of(self.store.history(session_id)), agent.outline()
+        child, now = Progress.of(self.store.history(session_id)), agent.settings()
         then = child.started.agent if child.run and not child.unfinished else None
-        return then is not None and any(then.get(part) != now[part] for part in ("models", "system", "tools"))
+        return then is not None and any(then.get(part) != now.get(part) for part in ("models", "system", "tools"))
 
     def _inherited_child(self, place: tuple[object, ...]) -> Point | None:
-        """In a fork, the child that this call had when the fork was made."""
+        """Find, in a fork, the child that this call had: as at the call's pause, or else when the fork was made."""
         sessions = self.store.sessions
         for run_id in self.progress.earlier_run_ids if self._entered_before else ():
             if sessions.exists(child := derived_id("ses", run_id, *place)):
-                forked_at = sessions.created_at(self.call.session_id)
-                return Point(child, sum((event.timestamp or 0) <= forked_at for event in self.store.history(child)))
+                pause = self.asked.suspended_by
+                until = (pause and pause.timestamp) or sessions.created_at(self.call.session_id)
+                return Point(child, sum((event.timestamp or 0) <= until for event in self.store.history(child)))
         return None

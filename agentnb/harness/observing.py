@@ -4,6 +4,7 @@ Files and connections come from Python's audit events. The environment has none,
 reports, for as long as a call is observed.
 """
 
+import functools
 import os
 import sys
 import threading
@@ -13,9 +14,10 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any, Literal, Protocol
 
-from agentnb.interrupts import Job
 from agentnb.messages import Json
 from agentnb.sharing.libraries import is_installed
+from agentnb.support.interrupts import Job
+from agentnb.support.runtime import Service
 
 Access = Literal[
     "read", "write", "append", "connect", "temporary", "list", "environment", "whole environment", "server", "program"
@@ -41,9 +43,6 @@ class Observer(Protocol):
 # Those of the runs that start here. A run passes them on to its children.
 observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
 _listening: ContextVar[Sequence[Observer] | None] = ContextVar("listening", default=None)
-_open_calls: list[Sequence[Observer]] = []
-_lock = threading.Lock()
-_is_hooked = False
 Environment: Any = type(os.environ)
 
 
@@ -67,23 +66,33 @@ def reported_to(listeners: Sequence[Observer]) -> Iterator[None]:
         _listening.reset(token)
 
 
+class Hooks(Service):
+    """The calls that are being observed. An audit hook cannot be removed, so it is added only once one is."""
+
+    is_inherited = True
+
+    def __init__(self) -> None:
+        self.open_calls: list[Sequence[Observer]] = []
+        self.lock = threading.Lock()
+        sys.addaudithook(functools.partial(_audit, self.open_calls))
+
+
 @contextmanager
 def observed_call(listeners: Sequence[Observer], input: Json) -> Iterator[None]:
-    global _is_hooked
+    """Tell the listeners of a tool call, and of what it reads in the block."""
+    hooks = Hooks.get()
     for listener in listeners:
         listener.call_begins(input)
-    with _lock:
-        if not _is_hooked:  # a hook cannot be removed, so only a process that needs it gets it
-            sys.addaudithook(_audit)
-        _is_hooked, os.environ.__class__ = True, ReportingEnvironment
-        _open_calls.append(listeners)
+    with hooks.lock:
+        os.environ.__class__ = ReportingEnvironment
+        hooks.open_calls.append(listeners)
     try:
         with reported_to(listeners):
             yield
     finally:
-        with _lock:
-            _open_calls.remove(listeners)
-            if not _open_calls:
+        with hooks.lock:
+            hooks.open_calls.remove(listeners)
+            if not hooks.open_calls:
                 os.environ.__class__ = Environment
         for listener in listeners:
             listener.call_ends()
@@ -114,8 +123,8 @@ def _callers(frame: FrameType | None) -> Iterator[str]:
         frame = frame.f_back
 
 
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if not _open_calls or event not in EVENTS or not _listeners():
+def _audit(open_calls: list[Sequence[Observer]], event: str, arguments: tuple[Any, ...]) -> None:
+    if not open_calls or event not in EVENTS or not _listeners():
         return
     if any(name.startswith(MACHINERY) for name in _callers(sys._getframe(1))):
         return
@@ -151,7 +160,7 @@ def _listeners() -> Sequence[Observer]:
         return listeners
     thread = threading.current_thread()
     is_ours = thread is threading.main_thread() or isinstance(thread, Job) or thread.name.startswith("agentnb")
-    return () if is_ours else list({listener for call in list(_open_calls) for listener in call})
+    return () if is_ours else list({listener for call in list(Hooks.get().open_calls) for listener in call})
 
 
 def _report(access: Access, name: str) -> None:

@@ -5,20 +5,14 @@ from functools import cached_property
 from typing import Any
 
 from agentnb import events as ev
-from agentnb.context.outline import STATUSES, Outline, Status
 from agentnb.harness import output
 from agentnb.harness.agent import Agent
 from agentnb.messages import Json, Usage, copied
+from agentnb.state.loading import load_children
+from agentnb.state.run_state import RunState, RunStatus
+from agentnb.state.trace import Trace
 from agentnb.store.store import Store
-
-
-def stop_of(events: Sequence[ev.Event]) -> ev.Stop | None:
-    for event in reversed(events):
-        if isinstance(event.body, ev.Stop):
-            return event.body
-        if isinstance(event.body, ev.GoingOn):
-            break
-    return None
+from agentnb.support.words import shortened
 
 
 class Run:
@@ -33,15 +27,15 @@ class Run:
         self.parent_run_id: str | None = events[0].body.parent_run_id
         self.parent_tool_call_id: str | None = events[0].body.parent_tool_call_id
         self.continues_run_id: str | None = events[0].body.continues_run_id
-        self.agent: Json = copied(events[0].body.agent or {})  # its names and settings
+        self.agent: ev.AgentSettings = copied(events[0].body.agent or {})
         self.replayed = False
         self.unchecked: list[str] = []  # what its tools read that the replay could not check
         self._store = store
         self._output_type = agent.output if agent else None
-        self._stop = stop_of(events)
 
     @classmethod
     def among(cls, store: Store, events: Sequence[ev.Event], started: ev.Event, agent: Agent | None = None) -> "Run":
+        """Pick the run that begins with `started` out of a session's events."""
         return cls(
             store,
             [event for event in events[started.position - events[0].position :] if event.run_id == started.run_id],
@@ -49,86 +43,95 @@ class Run:
         )
 
     def read_as(self, output_type: Any) -> None:
-        """The log holds the output as JSON. Say which type `output` should give."""
+        """Say which type `output` should give. The log holds it as JSON."""
         self._output_type = output_type
 
     @cached_property
-    def status(self) -> Status:
-        return STATUSES.get(type(self._stop)) or (
-            "running" if self._store.claims.is_live(self.session_id) else "paused"
-        )
+    def _state(self) -> RunState:
+        state = RunState.of(self.events)
+        state.is_live = not state.stop and self._store.claims.is_live(self.session_id)
+        return state
+
+    @property
+    def status(self) -> RunStatus:
+        return self._state.status
 
     @property
     def text(self) -> str:
         """The answer. It is empty until the run completes."""
-        return self._stop.text if isinstance(self._stop, ev.RunCompleted) else ""
+        return self._state.text
 
     @cached_property
     def output(self) -> Any:
         """The answer as the agent's `output` type."""
-        if not isinstance(stop := self._stop, ev.RunCompleted):
+        if not isinstance(stop := self._state.stop, ev.RunCompleted):
             return None
         return output.validated(self._output_type, stop.text) if self._output_type else copied(stop.output)
 
     @property
     def reason(self) -> str | None:
         """Why it paused: stepped, max_steps, budget, interrupt, approval, superseded, or died."""
-        if isinstance(self._stop, ev.RunPaused):
-            return self._stop.reason
-        return "died" if self.status == "paused" else None
+        return self._state.reason
 
     @property
     def error(self) -> str | None:
-        return self._stop.error if isinstance(self._stop, ev.RunFailed) else None
+        return self._state.error
+
+    @property
+    def failure(self) -> str | None:
+        """What kind of thing failed it, such as "tool" or "rate_limited"."""
+        return stop.failure if isinstance(stop := self._state.stop, ev.RunFailed) else None
 
     @property
     def approvals(self) -> list[Json]:
         """The calls that wait for a decision: `tool_call_id`, `name` and `input`."""
-        requests = self._stop.approvals if isinstance(self._stop, ev.RunPaused) else ()
+        requests = self._state.approvals
         return [{key: copied(request[key]) for key in ("tool_call_id", "name", "input")} for request in requests]
 
     @property
     def ms(self) -> float | None:
-        return self._stop.ms if self._stop else None
+        return self._state.ms
 
     @property
     def usage(self) -> Usage:
-        return ev.spending(self.events)[0]
+        return self._state.spending.usage
 
     @property
     def cost(self) -> float | None:
         """In dollars. None if a price is unknown."""
-        return ev.spending(self.events)[1]
+        return self._state.spending.cost
 
     @cached_property
     def children(self) -> list["Run"]:
-        return [Run(self._store, events) for events in self._store.children(self.id)]
+        """Its calls' sub-agents, and the runs that summarised it for a compaction."""
+        return [Run(self._store, child.events) for child in self.trace().children]
 
     @property
     def total_usage(self) -> Usage:
-        return ev.spending(self._with_descendants())[0]
+        return self.trace().total_spending.usage
 
     @property
     def total_cost(self) -> float | None:
-        return ev.spending(self._with_descendants())[1]
+        return self.trace().total_spending.cost
 
-    def outline(self) -> Outline:
-        """Its steps and calls, with its children under the calls that made them."""
-        outline = Outline.of(self.events)
-        outline.live = self.status == "running"
-        for child in self.children:
-            outline.adopt(child.outline())
-        return outline
+    def trace(self) -> Trace:
+        """Return its steps and calls, with its children under the calls that made them."""
+        return self._trace
 
-    def _with_descendants(self) -> list[ev.Event]:
-        return [*self.events, *(event for child in self.children for event in child._with_descendants())]
+    @cached_property
+    def _trace(self) -> Trace:
+        trace = Trace.of(self.events)
+        trace.is_live = self._state.is_live
+        load_children(self._store, [trace])
+        return trace
 
     def __repr__(self) -> str:
-        detail = self.text or self.error or self.reason or ""
-        return f"<Run {self.id} {self.status}: {detail[:80] + '…' * (len(detail) > 80)!r}>"
+        return f"<Run {self.id} {self.status}: {shortened(self.text or self.error or self.reason or '', 80)!r}>"
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
-        from agentnb.views.run import Margin, run_view
-        from agentnb.views.words import not_checked
+        from agentnb.views.formatting import not_checked
+        from agentnb.views.run import Annotations, run_view
 
-        return run_view(self.outline(), Margin(not_checked(self.unchecked, self.events[-1].timestamp)), self.replayed)
+        return run_view(
+            self.trace(), Annotations(not_checked(self.unchecked, self.events[-1].timestamp)), self.replayed
+        )

@@ -6,20 +6,34 @@ import time
 from collections.abc import Sequence
 
 from agentnb import events as ev
-from agentnb import interrupts
-from agentnb.context import custom
+from agentnb.context import custom_requests
 from agentnb.context.transcript import default_context
 from agentnb.context.trimming import next_trim
-from agentnb.errors import ContextOverflow, ModelError, ModelUnavailable, Refusal, ThinkingRejected, require
+from agentnb.errors import (
+    ContextOverflow,
+    ModelError,
+    ModelUnavailable,
+    Refusal,
+    ThinkingRejected,
+    failure_kind,
+    require,
+)
 from agentnb.harness.wake import Wake, since
 from agentnb.messages import Json, copied
-from agentnb.models import Reply, Request
+from agentnb.models.protocol import Reply, Request
+from agentnb.support import interrupts
 
 FIRST_WAIT_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 30.0
 
 
-class CallCutOff(Exception):
+class Discarded(ModelError):
+    """A whole reply is not used, and the step is sent again."""
+
+    failure = "discarded"
+
+
+class CallCutOff(Discarded):
     pass
 
 
@@ -120,7 +134,7 @@ class Attempt:
         setup, sent = self.setup, None
         if request is not self.default and dataclasses.replace(request, max_tokens=self.max_tokens) != self.default:
             setup = self.setup | {"system": request.system, "tools": request.tools}
-            sent = custom.as_change(request.messages, self.transcript, setup)
+            sent = custom_requests.as_change(request.messages, self.transcript, setup)
         changed = setup if setup != self.transcript.setup else None
         self.journal.commit(
             ev.StepStarted(self.step, self.model.name, request.max_tokens, self.estimate, changed, sent)
@@ -130,7 +144,7 @@ class Attempt:
         return Request(setup["system"], setup["tools"], messages, request.max_tokens)
 
     def send(self, request: Request) -> Reply:
-        self.fail(ModelError("Middleware asked again."))
+        self.fail(Discarded("Middleware asked again."))
         announced = self.announce(request)
         self.reply = interrupts.interruptibly(lambda: self.model.complete(announced, self.on_delta))
         self.wake.meter.charge(self.reply.cost)
@@ -166,4 +180,5 @@ class Attempt:
         if opened := self.wake.progress.open_step:
             usage, cost = (dataclasses.asdict(self.reply.usage), self.reply.cost) if self.reply else (None, None)
             text = "Interrupted." if isinstance(error, KeyboardInterrupt) else str(error) or repr(error)
-            self.journal.add(ev.StepFailed(self.step, opened.position, text, since(self.began), usage, cost, retry_in))
+            figures = (since(self.began), usage, cost, retry_in)
+            self.journal.add(ev.StepFailed(self.step, opened.position, text, *figures, failure_kind(error, "other")))

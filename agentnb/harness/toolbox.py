@@ -1,33 +1,28 @@
 """From what a user lists as `tools` to the tools that a run can call."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from agentnb.errors import Refusal, ToolError, UsageError
-from agentnb.events import Emitted
+from agentnb.errors import UsageError
+from agentnb.events import CredentialUsed
 from agentnb.harness import journal
 from agentnb.messages import Json
 from agentnb.sandbox.grants import Grant
 from agentnb.sandbox.protocol import Sandbox
 from agentnb.tools.code import CodeTool
-from agentnb.tools.function import FunctionTool, check_tool_name
+from agentnb.tools.function import FunctionTool
 from agentnb.tools.mcp import MCP
-from agentnb.tools.protocol import Outcome, Tool, ToolCall
+from agentnb.tools.protocol import Tool, ToolCall
 from agentnb.tools.recall import recall
 from agentnb.tools.search import ToolSearch
-
-if TYPE_CHECKING:
-    from agentnb.harness.agent import Agent
 
 RECALL = FunctionTool(recall, idempotent=True)
 
 
 class Toolbox:
-    """Only `every` and `definitions` ask MCP servers for their tools."""
+    """An agent's tools, sorted by kind. Only `every` and `definitions` ask MCP servers for their tools."""
 
-    def __init__(self, specs: Sequence[Any], sandbox: Sandbox | None, wrapped: dict[int, FunctionTool]) -> None:
-        self._wrapped = wrapped  # kept by the agent, so that a function's schema is worked out once
+    def __init__(self, specs: Sequence[Any], sandbox: Sandbox | None, as_tool: Callable[[Any], Tool]) -> None:
         self._sandbox = sandbox
         self.searches = [spec for spec in specs if isinstance(spec, ToolSearch)]
         self.providers = [spec for spec in specs if isinstance(spec, dict)]
@@ -44,7 +39,7 @@ class Toolbox:
             for member in (spec.tools if isinstance(spec, ToolSearch) else [spec])
         ]
         # Each with whether it is deferred.
-        self.own = [(self._as_tool(spec), deferred) for spec, deferred in members if not isinstance(spec, MCP)]
+        self.own = [(as_tool(spec), deferred) for spec, deferred in members if not isinstance(spec, MCP)]
         self.servers = [(spec, deferred) for spec, deferred in members if isinstance(spec, MCP)]
 
     def local(self) -> dict[str, Tool]:
@@ -77,53 +72,9 @@ class Toolbox:
                 )
         return tools
 
-    def _as_tool(self, spec: Any) -> Tool:
-        from agentnb.harness.agent import Agent
-
-        if isinstance(spec, Agent):
-            return AgentTool(spec)
-        if hasattr(spec, "invoke") and hasattr(spec, "needs_approval"):
-            if isinstance(spec, type):
-                raise UsageError(f"{spec.__name__} is a class. Make a tool of it: {spec.__name__}().")
-            tool: Tool = spec
-            return tool
-        if not callable(spec):
-            raise UsageError(f"A tool is a function, an Agent, a ToolSearch, an MCP or a Memory, not {spec!r:.60}.")
-        if id(spec) not in self._wrapped:
-            self._wrapped[id(spec)] = FunctionTool(spec)
-        return self._wrapped[id(spec)]
-
-
-@dataclass(frozen=True)
-class AgentTool:
-    agent: "Agent"
-    idempotent = True  # entering it again resumes the child
-    lane = None
-
-    @property
-    def name(self) -> str:
-        return check_tool_name(self.agent.name)
-
-    @property
-    def definition(self) -> Json:
-        about = self.agent.description or f"Hand a task to the agent {self.name}, and get its answer."
-        prompt = {"type": "string", "description": "The whole task. The agent sees nothing else of this conversation."}
-        schema = {"type": "object", "properties": {"prompt": prompt}, "required": ["prompt"]}
-        return {"name": self.name, "description": about, "input_schema": schema}
-
-    def needs_approval(self, input: Json) -> bool:
-        return False
-
-    def invoke(self, input: Json, call: ToolCall) -> Outcome:
-        if not isinstance(prompt := input.get("prompt"), str) or not prompt.strip():
-            raise ToolError(f"Wrong arguments for {self.name}: `prompt` must be a string with the task.")
-        try:
-            return Outcome(call.run(self.agent, prompt).text)
-        except Refusal as refusal:
-            raise ToolError(str(refusal)) from None
-
 
 def record_use(call: ToolCall, use: Json) -> None:
+    """Write one use of a credential into the call's session."""
     store, session_id = call._harness.store, call.session_id
-    if session_id in journal.open_journals or store.sessions.exists(session_id):  # a check's calls belong to none
-        journal.emit(store, session_id, Emitted(use | {"tool_call_id": call.id}), "credential_used")
+    if session_id in journal.Journals.get().open or store.sessions.exists(session_id):  # a check's calls belong to none
+        journal.emit(store, session_id, CredentialUsed(use["credential"], use["action"], call.id))

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agentnb.errors import UsageError
 from agentnb.events import Event
@@ -23,7 +23,7 @@ class Decision(NamedTuple):
 class Options:
     steps: int | None = None  # pause after this many
     decisions: Mapping[str, Decision] = field(default_factory=dict)  # by the id of the call that waits
-    settled: Sequence[Event] = ()  # when one call is retried, how the others of its step ended
+    kept_results: Sequence[Event] = ()  # when one call is retried, how the others of its step ended
     approve: bool = False  # an ancestor's every call needs approval, so this run's do too
     on_event: Listener | None = None
     on_delta: Callable[[str, str, str], None] | None = None  # run id, kind, text
@@ -41,11 +41,14 @@ def since(began: float) -> float:
 
 
 class Wake:
-    def __init__(self, journal: Journal, agent: Agent, options: Options, parent: "Wake | None") -> None:
+    def __init__(
+        self, journal: Journal, agent: Agent, options: Options, parent: "Wake | None", run_child: Callable[..., Any]
+    ) -> None:
         self.journal = journal
         self.progress = journal.progress
         self.agent = agent
         self.options = options
+        self.run_child = run_child  # the loop calls tools, and a tool may enter the loop again
         self.depth: int = parent.depth + 1 if parent else 0
         self.meter: Meter = Meter(agent, parent.meter if parent else None)
         self.observers: list[Observer] = list(dict.fromkeys([*(parent.observers if parent else ()), *observers.get()]))
@@ -53,7 +56,7 @@ class Wake:
         self.own_tools = agent.own_tools() if self.observers else {}
         # Once a model has failed, the rest of this wake goes straight to the next.
         self.chain = [(model, agent.setup(model)) for model in agent.models]
-        self.waiting = self.progress.approvals
+        self.waiting = self.progress.state.approvals
         self.suspended: list[str] = []
         self.steps_taken = 0
         self._began = time.perf_counter()
@@ -65,4 +68,4 @@ class Wake:
     @property
     def ms(self) -> float:
         """The run's working time, over all its wakes."""
-        return round(self.progress.ms + since(self._began), 3)
+        return round((self.progress.state.ms or 0) + since(self._began), 3)

@@ -8,7 +8,8 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from agentnb.errors import MissingKey, UsageError
-from agentnb.redaction import protect, redact
+from agentnb.support.redaction import protect, redact
+from agentnb.support.runtime import Service
 
 # Local servers need no key, but the SDKs do.
 PLACEHOLDER_KEY = "no-key"
@@ -22,12 +23,22 @@ class Sdk(NamedTuple):
         return f"{self.package.upper()}_{setting}"
 
 
+class Clients(Service):
+    """The clients that were last made, by the variables that they were made from."""
+
+    def __init__(self) -> None:
+        self.for_ = lru_cache(maxsize=16)(_client)
+
+    def close(self) -> None:
+        self.for_.cache_clear()
+
+
 def default_client(sdk: Sdk, needs_key: bool) -> Any:
-    """One client, and so one pool of connections, for all the models of a process while its variables stay the same."""
+    """Return the one client, and so pool of connections, that the process has while its variables stay the same."""
     names = (
         name for name in os.environ if name.startswith((sdk.variable(""), "SSL_")) or name.upper().endswith("_PROXY")
     )
-    return _client(sdk, needs_key, frozenset((name, os.environ.get(name)) for name in names), os.getpid())
+    return Clients.get().for_(sdk, needs_key, frozenset((name, os.environ.get(name)) for name in names))
 
 
 def protect_keys_of(client: Any) -> None:
@@ -36,8 +47,7 @@ def protect_keys_of(client: Any) -> None:
             protect(key)
 
 
-@lru_cache(maxsize=16)
-def _client(sdk: Sdk, needs_key: bool, environment: Hashable, pid: int) -> Any:
+def _client(sdk: Sdk, needs_key: bool, environment: Hashable) -> Any:
     try:
         module = import_module(sdk.package)
     except ModuleNotFoundError:

@@ -10,10 +10,10 @@ from typing import Any, ClassVar, Literal, Protocol
 
 from agentnb.errors import ModelError, ModelUnavailable, UsageError, require
 from agentnb.messages import Json, copied
-from agentnb.models import faults
+from agentnb.models import http_errors
 from agentnb.models.clients import Sdk, default_client, protect_keys_of
 from agentnb.models.protocol import OnDelta, Reply, Request
-from agentnb.redaction import redact
+from agentnb.support.redaction import redact
 
 Delta = tuple[Literal["text", "thinking", "other"], str]
 
@@ -171,9 +171,9 @@ class HostedModel(ABC):
                 raise
             except Exception as error:
                 if not reader.finished:
-                    raise faults.from_stream(self.name, getattr(error, "body", None) or repr(error)) from None
+                    raise http_errors.from_stream(self.name, getattr(error, "body", None) or repr(error)) from None
         if not reader.finished:
-            raise faults.from_stream(self.name, "the stream ended early")
+            raise http_errors.from_stream(self.name, "the stream ended early")
         yield reader.reply()
 
     def _post(self, client: Any, body: bytes) -> Any:
@@ -191,7 +191,7 @@ class HostedModel(ABC):
                 stream_cls=sdk.Stream[object],
             )
         except sdk.APIStatusError as error:
-            raise faults.from_status(self.name, error.status_code, error.body, error.response.headers) from None
+            raise http_errors.from_status(self.name, error.status_code, error.body, error.response.headers) from None
         except sdk.APIConnectionError as error:
             reason = error.__cause__ or error
             raise ModelUnavailable(redact(f"Cannot reach {self.name} at {client.base_url.host}: {reason}")) from None

@@ -10,7 +10,7 @@ from agentnb.errors import ModelError
 from agentnb.messages import Json, text_block
 from agentnb.models.protocol import OnDelta, Reply, Request
 from agentnb.models.wire import blocks_of
-from agentnb.redaction import redact
+from agentnb.support.redaction import redact
 
 HOW_TO = 'Type your answer, or call a tool: /NAME {"parameter": "value"}, or /NAME TEXT if it takes one parameter.'
 HOW_TO_SEARCH = "More tools can be found with /? and then {}."

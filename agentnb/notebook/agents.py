@@ -3,12 +3,13 @@
 from typing import Any
 
 from agentnb.errors import UsageError
-from agentnb.harness.agent import Agent, listed
+from agentnb.events import AgentSettings
+from agentnb.harness.agent import Agent, limits_in, listed
 from agentnb.messages import Json
 from agentnb.models.human import HumanModel
 from agentnb.notebook.notebook import Notebook
 
-TELLING = ("name", "models", "system", "tools", "sandbox", "custom")  # the parts of an outline that tell agents apart
+TELLING = ("name", "models", "system", "tools", "sandbox", "custom")  # the settings that tell agents apart
 
 
 def agent_from(notebook: Notebook, options: Json) -> Agent:
@@ -22,8 +23,8 @@ def agent_from(notebook: Notebook, options: Json) -> Agent:
     return base.replace(tools=[*base.tools, *(t for t in tools if t not in base.tools)], origin=options, **changes)
 
 
-def agent_of_run(notebook: Notebook, recorded: Json, given: Json) -> Agent:
-    """The agent of an earlier run, with the options that are `given` now."""
+def agent_of_run(notebook: Notebook, recorded: AgentSettings, given: Json) -> Agent:
+    """Make the agent of an earlier run again, with the options that are `given` now."""
     origin = recorded.get("origin")
     if origin is None:  # the run was started from Python, or imported
         origin = look_alike(notebook, recorded)
@@ -35,17 +36,17 @@ def agent_of_run(notebook: Notebook, recorded: Json, given: Json) -> Agent:
     return agent_from(notebook, origin | given | {"tools": tools})
 
 
-def look_alike(notebook: Notebook, recorded: Json) -> Json | None:
-    """The option that names the latest of the notebook's agents with this outline."""
+def look_alike(notebook: Notebook, recorded: AgentSettings) -> Json | None:
+    """The option that names the latest of the notebook's agents with these settings."""
     for name, value in reversed(list(notebook.variables.items())):
         if isinstance(value, Agent) and not name.startswith("_"):
-            outline = value.outline()
-            if all(outline[part] == recorded.get(part) for part in TELLING):
+            settings = value.settings()
+            if recorded and all(settings.get(part) == then for part, then in recorded.items() if part in TELLING):
                 return {"agent": name}
     return None
 
 
-def rebuilt(notebook: Notebook, recorded: Json, given: Json) -> Agent:
+def rebuilt(notebook: Notebook, recorded: AgentSettings, given: Json) -> Agent:
     if recorded.get("custom"):
         raise UsageError("This run's agent has middleware, a context or an output type. Name it: -a AGENT.")
     models = ",".join(recorded.get("models") or ())
@@ -54,7 +55,9 @@ def rebuilt(notebook: Notebook, recorded: Json, given: Json) -> Agent:
     )
     if not models:  # an import, which recorded no agent
         return agent
-    return agent.replace(system=recorded.get("system"), sandbox=bool(recorded.get("sandbox")) and agent.sandbox)
+    limits = {name: value for name, value in limits_in(recorded).items() if name not in given}
+    sandbox = bool(recorded.get("sandbox")) and agent.sandbox
+    return agent.replace(name=recorded["name"], system=recorded.get("system"), sandbox=sandbox, **limits)
 
 
 def default_agent(notebook: Notebook) -> Agent:

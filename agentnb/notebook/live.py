@@ -10,16 +10,17 @@ from functools import cached_property
 from typing import Self
 
 from agentnb import events as ev
-from agentnb.context.outline import Outline
 from agentnb.errors import AgentnbError
 from agentnb.harness.run import Run
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import Output, is_interactive
-from agentnb.redaction import redact
 from agentnb.replay import entries
+from agentnb.replay.continuation import Continuation
 from agentnb.replay.running_cell import Played
+from agentnb.state.trace import Trace
+from agentnb.support.redaction import redact
 from agentnb.views.html import Bundle, templates
-from agentnb.views.run import Draft, Margin, run_view, waiting_view
+from agentnb.views.run import Annotations, Draft, run_view, waiting_view
 
 FRAME_SECONDS = 0.1
 LONGEST_FRAME_SECONDS = 1.0
@@ -31,21 +32,27 @@ KEY_CHARACTERS = string.ascii_letters + string.digits + "-_"
 LONGEST_KEY = 300
 OPENINGS = ("run_started", "step_started")  # all that a run has done before the model first answers
 
+# Shows buttons under a paused run. It is given the way to go on, the way to draw that, and what the cell shows now.
+Buttons = Callable[[Notebook, Run, Continuation, Callable[[], "LiveView"], Bundle], None]
+
 
 class LiveView:
     """`on_event` and `on_delta` are called from any thread, for child runs too. They only take note; a thread draws."""
 
-    def __init__(self, notebook: Notebook, remarks: Sequence[str], earlier: "LiveView | None" = None) -> None:
+    def __init__(
+        self, notebook: Notebook, remarks: Sequence[str], buttons: Buttons, earlier: "LiveView | None" = None
+    ) -> None:
         """With `earlier`, a button goes on with that view's run, in its output."""
+        self._buttons = buttons
         self._notebook, self._given, self._remarks = notebook, remarks, list[str]()
         self._output: Output = earlier._output if earlier else Output()
         self._first: int = earlier._first if earlier else 0  # the position from which the events are this cell's
-        self._earlier_margin: Margin | None = earlier._margin() if earlier else None
+        self._earlier_annotations: Annotations | None = earlier._annotations() if earlier else None
         self._in_a_cell = earlier is None
         self.on_shown: Callable[[Bundle], None] = lambda view: None
         self._cell = notebook.cell  # the painter's thread runs no cell, so it cannot ask later
-        self._outline = Outline(live=True)
-        self._runs: dict[str | None, Outline] = {}
+        self._trace = Trace(is_live=True)
+        self._runs: dict[str | None, Trace] = {}
         self._deltas: dict[str, list[str]] = {}
         self._lock = threading.Lock()
         self._changed, self._over = threading.Event(), threading.Event()
@@ -65,17 +72,17 @@ class LiveView:
 
     def on_event(self, event: ev.Event) -> None:
         with self._lock:
-            if not (outline := self._runs.get(event.run_id)):
-                outline = self._runs[event.run_id] = Outline(live=True) if self._runs else self._outline
-            outline.apply(event)
+            if not (trace := self._runs.get(event.run_id)):
+                trace = self._runs[event.run_id] = Trace(is_live=True) if self._runs else self._trace
+            trace.apply(event)
             if isinstance(event.body, ev.RunStarted) and (parent := self._runs.get(event.body.parent_run_id or "")):
-                parent.adopt(outline)
-            if outline is self._outline and event.kind.startswith("step_"):
+                parent.adopt(trace)
+            if trace is self._trace and event.kind.startswith("step_"):
                 self._deltas = {}
         self._changed.set()
 
     def on_delta(self, run_id: str, kind: str, text: str) -> None:
-        if run_id == self._outline.run_id:
+        if run_id == self._trace.run_id:
             self._deltas.setdefault(kind, []).append(text)
             self._changed.set()
 
@@ -91,22 +98,22 @@ class LiveView:
         may_go_on = self._in_a_cell and is_interactive(self._notebook) and run.status == "paused"
         continuation = self._cell.continuation() if may_go_on and run.reason != "superseded" else None
         classes = "anb-paused" if continuation or not self._in_a_cell else ""
-        self._show(view := run_view(run.outline(), self._margin(), replayed, first=self._first, classes=classes))
+        self._show(view := run_view(run.trace(), self._annotations(), replayed, first=self._first, classes=classes))
         if continuation:
-            from agentnb.notebook.widgets.decisions import Decisions
-
-            self._earlier_margin = self._margin()
-            Decisions(self._notebook, run, continuation, lambda: LiveView(self._notebook, (), self), view).show()
+            self._earlier_annotations = self._annotations()
+            self._buttons(
+                self._notebook, run, continuation, lambda: LiveView(self._notebook, (), self._buttons, self), view
+            )
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._stop_painting()
-        if kind and self._outline.run_id:
+        if kind and self._trace.run_id:
             try:
-                self._first = self._first or self._outline.events[0].position
-                self.settle(self._notebook.log.run(self._outline.run_id))
+                self._first = self._first or self._trace.events[0].position
+                self.settle(self._notebook.log.run(self._trace.run_id))
             except AgentnbError:  # the log is out of reach, as the error on its way out says
-                self._outline.live = False
-                self._show(run_view(self._outline, self._margin()))
+                self._trace.is_live = False
+                self._show(run_view(self._trace, self._annotations()))
         elif self._in_a_cell and not self.last_seen:
             self._output.clear()
 
@@ -114,15 +121,17 @@ class LiveView:
         self._output.show(view)
         self.on_shown(view)
 
-    def _margin(self) -> Margin:
-        if self._earlier_margin:
-            return self._earlier_margin
+    def _annotations(self) -> Annotations:
+        if self._earlier_annotations:
+            return self._earlier_annotations
         cell = self._cell
         self._remarks += [*self._notebook.take_notices(), *cell.take_notices()]
-        margin = Margin(list(dict.fromkeys([*self._remarks, *self._given])), cell.place)
+        annotations = Annotations(list(dict.fromkeys([*self._remarks, *self._given])), cell.place)
         if (replaced := cell.replaced) and (run := self._replaced_run):
-            return margin._replace(replaces=run.prompt, kept_as=f"%%agent {replaced.line}".strip() + f"\n{run.prompt}")
-        return margin
+            return annotations._replace(
+                replaces=run.prompt, kept_as=f"%%agent {replaced.line}".strip() + f"\n{run.prompt}"
+            )
+        return annotations
 
     @cached_property
     def _replaced_run(self) -> Run | None:
@@ -150,18 +159,18 @@ class LiveView:
             pause = min(max(owed, FRAME_SECONDS), LONGEST_FRAME_SECONDS)
 
     def _frame(self) -> Bundle:
-        events = self._outline.events
+        events = self._trace.events
         is_answered = self._deltas or any(event.kind not in OPENINGS for event in events)
         if not events or not (is_answered or templates.cache_info().currsize):
-            return waiting_view(self._outline)
+            return waiting_view(self._trace)
         draft = Draft(self._so_far("thinking")[-600:], self._so_far("text"))
-        return run_view(self._outline, self._margin(), draft=draft, classes="" if self._in_a_cell else "anb-paused")
+        return run_view(self._trace, self._annotations(), draft=draft, classes="" if self._in_a_cell else "anb-paused")
 
     def _recall_start(self) -> None:
         """A resumed run announces no start, and that is where its labels come from."""
-        if self._outline.run_id and not self._outline.started:
+        if self._trace.run_id and not self._trace.started:
             with suppress(AgentnbError):
-                self._outline.started = Outline.of(self._notebook.log.run(self._outline.run_id).events[:1]).started
+                self._trace.started = Trace.of(self._notebook.log.run(self._trace.run_id).events[:1]).started
 
     def _so_far(self, kind: str) -> str:
         text = redact("".join(self._deltas.get(kind, ())))[-LONGEST_DRAFT:]

@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import traitlets
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
-from IPython.core.magic import Magics, line_cell_magic, magics_class, needs_local_scope, no_var_expand
+from IPython.core.magic import line_cell_magic, magics_class, needs_local_scope, no_var_expand
 
-from agentnb.collector import collector_slowed, treat_all_as_old
-from agentnb.notebook.executions import Executions
-from agentnb.notebook.location import Location
+from agentnb.notebook.settings import Settings
 from agentnb.notebook.transformer import keep_as_typed
+from agentnb.support.cycle_collector import collector_slowed, treat_all_as_old
 
 if TYPE_CHECKING:
     from agentnb.notebook.notebook import Notebook
@@ -26,21 +25,9 @@ COMPLETER_KEY = r"\s*(?:\w+\s*=\s*)?%%?agent\b"
 
 
 @magics_class
-class AgentMagics(Magics):
-    model = traitlets.Any("claude-sonnet-5-6", help="A name, a model object, or a list to fail over along.").tag(
-        config=True
-    )
-    system = traitlets.Unicode(None, allow_none=True, help="The system prompt, instead of ours.").tag(config=True)
-    sandbox = traitlets.Any(True, help='True, False, "unconfined", or a sandbox object.').tag(config=True)
-    max_steps = traitlets.Int(50, min=0, allow_none=True, help="A run pauses at this many steps.").tag(config=True)
-    budget = traitlets.Float(5.0, min=0, allow_none=True, help="A run pauses at this many dollars.").tag(config=True)
-    log = traitlets.Any(None, help="The log's path, or an nb.Log. By default .agentnb/log.duckdb.").tag(config=True)
-    session = traitlets.Unicode(None, allow_none=True, help="The notebook's own session's name.").tag(config=True)
-
+class AgentMagics(Settings):
     def __init__(self, shell: InteractiveShell) -> None:
         super().__init__(shell)
-        self.executions = Executions(shell)
-        self.location = Location.of(shell)
         self.last_used = -math.inf  # infinite while a magic runs
         self._notebook: Notebook | None = None
 
@@ -89,7 +76,7 @@ class AgentMagics(Magics):
     def complete(self, shell: InteractiveShell, event: Any) -> list[str]:
         from agentnb.notebook.completion import completions
 
-        return completions(self, event.text_until_cursor, event.symbol)
+        return completions(self.notebook, event.text_until_cursor, event.symbol)
 
 
 def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
@@ -110,7 +97,7 @@ def preload(magics: AgentMagics) -> None:
         # Cells that replay need no SDK, and importing it beside them would halve their speed.
         while time.monotonic() < magics.last_used + 0.1 and not {"anthropic", "openai"} & sys.modules.keys():
             time.sleep(0.02)
-        importlib.import_module("agentnb.models").Claude.warm_up()
+        importlib.import_module("agentnb.models.claude.model").Claude.warm_up()
         treat_all_as_old()
         for module in ("variables", "paths"):
             importlib.import_module(f"agentnb.sharing.{module}")

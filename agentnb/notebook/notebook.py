@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 from weakref import WeakSet
 
 from agentnb.api.log import DEFAULT_PATH, Log
@@ -17,19 +17,21 @@ from agentnb.api.session import Session, SessionAsOf
 from agentnb.errors import AgentnbError
 from agentnb.notebook.executions import Execution
 from agentnb.notebook.pages import Pages, cells_saved_at
+from agentnb.notebook.settings import Settings
 from agentnb.replay import identity
 from agentnb.replay.commands import Command
 from agentnb.replay.conversation import Conversation
-from agentnb.replay.memo import Call, memo_of
+from agentnb.replay.memo import memo_of
 from agentnb.replay.page import NO_PAGE, WRITING, Cell, Page
 from agentnb.replay.reading import RUNNER
+from agentnb.replay.records import Call
 from agentnb.replay.running_cell import Played, RunningCell
 from agentnb.store.sessions import check_name
 from agentnb.store.store import Store
 
-if TYPE_CHECKING:
-    from agentnb.notebook.magics import AgentMagics
-    from agentnb.notebook.widgets.panel import Panel
+
+class Refreshable(Protocol):
+    def refresh(self) -> None: ...
 
 
 @dataclass
@@ -46,16 +48,18 @@ running_magic: ContextVar[Magic | None] = ContextVar("running_magic", default=No
 
 
 class Notebook:
-    def __init__(self, magics: "AgentMagics") -> None:
-        assert magics.shell
-        self.settings = magics
-        self.shell = magics.shell
-        self.executions = magics.executions
+    def __init__(self, settings: Settings) -> None:
+        assert settings.shell
+        self.settings = settings
+        self.shell = settings.shell
+        self.executions = settings.executions
         self.pages = Pages(self.executions)
-        self.panels: WeakSet[Panel] = WeakSet()  # those that a cell may put out of date
+        self.panels: WeakSet[Refreshable] = WeakSet()  # those that a cell may put out of date
+        # Each cell's latest execution and its widgets. ipywidgets keeps one, and all that it has read, until closed.
+        self._widgets: dict[str, tuple[int, list[Any]]] = {}
         self.recordings: set[Path] = set()  # that this kernel has replayed
         self._conversation: Conversation | None = None
-        self._name = magics.location.name
+        self._name = settings.location.name
         self._turned_to: Execution | None = None
         self._notices: list[str] = []
         self._lock = threading.Lock()
@@ -121,6 +125,15 @@ class Notebook:
             yield
         finally:
             running_magic.reset(token)
+
+    def keep_widget(self, widget: Any) -> None:
+        """Keep a widget of the running cell's, and close those that the cell showed when it last ran."""
+        if (running := self.executions.running) and running.id:
+            execution = self.shell.execution_count
+            earlier, widgets = self._widgets.get(running.id, (execution, []))
+            while widgets and earlier != execution:
+                widgets.pop().close()
+            self._widgets[running.id] = (execution, [*widgets, widget])
 
     def see_page(self, page: Page) -> None:
         """Take the page that came with a click."""

@@ -7,9 +7,17 @@ so it is what a replay compares.
 import threading
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from functools import cache
 
+from agentnb.store.records import record
 from agentnb.store.store import Store
+
+
+@record("file_change")
+class FileChange:
+    part: str
+    value: str  # that a run left it with
+    origin: str
+    session_id: str
 
 
 class Changes:
@@ -59,13 +67,9 @@ class Changes:
     def leave_file(self, part: str, value: str, origin: str, session_id: str) -> None:
         if self._left.get(part, (origin, origin)) != (value, origin):
             self._left[part] = value, origin
-            change = {"part": part, "value": value, "origin": origin, "session_id": session_id}
-            self._store.add_record("changes", "", change)
+            self._store.records.add(FileChange(part, value, origin, session_id))
 
     def refresh(self) -> None:
         """Learn what runs in other processes have done to files."""
-        for serial, _, change in self._store.records("changes", "", self._serial):
-            self._serial, self._left[change["part"]] = serial, (change["value"], change["origin"])
-
-
-changes_in = cache(Changes)
+        for found in self._store.records.read(FileChange, after=self._serial):
+            self._serial, self._left[found.value.part] = found.serial, (found.value.value, found.value.origin)

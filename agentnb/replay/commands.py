@@ -10,26 +10,25 @@ from typing import Any, Literal, NamedTuple
 
 from agentnb import events as ev
 from agentnb.context import edits
-from agentnb.context.again import Again
-from agentnb.context.progress import Progress
-from agentnb.digests import Parts, digest, normalized, text_digest
-from agentnb.errors import UsageError
+from agentnb.context.retry import Retry
 from agentnb.harness import compaction, runs
 from agentnb.harness.agent import Agent
 from agentnb.harness.run import Run
 from agentnb.harness.wake import Decision, Options
 from agentnb.messages import Json, text_block
-from agentnb.redaction import redact
 from agentnb.sharing import Offer
+from agentnb.state.progress import Progress
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
+from agentnb.support.digests import Parts, digest, normalized, text_digest
+from agentnb.support.redaction import redact
 
 Kind = Literal["prompt", "resume", "step", "decision", "retry", "edit", "branch"]
 # Given what the log recorded of a run's agent, the agent to go on with.
-AgentFinder = Callable[[Json], Agent]
+AgentFinder = Callable[[ev.AgentSettings], Agent]
 
 
-class Move(NamedTuple):
+class Action(NamedTuple):
     do: Callable[[str], Any] | None  # given the id of the session to write to
     fork_at: int | None = None
     agent: Agent | None = None  # whose tools it lets work
@@ -41,10 +40,10 @@ class Command:
 
     kind: Kind
     text: str  # the prompt, or the command's words
-    prepare: Callable[[Point], Move]  # raises if it cannot be done from there, and writes no event
+    prepare: Callable[[Point], Action]  # raises if it cannot be done from there, and writes no event
     parts: Callable[[Point], Parts]  # its fingerprint
     agent_at: Callable[[Point], Agent | None] = lambda start: None  # whose tools a replay depends on
-    resume: Callable[[Point], Move] | None = None  # for a run that it left unfinished
+    resume: Callable[[Point], Action] | None = None  # for a run that it left unfinished
     positions: Sequence[int] = ()  # those that it names, counted from the start
     decisions: Mapping[str, Decision] = dataclasses.field(default_factory=dict)
     guard: Callable[[], AbstractContextManager[None]] = nullcontext  # to hold from `prepare` to the end of its move
@@ -66,10 +65,10 @@ def prompt(
     """`background` is more for the model to read first, such as the notebook's last cells."""
     started = runs.opening(agent, text, fresh=fresh)
 
-    def prepare(start: Point) -> Move:
+    def prepare(start: Point) -> Action:
         agent.check()
         whole = started._replace(**store_offers(store, agent, offers, background))
-        return Move(lambda session_id: runs.start(store, session_id, agent, whole, options), agent=agent)
+        return Action(lambda session_id: runs.start(store, session_id, agent, whole, options), agent=agent)
 
     parts = functools.cache(lambda: prompt_parts(text, offers, fresh, background) | agent.fingerprint())
     resume = wake(store, lambda recorded: agent, options).prepare
@@ -102,14 +101,14 @@ def store_offers(store: Store, agent: Agent, offers: Sequence[Offer], background
 def wake(store: Store, find: AgentFinder, options: Options, text: str = "resume", *chosen: Any) -> Command:
     """Go on with the unfinished run. `chosen` is the options that make it another command."""
 
-    def prepare(start: Point) -> Move:
+    def prepare(start: Point) -> Action:
         progress = Progress.of(store.read(start))
         runs.check_resumable(progress, options)
         if not runs.can_go_on(progress, options):
-            return Move(None)
-        agent = find(progress.started.agent or {})
+            return Action(None)
+        agent = find(progress.state.agent)
         agent.check()
-        return Move(lambda session_id: runs.resume(store, session_id, agent, options), agent=agent)
+        return Action(lambda session_id: runs.resume(store, session_id, agent, options), agent=agent)
 
     @functools.cache
     def agent_at(start: Point) -> Agent | None:
@@ -121,7 +120,7 @@ def wake(store: Store, find: AgentFinder, options: Options, text: str = "resume"
         return parts_of(text, chosen, None if options.decisions else agent_at(start))
 
     resume = wake(store, find, dataclasses.replace(options, decisions={})).prepare if options.decisions else prepare
-    kind: Kind = "decision" if options.decisions else "step" if text.startswith("step") else "resume"
+    kind: Kind = "decision" if options.decisions else "step" if text.split()[0] == "step" else "resume"
     return Command(kind, text, prepare, parts, agent_at, resume, decisions=options.decisions)
 
 
@@ -129,11 +128,11 @@ def retry(store: Store, find: AgentFinder, options: Options, position: int | Non
     """Fork just before a run, a step or a tool call, and do it again. With no position, the last run."""
 
     @functools.cache
-    def plan(start: Point) -> tuple[Again, Agent]:
-        again = Again.of(store.read(start), position)
+    def plan(start: Point) -> tuple[Retry, Agent]:
+        again = Retry.of(store.read(start), position)
         return again, find(again.started.agent or {})
 
-    def prepare(start: Point) -> Move:
+    def prepare(start: Point) -> Action:
         again, agent = plan(start)
         agent.check()
 
@@ -141,10 +140,10 @@ def retry(store: Store, find: AgentFinder, options: Options, position: int | Non
             for offset, body in enumerate(again.edits):
                 append_edit(store, Point(session_id, again.position + offset), body)
             if again.is_whole_run:
-                return runs.start(store, session_id, agent, again.started._replace(agent=agent.outline()), options)
-            return runs.resume(store, session_id, agent, dataclasses.replace(options, settled=again.settled))
+                return runs.start(store, session_id, agent, again.started._replace(agent=agent.settings()), options)
+            return runs.resume(store, session_id, agent, dataclasses.replace(options, kept_results=again.kept_results))
 
-        return Move(do, again.position, agent)
+        return Action(do, again.position, agent)
 
     def parts(start: Point) -> Parts:
         return parts_of("retry", chosen, plan(start)[1]) | {"position": str(plan(start)[0].position)}
@@ -162,7 +161,7 @@ def branch(text: str, position: int | None) -> Command:
     return Command(
         "branch",
         text,
-        lambda start: Move(None, at(start)),
+        lambda start: Action(None, at(start)),
         lambda start: parts_of(text) | {"position": str(at(start))},
         positions=from_the_start(position),
     )
@@ -171,15 +170,15 @@ def branch(text: str, position: int | None) -> Command:
 def edit(
     store: Store, text: str, make: Callable[[Sequence[ev.Event]], ev.ContextEdited], positions: Sequence[int] = ()
 ) -> Command:
-    def prepare(start: Point) -> Move:
+    def prepare(start: Point) -> Action:
         body = make(store.read(start))
-        return Move(lambda session_id: append_edit(store, Point(session_id, start.length), body))
+        return Action(lambda session_id: append_edit(store, Point(session_id, start.length), body))
 
     return Command("edit", text, prepare, lambda start: parts_of(text), positions=positions)
 
 
 def compact(store: Store, find: AgentFinder, options: Options, focus: str, *chosen: Any) -> Command:
-    def prepare(start: Point) -> Move:
+    def prepare(start: Point) -> Action:
         events = store.read(start)
         job = compaction.plan(events, find, focus)
 
@@ -187,7 +186,7 @@ def compact(store: Store, find: AgentFinder, options: Options, focus: str, *chos
             store.claims.require_idle(session_id)
             return append_edit(store, Point(session_id, start.length), job.summarise(store, options))
 
-        return Move(do)
+        return Action(do)
 
     return Command("edit", "compact", prepare, lambda start: parts_of("compact", [focus, *chosen]))
 
@@ -206,15 +205,6 @@ def append_edit(store: Store, at: Point, body: ev.ContextEdited) -> ev.Event:
     store.append([event])
     store.announce([event])
     return event
-
-
-def recorded_agent(recorded: Json) -> Agent:
-    """The agent of a run that needs nothing but names to be made again."""
-    if not recorded.get("plain"):
-        tools = f" (its tools: {', '.join(recorded['tools'])})" if recorded.get("tools") else ""
-        raise UsageError(f"This run's agent cannot be rebuilt from the log{tools}. Pass it as agent=.")
-    limits = {name: recorded[name] for name in ("name", "system", "max_steps", "budget", "approve")}
-    return Agent(recorded["models"], sandbox=recorded["sandbox"] is True, **limits)
 
 
 def last_run(store: Store, end: Point) -> Run | None:

@@ -3,12 +3,11 @@
 from dataclasses import replace
 
 from agentnb.harness.run import Run
-from agentnb.messages import Json
 from agentnb.replay import entries
 from agentnb.replay.commands import Command, last_run
-from agentnb.replay.memo import Entry
 from agentnb.replay.names import Names, end_of
 from agentnb.replay.reading import Reading
+from agentnb.replay.records import Answered, Entry, MemoRecord
 from agentnb.store.sessions import Point, new_id
 
 
@@ -42,9 +41,9 @@ class Continuation:
                     entry, id=new_id("entry"), session_id=later.session_id, end=later.end, state=later.state
                 )
                 entry = replace(entry, reads=entry.reads | later.reads, left=entry.left | later.left)
-                with self._store.db.transaction():
+                with self._store.transaction():
                     self._prepare(entry.end)
-                    self._memo.add(entry.record(), *self._records(entry))
+                    self._memo.add(entry, *self._records(entry))
             else:
                 entries.extend(self._memo, entry, command.prepare(self._end), caller)
         finally:
@@ -56,7 +55,7 @@ class Continuation:
     def _prepare(self, point: Point) -> str:
         return self._names.prepare(self._name, point, self._reading)
 
-    def _records(self, entry: Entry) -> list[Json]:
+    def _records(self, entry: Entry) -> list[MemoRecord]:
         """If the run goes on in a fork, as in a copy of its notebook, the cell gets an entry of its own."""
         former, self._entry_id = self._entry_id, entry.id
         if former == entry.id:
@@ -65,5 +64,5 @@ class Continuation:
         for answer in self._memo.among(self._memo.by_entry.get(former)):
             if answer.notebook == self._reading.notebook.id:
                 calls = tuple(call._replace(entry=entry.id) if call.entry == former else call for call in answer.calls)
-                return [answer._replace(id=new_id("answer"), calls=calls).record(0, entry.session_id), *records]
+                return [Answered(answer._replace(id=new_id("answer"), calls=calls), entry.session_id), *records]
         return records

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from agentnb.messages import Json
-from agentnb.replay.memo import Answer, Notebook, memo_of
+from agentnb.replay.memo import Notebook, memo_of
 from agentnb.replay.names import Names
 from agentnb.replay.page import NO_PAGE, Cell, Page
 from agentnb.replay.reading import RUNNER, Reading
+from agentnb.replay.records import Answer, Answered
 from agentnb.replay.running_cell import RunningCell
 from agentnb.store.sessions import new_id
 from agentnb.store.store import Store
@@ -63,4 +64,4 @@ class Conversation:
         is_same = last and last.source == source
         if (last and last.calls and (is_same or not last.has_magics)) or (cell.text.sessions and not is_same):
             cell_id = last.cell if last and is_same and cell.id not in memo.by_cell else cell.id
-            memo.add(Answer(new_id("answer"), self._id, cell_id, source, False).record(0, ""))
+            memo.add(Answered(Answer(new_id("answer"), self._id, cell_id, source, False)))

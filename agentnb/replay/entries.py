@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 from agentnb import events as ev
 from agentnb.harness.agent import Agent
 from agentnb.harness.run import Run
-from agentnb.interrupts import uninterrupted
-from agentnb.messages import Json
-from agentnb.replay.commands import Command, Move, last_run
-from agentnb.replay.memo import ENDINGS, Entry, Memo, memo_of
-from agentnb.replay.reads import Inputs, Reads, Watch
+from agentnb.replay.commands import Action, Command, last_run
+from agentnb.replay.memo import ENDINGS, Memo, memo_of
+from agentnb.replay.reads import Inputs, ReadRecorder, Reads
+from agentnb.replay.records import Entry, MemoRecord, MoreReads
 from agentnb.replay.rule import Verdict, changed_midway, judge
 from agentnb.store.sessions import Point, new_id
 from agentnb.store.store import Store
+from agentnb.support.interrupts import uninterrupted
 
 CONTINUATIONS = ("resume", "step", "decision")
 
@@ -25,7 +25,7 @@ class Caller(NamedTuple):
     """What a piece of work needs from whoever asks for it."""
 
     prepare: Callable[[Point], str]  # gives a session that ends at the point, to write to
-    records: Callable[[Entry], Sequence[Json]] = lambda entry: []  # to be recorded together with the entry
+    records: Callable[[Entry], Sequence[MemoRecord]] = lambda entry: []  # to be recorded together with the entry
     written: Mapping[str, str] | None = None  # on a page, what other sessions' cells above have made of each part
 
 
@@ -103,40 +103,40 @@ def perform(
 ) -> Entry:
     """Do a command from `begin`, as a new entry."""
     with command.guard():
-        move = command.prepare(begin)
-        at = begin if move.fork_at is None else Point(begin.session_id, move.fork_at)
+        action = command.prepare(begin)
+        at = begin if action.fork_at is None else Point(begin.session_id, action.fork_at)
         entry = Entry(
             new_id("entry"), command.kind, command.label, name, start, begin, "", at.length, at, "working",
-            command.parts(begin), writes=bool(move.do), line=line,
+            command.parts(begin), writes=bool(action.do), line=line,
         )  # fmt: skip
-        return work(memo, entry, move, caller)
+        return work(memo, entry, action, caller)
 
 
-def extend(memo: Memo, entry: Entry, move: Move, caller: Caller) -> Entry:
+def extend(memo: Memo, entry: Entry, action: Action, caller: Caller) -> Entry:
     """Go on from where an entry ended. It takes the new end."""
-    if move.fork_at is not None:
-        at = Point(entry.end.session_id, move.fork_at)
+    if action.fork_at is not None:
+        at = Point(entry.end.session_id, action.fork_at)
         entry = replace(entry, first=at.length, end=at, reads=Reads())
-    return work(memo, replace(entry, state="working"), move, caller)
+    return work(memo, replace(entry, state="working"), action, caller)
 
 
-def watched(store: Store, session_id: str, agent: Agent, resume: Callable[[], Run]) -> Run:
+def resume_recording_reads(store: Store, session_id: str, agent: Agent, resume: Callable[[], Run]) -> Run:
     """Resume a run from Python. If it is an entry's, that takes the new end."""
     memo = memo_of(store)
     entry = memo.open_at(store.sessions.head(session_id))
     if not entry or entry.session_id != session_id or store.claims.is_live(session_id):
         return resume()
     resumed: list[Run] = []
-    extend(memo, entry, Move(lambda _: resumed.append(resume()), agent=agent), Caller(lambda point: session_id))
+    extend(memo, entry, Action(lambda _: resumed.append(resume()), agent=agent), Caller(lambda point: session_id))
     return resumed[0]
 
 
-def work(memo: Memo, entry: Entry, move: Move, caller: Caller) -> Entry:
+def work(memo: Memo, entry: Entry, action: Action, caller: Caller) -> Entry:
     """The entry is on record before its work begins, so that work that dies is known when it comes again."""
     store, sessions = memo.store, memo.store.sessions
 
     def save(reads: Reads) -> None:
-        memo.add({"reads": asdict(kept_over(reads)), "of": entry.id, "session_id": entry.session_id})
+        memo.add(MoreReads(entry.id, kept_over(reads), entry.session_id))
 
     def kept_over(reads: Reads) -> Reads:
         return replace(reads, values={part: values for part, values in reads.values.items() if part not in kept})
@@ -145,28 +145,28 @@ def work(memo: Memo, entry: Entry, move: Move, caller: Caller) -> Entry:
     run = run_of(store, entry) if entry.session_id and entry.reads else None
     earlier = entry.reads if run and made_calls(run, entry) else Reads()
     kept = {} if is_broken(run) else earlier.values
-    watch = Watch(Inputs(store, move.agent), save) if move.agent else None
-    fixed = watch.inputs.changed(earlier) if watch and run and not kept and has_results(run, entry) else []
+    recorder = ReadRecorder(Inputs(store, action.agent), save) if action.agent else None
+    fixed = recorder.inputs.changed(earlier) if recorder and run and not kept and has_results(run, entry) else []
     try:
-        reads = entry.reads | (kept_over(watch.reachable()) if watch else Reads()) | changed_midway(fixed)
-        with store.db.transaction():
+        reads = entry.reads | (kept_over(recorder.reachable()) if recorder else Reads()) | changed_midway(fixed)
+        with store.transaction():
             session_id = caller.prepare(entry.end)
             # Others may have built on the entry, so it grows only in its own session.
             entry_id = entry.id if entry.session_id in ("", session_id) else new_id("entry")
             end = sessions.canonical(sessions.head(session_id))
             entry = replace(entry, id=entry_id, session_id=session_id, end=end, reads=reads)
-            entry = entry if move.do else replace(entry, state="closed")
-            memo.add(entry.record(), *caller.records(entry))
+            entry = entry if action.do else replace(entry, state="closed")
+            memo.add(entry, *caller.records(entry))
     except BaseException:
-        if watch:
-            watch.finish()
+        if recorder:
+            recorder.finish()
         raise
-    if move.do:
+    if action.do:
         try:
-            with watch.of_session(session_id) if watch else nullcontext():
-                move.do(session_id)
+            with recorder.of_session(session_id) if recorder else nullcontext():
+                action.do(session_id)
         finally:
-            close(memo, entry.id, watch, caller.written)
+            close(memo, entry.id, recorder, caller.written)
     return memo.entries[entry.id]
 
 
@@ -174,15 +174,15 @@ def has_results(run: Run, entry: Entry) -> bool:
     return any(event.position >= entry.first and isinstance(event.body, ev.ToolCompleted) for event in run.events)
 
 
-def close(memo: Memo, entry_id: str, watch: Watch | None, written: Mapping[str, str] | None) -> None:
+def close(memo: Memo, entry_id: str, recorder: ReadRecorder | None, written: Mapping[str, str] | None) -> None:
     store = memo.store
     with uninterrupted():
-        left = watch.finish() if watch else {}
-        with store.db.held():
+        left = recorder.finish() if recorder else {}
+        with store.exclusive():
             entry = memo.entries[entry_id]
             end = store.sessions.canonical(store.sessions.head(entry.session_id))
             found = entry.found if written is None else found_in(entry, written)
             entry = replace(entry, end=end, left=entry.left | left, found=found)
             is_over = not entry.happened or store.read(end, end.length - 1)[0].kind in ENDINGS
-            memo.add(replace(entry, state="closed" if is_over else "stopped").record())
+            memo.add(replace(entry, state="closed" if is_over else "stopped"))
             memo.in_effect.add(entry_id)

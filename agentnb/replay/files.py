@@ -8,13 +8,13 @@ from contextlib import suppress
 from itertools import filterfalse, islice
 from pathlib import Path
 
-from agentnb.digests import digest
 from agentnb.replay.reach import ABSENT
 from agentnb.sharing import file_fingerprint
 from agentnb.sharing.folders import contents
 from agentnb.sharing.libraries import in_installation
 from agentnb.sharing.locations import is_log
 from agentnb.sharing.mentions import FILE_SUFFIX
+from agentnb.support.digests import digest
 
 KINDS = ("file:", "folder:", "pattern:", "listing:")
 MOST_FILES = 1000  # of a folder or a pattern

@@ -6,11 +6,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from agentnb.replay.memo import Memo, Notebook
 from agentnb.replay.names import names_itself
 from agentnb.replay.page import Cell
+from agentnb.replay.records import Base, NewNotebook, Renamed
 from agentnb.store.sessions import new_id
 
 NAMELESS = "nameless"  # the id of every notebook whose kernel is not told its name, and of a terminal
@@ -19,7 +21,7 @@ UNTITLED = re.compile(r"Untitled\d*")
 
 def anonymous(memo: Memo, notebook_id: str) -> str:
     if notebook_id not in memo.notebooks:
-        memo.add({"of": notebook_id, "notebook": {"home": "default"}})
+        memo.add(NewNotebook(notebook_id, "default"))
     return notebook_id
 
 
@@ -58,23 +60,22 @@ def identify(
     for notebook in (notebook for notebook in notebooks if notebook.id in kin):
         places = (Path(str(notebook.path)), path.with_name(Path(str(notebook.path)).name))
         if not any(notebook.id in kin_of(memo, saved(place)) for place in places):
-            memo.add({"of": notebook.id, "notebook": {"path": str(path)}})
+            memo.add(Renamed(notebook.id, str(path)))
             return notebook.id, ["The notebook has been renamed, and keeps its session."]
 
     taken = {notebook.home for notebook in notebooks}
     taken |= memo.store.sessions.names().keys() if kin or is_untitled else set()
     names = itertools.chain([path.stem], (f"{path.stem}-{n}" for n in itertools.count(2)))
-    made = Notebook(new_id("notebook"), next(name for name in names if name not in taken), str(path))
+    made = NewNotebook(new_id("notebook"), next(name for name in names if name not in taken), str(path))
     if not original:
-        memo.add({"of": made.id, "notebook": {"home": made.home, "path": made.path}})
+        memo.add(made)
         return made.id, []
     aliases = [*original.aliases, *([original.home] if names_itself(memo, original, original.home) else [])]
-    about = {"home": made.home, "path": made.path, "lineage": [*original.lineage, original.id], "aliases": aliases}
     bases = [
-        made.base_record(made.home if name == original.home else name, base, name in original.homes, "")
+        Base(made.id, made.home if name == original.home else name, base, name in original.homes)
         for name, base in original.bases.items()
     ]
-    memo.add({"of": made.id, "notebook": about}, *bases)
+    memo.add(replace(made, lineage=[*original.lineage, original.id], aliases=aliases), *bases)
     return made.id, [f"This notebook is a copy, so it forks {original.home}."]
 
 

@@ -1,44 +1,37 @@
 """`session.run(key=…)`. A session's keys count in the order in which they were first used."""
 
-from functools import cache
-
 from agentnb.harness.run import Run
-from agentnb.messages import Json
 from agentnb.replay import entries, names
 from agentnb.replay.commands import Command
-from agentnb.replay.memo import Answer, Call, Entry, Memo, memo_of
+from agentnb.replay.memo import Memo, memo_of
+from agentnb.replay.records import Answer, Answered, Call, Entry, MemoRecord
 from agentnb.store.sessions import Point, new_id
 from agentnb.store.store import Store
 
 
 class Keys:
-    """The entry of each key that still counts. Answering a key anew takes out those after it."""
+    """For each session, the entry of each key that still counts. Answering a key anew takes out those after it."""
 
-    def __init__(self, memo: Memo, notebook: str) -> None:
-        self._memo, self._notebook = memo, notebook
-        self._history: list[str] = []
-        self._read = 0
-        self._entries: dict[str, str | None] = {}
+    def __init__(self, store: Store) -> None:
+        self._folded: dict[str, tuple[list[str], int, dict[str, str | None]]] = {}  # a history, and how far it is read
 
-    def entries(self) -> dict[str, str | None]:
-        if self._history is not (history := self._memo.history[self._notebook]):  # the memo has been read afresh
-            self._history, self._read, self._entries = history, 0, {}
-        for answer in (self._memo.answers[id] for id in history[self._read :]):
-            while answer.source in self._entries:
-                self._entries.popitem()
-            self._entries[answer.source] = answer.calls[0].entry
-        self._read = len(history)
-        return self._entries
+    def entries(self, memo: Memo, notebook: str) -> dict[str, str | None]:
+        history, read, entries = self._folded.get(notebook) or ([], 0, {})
+        if history is not memo.history[notebook]:  # the memo has been read afresh
+            history, read, entries = memo.history[notebook], 0, {}
+        for answer in (memo.answers[id] for id in history[read:]):
+            while answer.source in entries:
+                entries.popitem()
+            entries[answer.source] = answer.calls[0].entry
+        self._folded[notebook] = history, len(history), entries
+        return entries
 
 
-keys_of = cache(Keys)
-
-
-def still_leads_there(memo: Memo, line: dict[str, str | None], entry: Entry, end: Point) -> bool:
+def still_leads_there(memo: Memo, keyed: dict[str, str | None], entry: Entry, end: Point) -> bool:
     """Whether the session's history, with the keys before this one, still comes to the entry's start."""
     start = entry.start
     if not names.leads_to(memo.store.sessions, start, end):
-        for earlier in filter(None, (memo.entries.get(id or "") for id in reversed(line.values()))):
+        for earlier in filter(None, (memo.entries.get(id or "") for id in reversed(keyed.values()))):
             start = earlier.start if earlier.end == start else start
     return names.leads_to(memo.store.sessions, start, end)
 
@@ -50,21 +43,21 @@ def can_go_on(run: Run | None) -> bool:
 def play(store: Store, name: str, key: str, command: Command) -> Run | None:
     """Replay, resume or run a prompt, from where its key last started. A new key starts at the session's end."""
     memo, notebook = memo_of(store), f"keys:{name}"
-    line = keys_of(memo, notebook).entries()
-    had = memo.entries.get(line.get(key) or "")
+    keyed = store.derived(Keys).entries(memo, notebook)
+    had = memo.entries.get(keyed.get(key) or "")
     end = store.sessions.canonical(store.sessions.head(store.sessions.open(name)))
-    had = had if had and still_leads_there(memo, line, had, end) else None
+    had = had if had and still_leads_there(memo, keyed, had, end) else None
     start = had.start if had else end
 
-    def records(entry: Entry) -> list[Json]:
+    def records(entry: Entry) -> list[MemoRecord]:
         answer = Answer(new_id("answer"), notebook, None, key, False, (Call("work", entry=entry.id),))
-        return [answer.record(0, entry.session_id)]
+        return [Answered(answer, entry.session_id)]
 
     def prepare(point: Point) -> str:
         return names.stand_at(store, name, point)
 
     def is_built_on(entry: Entry) -> bool:
-        return entry == had and any(later.id in line.values() for later in memo.from_(entry.end))
+        return entry == had and any(later.id in keyed.values() for later in memo.from_(entry.end))
 
     match = entries.recall(memo, command, [*filter(None, [had]), *memo.from_(start)])
     if isinstance(match, entries.Miss):
@@ -73,7 +66,7 @@ def play(store: Store, name: str, key: str, command: Command) -> Run | None:
         entry = entries.extend(memo, match.entry, command.resume(match.entry.end), entries.Caller(prepare, records))
     else:
         if match.entry != had:
-            with store.db.transaction():
+            with store.transaction():
                 prepare(match.entry.end)
                 memo.add(*records(match.entry))
         return match.replay()

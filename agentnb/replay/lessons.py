@@ -3,33 +3,46 @@
 import difflib
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from agentnb.digests import digest, normalized
+import msgspec
+
 from agentnb.errors import UsageError
 from agentnb.formats.bundle import Bundle
-from agentnb.formats.json_files import Refused
+from agentnb.formats.readers.json_files import Refused
 from agentnb.messages import Json
 from agentnb.replay import entries
 from agentnb.replay.commands import Command
-from agentnb.replay.memo import Entry, Memo, Notebook
+from agentnb.replay.memo import Memo, Notebook
 from agentnb.replay.reading import RECORDING, Reading, label_of
 from agentnb.replay.reads import Inputs, Reads
+from agentnb.replay.records import Base, Entry, MemoRecord, NewNotebook
 from agentnb.replay.rule import in_words, judge
 from agentnb.store.sessions import Point
+from agentnb.support.digests import digest, normalized
 from agentnb.views.text import readable
 
 THE_MACHINES = "the files and environment variables of the machine that recorded it"
 
 
+@dataclass(frozen=True)
+class Recording:
+    """What an export keeps of one notebook."""
+
+    home: str
+    auto_names: list[str]
+    bases: dict[str, Point]
+    entries: list[Entry]
+
+
 def recording_of(notebook: Notebook, chosen: Iterable[Entry], bundle: Bundle) -> Json:
-    """What an export keeps of a notebook: those of the entries whose events it has, without what is this machine's."""
+    """Make a notebook's `Recording`, as JSON: the entries whose events the bundle has, less what is this machine's."""
     carried = [portable(entry) for entry in chosen if entry.happened and is_within(entry, bundle)]
     bases = {entry.session: entry.start for entry in reversed(carried)}
     home = next((e.session for e in carried if e.session in (notebook.home, *notebook.homes)), notebook.home)
-    return {"home": home, "spares": notebook.spares, "bases": bases, "entries": [*map(asdict, carried)]}
+    return asdict(Recording(home, notebook.auto_names, bases, carried))
 
 
 def portable(entry: Entry) -> Entry:
@@ -51,9 +64,7 @@ def is_within(entry: Entry, bundle: Bundle) -> bool:
 
 def take_in(memo: Memo, bundle: Bundle, path: Path) -> tuple[str, int]:
     """Add an imported export's recordings to the memo. Returns their id, and the first one's number of entries."""
-    from pydantic import TypeAdapter
-
-    recording, records, counts = RECORDING + digest(bundle.recordings), [], []
+    recording, records, counts = RECORDING + digest(bundle.recordings), list[MemoRecord](), []
     if not bundle.recordings:
         raise UsageError(f"{path} has no notebook's cells. Write it with %agent export, in the notebook to replay.")
 
@@ -62,25 +73,23 @@ def take_in(memo: Memo, bundle: Bundle, path: Path) -> tuple[str, int]:
         return point if point.length else Point(f"{recording}/{point.session_id}", 0)
 
     try:
-        for number, stored in enumerate(bundle.recordings):
-            given = TypeAdapter(list[Entry]).validate_python(stored["entries"])
-            bases = TypeAdapter(dict[str, Point]).validate_python(stored["bases"])
+        for number, stored in enumerate(msgspec.convert(bundle.recordings, list[Recording])):
+            given, bases = stored.entries, stored.bases
             if not all(is_within(e, bundle) and 0 <= e.first <= e.end.length and "text" in e.asked for e in given):
                 raise ValueError("a cell's events are not in the file")
             if not all(base.length == 0 or bundle.has(base) for base in bases.values()):
                 raise ValueError("a session's start is not in the file")
-            notebook, anchor = Notebook(f"{recording}/{number}", str(stored["home"])), next(iter(bundle.parts))
-            about = {"home": notebook.home, "spares": [*map(str, stored["spares"])], "recording": recording}
-            records += [{"of": notebook.id, "notebook": about, "session_id": anchor}]
-            records += [
-                notebook.base_record(name, own(base), name == notebook.home, anchor) for name, base in bases.items()
-            ]
+            id, anchor = f"{recording}/{number}", next(iter(bundle.parts))
+            records.append(
+                NewNotebook(id, stored.home, auto_names=stored.auto_names, recording=recording, session_id=anchor)
+            )
+            records += [Base(id, name, own(base), name == stored.home, anchor) for name, base in bases.items()]
             for entry in map(portable, given):
                 entry = replace(entry, start=own(entry.start), begin=own(entry.begin), end=own(entry.end))
                 entry = replace(entry, id=f"{recording}/{entry.id}", session_id=entry.end.session_id, state="closed")
-                records.append(entry.record())
+                records.append(entry)
             counts.append(len(given))
-    except (LookupError, TypeError, ValueError, StopIteration):
+    except (LookupError, TypeError, ValueError, StopIteration, msgspec.ValidationError):
         raise Refused(path, "its record of a notebook's cells is damaged") from None
     if f"{recording}/0" not in memo.notebooks:
         memo.add(*records)
@@ -123,5 +132,5 @@ def differences(reading: Reading, command: Command, recorded: Entry) -> Iterator
     for part in [*verdict.differs, *verdict.changed]:
         yield f"This differs: {'the content of ' if part.startswith('share:') else ''}{in_words(part)}."
     if run and {"model", "tools"} & {*verdict.differs}:
-        models, tools = (", ".join(run.agent.get(key) or ["none"]) for key in ("models", "tools"))
+        models, tools = (", ".join(names or ["none"]) for names in (run.agent.get("models"), run.agent.get("tools")))
         yield f"It was recorded with the model {models}, and the tools {tools}."

@@ -1,119 +1,66 @@
 """What the log remembers of work that may come again: where it started, its fingerprint, and where it ended."""
 
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field, replace
-from functools import cache
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from typing import Literal, NamedTuple
+from typing import get_args
 
 from agentnb import events as ev
-from agentnb.digests import Parts, text_digest
-from agentnb.harness.run import Run
-from agentnb.messages import Json
-from agentnb.replay.commands import Kind
 from agentnb.replay.reads import Reads
-from agentnb.replay.rule import Fingerprint
+from agentnb.replay.records import (
+    Answer,
+    Answered,
+    AutoName,
+    Base,
+    Entry,
+    MemoRecord,
+    MoreReads,
+    NewNotebook,
+    Renamed,
+    Tip,
+)
+from agentnb.state.loading import work_in
+from agentnb.state.trace import spending_of
+from agentnb.store.records import Stored
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
+from agentnb.support.digests import text_digest
 
 ENDINGS = ("run_completed", "context_edited")
 CONTINUED_ELSEWHERE = "what its tools read once it was continued from Python"
 
 
-@dataclass(frozen=True)
-class Entry:
-    """One prompt or command. Its points are canonical. An empty start has a label in place of a session's id."""
-
-    id: str
-    kind: Kind
-    label: str
-    session: str  # the name that it worked under
-    start: Point
-    begin: Point  # the same, unless it took in turns that were added from no page
-    session_id: str  # that it wrote to
-    first: int  # the position of the first event that it wrote
-    end: Point
-    state: Literal["working", "stopped", "closed"]  # until it is closed, its run may go on past `end`
-    asked: Parts
-    reads: Reads = field(default_factory=Reads)
-    left: dict[str, str] = field(default_factory=dict)  # what its tools made of the parts that they changed
-    found: dict[str, str] = field(default_factory=dict)  # what other sessions' cells above had left of those it read
-    is_partial: bool = False
-    writes: bool = True  # it has not happened until it has appended an event
-    line: str = ""  # the magic's options, as typed
-
-    @property
-    def fingerprint(self) -> Fingerprint:
-        return Fingerprint(self.asked, self.reads, self.is_partial)
-
-    @property
-    def happened(self) -> bool:
-        return not self.writes or self.end.length > self.first
-
-    def record(self) -> Json:
-        return {"entry": asdict(self)}
-
-
-class Call(NamedTuple):
-    """One magic that a cell ran."""
-
-    verb: Literal["work", "use", "new", "fork", "replay"]
-    session: str | None = None  # its -s
-    home: str | None = None  # the session that the settings named
-    target: str | None = None  # the session or the recording that it chooses for the cells below
-    entry: str | None = None
-    anyway: bool = False
-
-
-class Answer(NamedTuple):
-    """One execution of a cell."""
-
-    id: str
-    notebook: str
-    cell: str | None  # its id
-    source: str  # a digest. It is empty if the source was not recorded
-    has_magics: bool  # in its own text, rather than in a function that it calls
-    calls: tuple[Call, ...] = ()
-
-    def record(self, kept: int, session_id: str) -> Json:
-        """The first `kept` calls are on record already. `forget` erases the records that mention a session."""
-        return {"answer": self._replace(calls=self.calls[kept:]), "kept": kept, "session_id": session_id}
-
-
 @dataclass
 class Notebook:
+    """What the memo knows of a notebook: its `NewNotebook` record, and what has been recorded of it since."""
+
     id: str
-    home: str  # the name of its own session
+    home: str
     path: str | None = None
-    lineage: list[str] = field(default_factory=list)  # the notebooks that it is a copy of
-    aliases: list[str] = field(default_factory=list)  # what their cells call their own session
-    spares: list[str] = field(default_factory=list)  # the names that it made up, for each `new` without one
-    recording: str | None = None  # the lesson that it came in
-    bases: dict[str, Point] = field(default_factory=dict)  # where each session stood when it first used it
-    homes: dict[str, None] = field(default_factory=dict)  # those that were its own, or set in its place
-    tips: dict[str, str] = field(default_factory=dict)  # the entry that it last pointed each name at
+    lineage: list[str] = field(default_factory=list)
+    aliases: list[str] = field(default_factory=list)
+    auto_names: list[str] = field(default_factory=list)
+    recording: str | None = None
+    bases: dict[str, Point] = field(default_factory=dict)  # by session name
+    homes: dict[str, None] = field(default_factory=dict)  # the sessions that were its own, or set in its place
+    tips: dict[str, str] = field(default_factory=dict)  # by session name
 
     def label(self, name: str) -> Point:
         """The start of an empty session. A copy shares it, and so replays the same first cells."""
         return Point(f"{[*self.lineage, self.id][0]}:{name}", 0)
 
-    def base_record(self, name: str, base: Point, is_home: bool, session_id: str) -> Json:
-        return {"of": self.id, "name": name, "base": base, "is_home": is_home, "session_id": session_id}
-
-    def tip_record(self, name: str, entry: Entry) -> Json:
-        return {"of": self.id, "name": name, "tip": entry.id, "session_id": entry.session_id}
-
 
 class Memo:
-    """The fold of the log's "memo" records, with indexes. In each, the latest comes last."""
+    """The fold of the log's `MemoRecord`s, with indexes. In each, the latest comes last."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
         self._erasure = -1
+        self._version: object = None  # the log's, when it was last read
         self._clear()
 
     def _clear(self) -> None:
-        self._last: tuple[int, str, Json] | None = None
+        self._last: Stored[MemoRecord] | None = None
         self.notebooks: dict[str, Notebook] = {}
         self.entries: dict[str, Entry] = {}
         self.answers: dict[str, Answer] = {}
@@ -158,61 +105,63 @@ class Memo:
     def cost_of(self, entry: Entry) -> float | None:
         """What an entry's own steps cost, with their sub-agents'. None if a price is unknown."""
         if (entry.id, entry.end) not in self._costs:
-            events = self.store.read(entry.end, entry.first)
-            calls = {event.body.tool_call_id for event in events if isinstance(event.body, ev.ToolStarted)}
-            runs = {event.run_id for event in events if event.run_id and calls}
-            children = (Run(self.store, own) for run_id in runs for own in self.store.children(run_id))
-            costs = [ev.spending(events)[1], *(run.total_cost for run in children if run.parent_tool_call_id in calls)]
-            self._costs[entry.id, entry.end] = None if None in costs else sum(filter(None, costs))
+            self._costs[entry.id, entry.end] = spending_of(
+                work_in(self.store, self.store.read(entry.end, entry.first))
+            ).cost
         return self._costs[entry.id, entry.end]
 
-    def add(self, *records: Json) -> None:
+    def add(self, *records: MemoRecord) -> None:
         if records:
-            with self.store.db.held():
-                self.store.add_records("memo", "", records)
+            with self.store.exclusive():
+                self.store.records.add(*records)
                 self._read()
 
     def refresh(self) -> "Memo":
         """Catch up with other processes, and with runs that went on after their entries were recorded."""
-        with self.store.db.turn():
-            if self.store.db.known.get("memo") != self.store.last_erasure():
+        with self.store.reading():
+            if self._version is not self.store.version():
                 self._read()
             grown = [entry for id in list(self._open) if (entry := self._grown(self.entries[id]))]
-        self.add(*(entry.record() for entry in grown))
+        self.add(*grown)
         return self
 
     def _read(self) -> None:
         # The last record is read again, to notice a log that has been replaced.
-        records = self.store.records("memo", after=self._last[0] - 1 if self._last else 0)
+        records = self.store.records.read(*get_args(MemoRecord), after=self._last.serial - 1 if self._last else 0)
         if self._last and (records[:1] != [self._last] or self._erasure != self.store.last_erasure()):
             self._clear()
-            records = self.store.records("memo")
+            records = self.store.records.read(*get_args(MemoRecord))
         for record in records[bool(self._last) :]:
             self._last = record
-            self._apply(record[2])
-        self._erasure = self.store.db.known["memo"] = self.store.last_erasure()
+            self._apply(record.value)
+        self._erasure, self._version = self.store.last_erasure(), self.store.version()
 
-    def _apply(self, record: Json) -> None:
-        notebook = self.notebooks.get(record.get("of", ""))
-        if stored := record.get("entry"):
-            points: Json = {name: Point(*stored[name]) for name in ("start", "begin", "end")}
-            self._put(Entry(**stored | points | {"reads": Reads(**stored["reads"])}))
-        elif (stored := record.get("reads")) and (entry := self.entries.get(record["of"])):
-            self.entries[entry.id] = replace(entry, reads=entry.reads | Reads(**stored))
-        elif stored := record.get("answer"):
-            answer = Answer(*stored)
-            kept = self.answers[answer.id].calls[: record["kept"]] if answer.id in self.answers else ()
-            self._index(answer._replace(calls=(*kept, *map(Call._make, answer.calls))), len(kept))
-        elif stored := record.get("notebook"):
-            vars(self.notebooks.setdefault(record["of"], Notebook(record["of"], ""))).update(stored)
-        elif notebook and "spare" in record:
-            notebook.spares.append(record["spare"])
-        elif notebook and "base" in record:
-            notebook.bases[record["name"]] = Point(*record["base"])
-            notebook.homes |= {record["name"]: None} if record["is_home"] else {}
-        elif notebook and "tip" in record:
-            notebook.tips[record["name"]] = record["tip"]
-            self.notebooks[notebook.id] = self.notebooks.pop(notebook.id)
+    def _apply(self, record: MemoRecord) -> None:
+        match record:
+            case Entry():
+                self._put(record)
+            case MoreReads() if entry := self.entries.get(record.entry):
+                self.entries[entry.id] = replace(entry, reads=entry.reads | record.reads)
+            case Answered(answer):
+                kept = self.answers[answer.id].calls[: record.kept] if answer.id in self.answers else ()
+                self._index(answer._replace(calls=(*kept, *answer.calls)), len(kept))
+            case NewNotebook(id, home, path, lineage, aliases, auto_names, recording):
+                self.notebooks.setdefault(id, Notebook(id, home, path, lineage, aliases, [*auto_names], recording))
+            case Renamed() | AutoName() | Base() | Tip() if record.notebook in self.notebooks:
+                self._update(self.notebooks[record.notebook], record)
+
+    def _update(self, notebook: Notebook, record: Renamed | AutoName | Base | Tip) -> None:
+        match record:
+            case Renamed():
+                notebook.path = record.path
+            case AutoName():
+                notebook.auto_names.append(record.name)
+            case Base():
+                notebook.bases[record.name] = record.point
+                notebook.homes |= {record.name: None} if record.is_home else {}
+            case Tip():
+                notebook.tips[record.name] = record.entry
+                self.notebooks[notebook.id] = self.notebooks.pop(notebook.id)
 
     def _put(self, entry: Entry) -> None:
         self.entries[entry.id] = entry
@@ -249,9 +198,6 @@ class Memo:
         )
 
 
-_memos = cache(Memo)
-
-
 def memo_of(store: Store) -> Memo:
     """This process's memo of a log, up to date."""
-    return _memos(store).refresh()
+    return store.derived(Memo).refresh()

@@ -5,9 +5,17 @@ from contextlib import suppress
 
 from agentnb.errors import SessionBusy, UsageError
 from agentnb.messages import Json
-from agentnb.replay.memo import Call, Entry, Memo, Notebook
+from agentnb.replay.memo import Memo, Notebook
 from agentnb.replay.page import Cell
 from agentnb.replay.reading import RUNNER, UNNAMED, Head, Reading
+from agentnb.replay.records import (
+    AutoName,
+    Base,
+    Call,
+    Entry,
+    MemoRecord,
+    Tip,
+)
 from agentnb.store.sessions import LEFT_BEHIND, Point, Sessions
 from agentnb.store.store import Store
 
@@ -81,18 +89,18 @@ class Names:
             is_used = any(name in n.bases or name in n.tips for n in self._memo.notebooks.values())
             self._taken |= set() if is_used else {name}
 
-    def records_of(self, entry: Entry, source: str, reading: Reading, on_a_page: bool = True) -> list[Json]:
+    def records_of(self, entry: Entry, source: str, reading: Reading, on_a_page: bool = True) -> list[MemoRecord]:
         """What to record with an entry that is about to work: where its name points, and any base that is new."""
         is_tip = on_a_page and self.moves(entry.session, reading)
-        records = [self._notebook.tip_record(entry.session, entry)] if is_tip else []
+        records: list[MemoRecord] = [Tip(self._id, entry.session, entry.id, entry.session_id)] if is_tip else []
         known = self._notebook.bases.get(source)
         is_new = not known or (self._id == RUNNER and known != entry.start)
         if is_new and not reading.head(source).entry and not reading.recording:
             records.append(self._base_record(source, entry.start, reading, entry.session_id))
         return records
 
-    def _base_record(self, name: str, base: Point, reading: Reading, session_id: str) -> Json:
-        return self._notebook.base_record(name, base, name in (self._notebook.home, reading.configured), session_id)
+    def _base_record(self, name: str, base: Point, reading: Reading, session_id: str) -> Base:
+        return Base(self._id, name, base, name in (self._notebook.home, reading.configured), session_id)
 
     def follow(self, reading: Reading, is_whole: bool, followed: dict[str, Entry]) -> list[str]:
         """Point each name at its last answer that is up to date, unless it has `followed` that. Returns what to say."""
@@ -108,9 +116,9 @@ class Names:
             is_ahead = end and end != head.tip.end and not is_whole and leads_to(self._sessions, head.tip.end, end)
             if not is_ahead and (self._notebook.tips.get(name) != head.tip.id or not end):
                 is_foreign = name in self._notebook.tips and self.has_foreign_turns(name) and end != head.tip.end
-                with suppress(SessionBusy), self._store.db.transaction():  # then it follows at a later cell
+                with suppress(SessionBusy), self._store.transaction():  # then it follows at a later cell
                     stand_at(self._store, name, head.tip.end)
-                    self._memo.add(self._notebook.tip_record(name, head.tip))
+                    self._memo.add(Tip(self._id, name, head.tip.id, head.tip.session_id))
                     said += [FOREIGN_LEFT_OUT.format(name)] if is_foreign else []
         return said
 
@@ -118,12 +126,12 @@ class Names:
         """Check the name that `new` or `fork` gives, or find one. Returns the call as it is to be recorded."""
         if call.verb not in ("new", "fork"):
             return call
-        if not call.target and (not on_a_page or reading.unnamed >= len(reading.notebook.spares)):
-            taken = {*self._sessions.names(), *(name for n in self._memo.notebooks.values() for name in n.spares)}
-            spare = next(name for n in itertools.count(2) if (name := f"{self._notebook.home}-{n}") not in taken)
+        if not call.target and (not on_a_page or reading.unnamed >= len(reading.notebook.auto_names)):
+            taken = {*self._sessions.names(), *(name for n in self._memo.notebooks.values() for name in n.auto_names)}
+            auto_name = next(name for n in itertools.count(2) if (name := f"{self._notebook.home}-{n}") not in taken)
             if on_a_page:
-                self._memo.add({"of": self._id, "spare": spare})
-            call = call if on_a_page else call._replace(target=spare)
+                self._memo.add(AutoName(self._id, auto_name))
+            call = call if on_a_page else call._replace(target=auto_name)
         elif call.verb == "fork" and call.target == reading.session_of(call):
             raise UsageError(f"This is the session {call.target}. Give the fork another name.")
         elif call.target:
@@ -154,7 +162,9 @@ class Names:
                     if cell.text.sessions
                     else []
                 )
-                return {name: value for name, value in (("spares", notebook.spares), ("aliases", aliases)) if value}
+                return {
+                    name: value for name, value in (("auto_names", notebook.auto_names), ("aliases", aliases)) if value
+                }
         return {}
 
 

@@ -5,18 +5,20 @@ from collections.abc import Sequence
 from agentnb.errors import UsageError
 from agentnb.harness.run import Run
 from agentnb.replay.entries import Match
-from agentnb.replay.memo import Entry, Memo
+from agentnb.replay.memo import Memo
 from agentnb.replay.names import FOREIGN_LEFT_OUT
 from agentnb.replay.page import NO_PAGE, Page
 from agentnb.replay.place import Perform, Place, Plan, Replay, Resume
 from agentnb.replay.reading import Head, Reading, Stale, label_of
 from agentnb.replay.reads import is_outside
+from agentnb.replay.records import Entry
 from agentnb.replay.rule import Verdict, in_words
+from agentnb.state.run_state import total_cost
+from agentnb.support.words import plural
+from agentnb.views.formatting import MOST_NAMED, dollars, listed, not_checked
 from agentnb.views.report import Report
 from agentnb.views.run import plain_stop
 from agentnb.views.text import gist, readable
-from agentnb.views.words import MOST_NAMED, dollars, listed, not_checked
-from agentnb.words import plural
 
 WHY = {
     "edited": "has been edited since it was answered",
@@ -44,7 +46,7 @@ def labels_of(stale: Sequence[Stale]) -> str:
 
 def last_cost(memo: Memo, stale: Sequence[Stale]) -> str:
     costs = [*map(memo.cost_of, {answer.entry.id: answer.entry for answer in stale if answer.entry}.values())]
-    return dollars(None if None in costs else sum(filter(None, costs)))
+    return dollars(total_cost(costs))
 
 
 def place_of(place: Place, planned: Plan) -> str:
@@ -122,7 +124,7 @@ def unmade_changes(above: Reading, entry: Entry) -> list[str]:
 
 
 def under_approval(run: Run) -> UsageError:
-    _, *waiting = plain_stop(Report(run.outline()))
+    _, *waiting = plain_stop(Report(run.trace()))
     return UsageError(readable("\n".join(["A call above waits for your approval, so nothing was asked.", *waiting])))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
-from agentnb.digests import digest, normalized, text_digest
+from agentnb.support.digests import digest, normalized, text_digest
 
 WRITING = "ask|step|resume|retry|approve|deny|new|use|fork|rewind|slice|drop|pin|edit|compact|undo|replay"
 MAGIC = re.compile(

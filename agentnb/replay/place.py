@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from agentnb.replay.entries import Match
-from agentnb.replay.memo import Answer, Entry
 from agentnb.replay.page import Page
 from agentnb.replay.reading import Reading
+from agentnb.replay.records import Answer, Entry
 from agentnb.replay.rule import Verdict
 from agentnb.store.sessions import Point
 

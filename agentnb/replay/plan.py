@@ -4,11 +4,11 @@ from agentnb.errors import UsageError
 from agentnb.replay import entries, lessons, notices, positions
 from agentnb.replay.commands import Command, last_run
 from agentnb.replay.entries import Match
-from agentnb.replay.memo import Answer, Entry
 from agentnb.replay.names import leads_to
 from agentnb.replay.page import NO_PAGE, Page
 from agentnb.replay.place import Perform, Place, Plan, Repeat, Replay, Resume
 from agentnb.replay.reading import RUNNER
+from agentnb.replay.records import Answer, Entry
 from agentnb.store.sessions import Point
 
 
@@ -100,7 +100,7 @@ def refuse(place: Place, command: Command, begin: Point, line: str, anyway: bool
         and (begin.length or any(map(above.memo.from_, head.starts)))
     ):
         raise UsageError("This cell is not in the saved notebook, so its place is unknown. Save, and run it again.")
-    if command.kind == "prompt" and (run := last_run(store, begin)) and run.reason != "superseded" and run.approvals:
+    if command.kind == "prompt" and (run := last_run(store, begin)) and run.approvals:
         raise notices.under_approval(run)
     if any(decision.approved for decision in command.decisions.values()) and has_approved(place, command):
         raise UsageError("This cell approved that call on another branch. To allow it again, use a new cell.")

@@ -21,15 +21,15 @@ from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleT
 from typing import Any
 
 from agentnb.context.transcript import default_context
-from agentnb.digests import digest
 from agentnb.harness import output
 from agentnb.harness.agent import Agent
 from agentnb.harness.run import Run
 from agentnb.models.hosted import HostedModel
-from agentnb.redaction import known_keys, redact
 from agentnb.sharing.fingerprints import SCALARS, CachedFunction, Walk
 from agentnb.sharing.functions import defaults_of, names_in, source_of, strings_in
 from agentnb.sharing.libraries import in_installation, is_a, is_own, library_name
+from agentnb.support.digests import digest
+from agentnb.support.redaction import known_keys, redact
 from agentnb.tools.function import FunctionTool
 from agentnb.tools.memory import Memory
 

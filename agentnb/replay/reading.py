@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self
 
-from agentnb.replay.memo import Answer, Call, Entry, Memo, Notebook
+from agentnb.replay.memo import Memo, Notebook
 from agentnb.replay.page import Cell, Page, has_command, has_prompt
+from agentnb.replay.records import Answer, Call, Entry
 from agentnb.store.sessions import Point
 
 RUNNER = "runner"  # the id of every notebook that a program runs, since the kernel is not told which it is
@@ -110,7 +111,7 @@ class Reading:
         return tuple(dict.fromkeys([own, *(b for b in theirs if b.length == own.length == 0)] if own else theirs))
 
     def take(self, call: Call, cell: int = 0, edited: str | None = None) -> bool:
-        """Move past a call. Returns whether it starts where its session stands. `edited` is its cell's text now."""
+        """Action past a call. Returns whether it starts where its session stands. `edited` is its cell's text now."""
         if call.verb == "replay":
             self._chosen_outside = self._chosen_outside if self.recording else self.chosen
             self.recording, self.chosen = call.target, None if call.target else self._chosen_outside
@@ -120,9 +121,9 @@ class Reading:
         name = self.session_of(call._replace(session=call.target) if call.verb == "use" else call)
         head, entry, fits = self.head(name), self.memo.entries.get(call.entry or ""), True
         if call.verb == "new":
-            spares = (self.others[0] if self.recording and self.others else self.notebook).spares
+            auto_names = (self.others[0] if self.recording and self.others else self.notebook).auto_names
             unnamed = f"{UNNAMED}{self.unnamed}"
-            name = call.target or [*spares[self.unnamed : self.unnamed + 1], unnamed][0]
+            name = call.target or [*auto_names[self.unnamed : self.unnamed + 1], unnamed][0]
             starts = [notebook.label(call.target or unnamed) for notebook in (self.notebook, *self.others)]
             starts += [base for base in self._bases(name) if not base.length]
             # Another bare `new` above may have come or gone since.
@@ -131,7 +132,7 @@ class Reading:
                 if call.target
                 else [
                     self.notebook.label(f"{UNNAMED}{n}")
-                    for n in range(len(spares))[max(self.unnamed - 20, 0) : self.unnamed + 20]
+                    for n in range(len(auto_names))[max(self.unnamed - 20, 0) : self.unnamed + 20]
                 ]
             )
             head = Head(tuple(dict.fromkeys(starts)), is_new=True)
@@ -165,7 +166,7 @@ class Reading:
         return entry.id in self.used and not entry.start.length
 
     def read(self, page: Page, indexes: Iterable[int]) -> Self:
-        """Move past these cells."""
+        """Action past these cells."""
         for index in indexes:
             cell = page.cells[index]
             answer, is_edited = self.answer_of(cell, page)

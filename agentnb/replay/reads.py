@@ -11,11 +11,11 @@ from typing import Any
 from agentnb.harness.agent import Agent
 from agentnb.harness.observing import Access, observed_by
 from agentnb.messages import Json
-from agentnb.redaction import KEY_VARIABLE
 from agentnb.replay import files
-from agentnb.replay.changes import Changes, changes_in
+from agentnb.replay.changes import Changes
 from agentnb.replay.reach import Reach
 from agentnb.store.store import Store
+from agentnb.support.redaction import KEY_VARIABLE
 
 MOST_FILES = 10_000  # that one run reads
 
@@ -48,7 +48,7 @@ class Inputs:
 
     @cached_property
     def changes(self) -> Changes:
-        changes = changes_in(self.store)
+        changes = self.store.derived(Changes)
         changes.refresh()
         return changes
 
@@ -79,13 +79,13 @@ def is_outside(part: str) -> bool:
     return part.startswith((*files.KINDS, "environment:"))
 
 
-class Watch:
+class ReadRecorder:
     """Records what tools read. `save` gets each addition as soon as its call ends, so that a crash loses none.
 
-    The rows of a job leave the variables to the job's watch, `outer`, which then looks at each only once.
+    The rows of a job leave the variables to the job's recorder, `outer`, which then looks at each only once.
     """
 
-    def __init__(self, inputs: Inputs, save: Callable[[Reads], None], outer: "Watch | None" = None) -> None:
+    def __init__(self, inputs: Inputs, save: Callable[[Reads], None], outer: "ReadRecorder | None" = None) -> None:
         self._session_id = ""
         self.inputs, self._save, self._outer = inputs, save, outer
         self._log = inputs.store.location
@@ -100,7 +100,7 @@ class Watch:
         self._reads_whole_environment = False
 
     def of_session(self, session_id: str) -> AbstractContextManager[None]:
-        """Watch the runs of a block. What is recorded of them goes when that session is forgotten."""
+        """ReadRecorder the runs of a block. What is recorded of them goes when that session is forgotten."""
         self._session_id = session_id
         return observed_by(self)
 
@@ -149,10 +149,10 @@ class Watch:
     def call_ends(self) -> None:
         with self.inputs.lock:
             news, self._news = self._news, Reads()
-            for watch in filter(None, (self, self._outer)):
-                stamps = {part: files.stamp_of(part) for part in watch._stamps}
-                watch._leave(watch._written | {part for part in stamps if stamps[part] != watch._stamps[part]})
-                watch._written, watch._stamps = set(), stamps
+            for recorder in filter(None, (self, self._outer)):
+                stamps = {part: files.stamp_of(part) for part in recorder._stamps}
+                recorder._leave(recorder._written | {part for part in stamps if stamps[part] != recorder._stamps[part]})
+                recorder._written, recorder._stamps = set(), stamps
         if news:
             self._save(news)
 

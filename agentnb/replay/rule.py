@@ -5,8 +5,8 @@ Work is the same if it asks the same, part by part. It is current if its tools w
 
 from typing import NamedTuple
 
-from agentnb.digests import Parts
 from agentnb.replay.reads import Inputs, Reads
+from agentnb.support.digests import Parts
 
 ASKED = {
     "text": "the prompt",

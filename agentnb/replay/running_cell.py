@@ -4,19 +4,24 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from agentnb.digests import text_digest
 from agentnb.harness.run import Run
-from agentnb.messages import Json
 from agentnb.replay import entries, notices
 from agentnb.replay.commands import Command
 from agentnb.replay.continuation import Continuation
-from agentnb.replay.memo import Answer, Call, Entry
 from agentnb.replay.names import Names, end_of
 from agentnb.replay.page import NO_PAGE, Page
 from agentnb.replay.place import Perform, Place, Plan, Repeat, Replay, Resume
 from agentnb.replay.plan import plan
 from agentnb.replay.reading import RUNNER, Head, Reading
+from agentnb.replay.records import (
+    Answer,
+    Answered,
+    Call,
+    Entry,
+    MemoRecord,
+)
 from agentnb.store.sessions import Point, new_id
+from agentnb.support.digests import text_digest
 
 
 class Played(NamedTuple):
@@ -148,7 +153,7 @@ class RunningCell:
         if self._earlier and self._earlier.calls[len(self._answer.calls) :]:
             before, self._earlier = self.below(), None
             if not self._recorded:
-                self._memo.add(self._answer.record(0, ""))
+                self._memo.add(Answered(self._answer))
             self._settle(before)
 
     def _place(self, call: Call, is_prompt: bool = False) -> Place:
@@ -183,7 +188,7 @@ class RunningCell:
         def prepare(point: Point) -> str:
             return self._names.prepare(name, point, self.above)
 
-        def records(entry: Entry) -> list[Json]:
+        def records(entry: Entry) -> list[MemoRecord]:
             noted = self._noted(call._replace(entry=entry.id), entry.session_id)
             return [*noted, *self._names.records_of(entry, place.session, self.above, self._is_on_a_page)]
 
@@ -195,7 +200,7 @@ class RunningCell:
             return entries.extend(memo, replace(again, session=name), command.prepare(again.end), caller)
         entry = planned.match.entry
         if entry.start not in self.above.head(place.session).starts:  # it followed decisions that have left the page
-            memo.add((entry := replace(entry, id=new_id("entry"), start=place.start)).record())
+            memo.add(entry := replace(entry, id=new_id("entry"), start=place.start))
         if isinstance(planned, Resume) and command.resume:
             return entries.extend(memo, replace(entry, session=name), command.resume(entry.end), caller)
         if not self._is_on_a_page and self._names.moves(name, self.above):
@@ -203,7 +208,7 @@ class RunningCell:
         memo.add(*self._noted(call._replace(entry=entry.id), entry.session_id))
         return entry
 
-    def _noted(self, call: Call, session_id: str) -> list[Json]:
+    def _noted(self, call: Call, session_id: str) -> list[MemoRecord]:
         """Add a call to the cell's answer. Returns its record, unless the answer is on record already."""
         answer = self._answer = self._answer._replace(calls=(*self._answer.calls, call))
         if (earlier := self._earlier) and not self._recorded:
@@ -211,7 +216,7 @@ class RunningCell:
             if is_same and (answer.notebook == RUNNER or self._memo.is_latest(earlier, answer)):
                 return []
         kept, self._recorded = self._recorded, len(answer.calls)
-        return [answer.record(kept, session_id)]
+        return [Answered(answer._replace(calls=answer.calls[kept:]), session_id, kept)]
 
     def _settle(self, before: Reading | None, worked_in: str | None = None) -> None:
         """Name the cells below that this call leaves out of date, and point the sessions' names at the page's ends."""

@@ -1,0 +1,1 @@
+"""Where the model's code runs: the interface, the local implementation, and the worker inside it."""

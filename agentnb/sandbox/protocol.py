@@ -1,15 +1,15 @@
 """What the harness needs from a sandbox: provision, execute, snapshot."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypedDict, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, TypedDict, runtime_checkable
 
-from agentnb.blobs import Blobs
 from agentnb.errors import UsageError
-from agentnb.lock_safe import Reader, open_files
+from agentnb.support.blobs import Blobs
+from agentnb.support.lock_safe import Reader, open_files
 
 Language = Literal["python", "bash"]
 
@@ -21,7 +21,7 @@ class Share(TypedDict):
     name: str
     summary: str
     fingerprint: str | None
-    parcel: str  # the digest of a `Parcel`
+    parcel: str  # the digest of a `ShareManifest`
 
 
 class Image(TypedDict):
@@ -52,6 +52,7 @@ class Snapshot:
     digest: str
     lost: dict[str, str] = field(default_factory=dict)  # what it could not keep: name -> reason
     unchecked: dict[str, str] = field(default_factory=dict)  # what it may lack, which only a restore needs to tell
+    blobs: Collection[str] | None = None  # the digests of all that it needs, so that `gc` keeps exactly those
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,14 @@ class PulledFile:
 
     def _repr_png_(self) -> bytes | None:
         return self.data if self.data.startswith(b"\x89PNG") else None
+
+
+class Pull(NamedTuple):
+    """What `pull` gave, in the form in which a sandbox sends it."""
+
+    snapshot: str
+    name: str
+    parts: list[bytes]
 
 
 class Box(Protocol):

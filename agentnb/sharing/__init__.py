@@ -1,12 +1,13 @@
-"""How `@variable` and `@path` become a summary for the model, a fingerprint for replay and a parcel for the sandbox.
+"""How `@variable` and `@path` become a summary for the model, a fingerprint for replay and a manifest for the sandbox.
 
 These are the ways in. Each loads its machinery when it is first called, which a run that shares nothing never does.
 """
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from agentnb.errors import require
 from agentnb.sharing.mentions import Mentioned, resolve
 from agentnb.sharing.offer import Offer
 
@@ -17,8 +18,10 @@ __all__ = [
     "offer_path",
     "offer_variable",
     "offer_variables",
+    "offers_of",
     "resolve",
 ]
+PathLike = str | os.PathLike[str]
 
 
 def file_fingerprint(path: Path) -> str | None:
@@ -50,3 +53,13 @@ def offer_path(path: str | os.PathLike[str], folder: str | os.PathLike[str]) -> 
     from agentnb.sharing import paths
 
     return paths.offer(path, folder)
+
+
+def offers_of(
+    variables: Mapping[str, object] | None, files: PathLike | Sequence[PathLike] | None, folder: Path
+) -> list[Offer]:
+    """Offer what `variables=` and `files=` name."""
+    require(variables, Mapping | None, 'variables= takes a dict of names and values, such as {"df": df}')
+    offers = offer_variables(variables) if variables else []
+    paths = [files] if isinstance(files, str | os.PathLike) else () if files is None else files
+    return offers + [offer_path(path, folder) for path in paths]

@@ -8,7 +8,7 @@ from typing import Any
 from agentnb.messages import Json
 from agentnb.sharing.figures import LONGEST_SIDE, figure_of, render
 from agentnb.sharing.libraries import is_a
-from agentnb.words import plural, size
+from agentnb.support.words import plural, size
 
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff"})
 IMAGE_BYTES = 1_000_000  # each is sent again at every step

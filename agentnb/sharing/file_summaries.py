@@ -11,7 +11,7 @@ from agentnb.sharing.attachments import IMAGE_SUFFIXES, inspect_pdf
 from agentnb.sharing.databases.engine import Table
 from agentnb.sharing.value_summaries import ROWS, arrow_details
 from agentnb.sharing.wording import clip, lines_within, one_line, row, some
-from agentnb.words import plural
+from agentnb.support.words import plural
 
 PEEK_BYTES = 1 << 16
 PEEK_LINES = 20

@@ -12,13 +12,14 @@ from pathlib import Path
 
 import xxhash
 
-from agentnb.blobs import CHUNK_SIZE, Blobs
-from agentnb.lock_safe import Reader
-from agentnb.redaction import known_keys
 from agentnb.sharing.databases import copies
 from agentnb.sharing.databases.engine import Engine, Table, Unreadable, beside
 from agentnb.sharing.keys import Keys, key_in_file
-from agentnb.words import size
+from agentnb.support.blobs import CHUNK_SIZE, Blobs
+from agentnb.support.lock_safe import Reader
+from agentnb.support.redaction import known_keys
+from agentnb.support.runtime import Service
+from agentnb.support.words import size
 
 LARGEST_COPY = 100_000_000  # a larger file is read in place
 LARGEST_DATABASE = 1_000_000_000  # one that is in use cannot be read in place
@@ -26,11 +27,19 @@ PATIENCE_SECONDS = 10.0  # for a database that keeps changing
 SETTLED_NS = 2_000_000_000  # file times can be this coarse, so a younger file could change and look the same
 
 Stamp = list[tuple[int, ...]]
-# What takes long to find out, with the version of the file that it holds for.
-_databases: dict[Path, tuple[Stamp, copies.Contents]] = {}
-_without_keys: dict[Path, tuple[Stamp, int]] = {}  # and how many keys were known
-# By path and digest, so that the rows of a job share one copy.
-_copies: "weakref.WeakValueDictionary[tuple[Path, str], PrivateCopy]" = weakref.WeakValueDictionary()
+
+
+class FileCache(Service):
+    """What takes long to find out about a file, with the version of it that this holds for."""
+
+    def __init__(self) -> None:
+        self.databases: dict[Path, tuple[Stamp, copies.Contents]] = {}
+        self.without_keys: dict[Path, tuple[Stamp, int]] = {}  # and how many keys were known
+        # By path and digest, so that the rows of a job share one copy.
+        self.copies = weakref.WeakValueDictionary[tuple[Path, str], "PrivateCopy"]()
+
+    def close(self) -> None:
+        self.databases, self.without_keys = {}, {}
 
 
 class File:
@@ -49,12 +58,12 @@ class File:
     def key_in(self, reader: Reader) -> str | None:
         """Where the first key that it holds came from, if it holds one."""
         stamp, keys = _stamp(self.path), known_keys()
-        if not keys or _without_keys.get(self.path) == (stamp, len(keys)):
+        if not keys or FileCache.get().without_keys.get(self.path) == (stamp, len(keys)):
             return None
         is_settled = _is_settled(stamp)
         found = reader.call(key_in_file, self.path, keys, self.in_place)
         if is_settled and not found:
-            _without_keys[self.path] = stamp, len(keys)
+            FileCache.get().without_keys[self.path] = stamp, len(keys)
         return found
 
     def store(self, blobs: Blobs, reader: Reader) -> list[str]:
@@ -82,7 +91,7 @@ class Database(File):
         return [blobs.put(chunk) for chunk in _chunks(self._copied(reader).rewritten(reader))]
 
     def _copied(self, reader: Reader) -> "PrivateCopy":
-        self._copy = self._copy or _copies.get((self.path, self._contents.digest))
+        self._copy = self._copy or FileCache.get().copies.get((self.path, self._contents.digest))
         self._copy = self._copy or _copy_of(self.path, self._contents.engine, reader)
         return self._copy
 
@@ -122,7 +131,7 @@ class PrivateCopy:
 
 def file_at(path: Path, reader: Reader) -> File:
     """Look at a file, which is no link. Raises `OSError`, or `Unreadable` if a database cannot be copied."""
-    if (known := _databases.get(path)) and known[0] == _stamp(path, known[1].engine.journals):
+    if (known := FileCache.get().databases.get(path)) and known[0] == _stamp(path, known[1].engine.journals):
         return Database(path, known[1])
     file = File(path)
     if not (engine := reader.call(copies.engine_of, path)):
@@ -147,8 +156,8 @@ def _copy_of(path: Path, engine: Engine, reader: Reader) -> PrivateCopy:
     is_settled = _is_settled(stamp := _stamp(path, engine.journals))
     copy = PrivateCopy(path, engine, reader)
     if is_settled:
-        _databases[path] = stamp, copy.contents
-    return _copies.setdefault((path, copy.contents.digest), copy)
+        FileCache.get().databases[path] = stamp, copy.contents
+    return FileCache.get().copies.setdefault((path, copy.contents.digest), copy)
 
 
 def fingerprint(path: Path) -> str | None:

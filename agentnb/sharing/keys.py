@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from agentnb.blobs import CHUNK_SIZE
 from agentnb.errors import UsageError
+from agentnb.support.blobs import CHUNK_SIZE
 
 Keys = Mapping[str, str]  # as `redaction.known_keys` gives them
 COMPRESSED: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}

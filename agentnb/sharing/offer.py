@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from agentnb.blobs import Blobs
 from agentnb.messages import Json
 from agentnb.sandbox.protocol import Share
 from agentnb.sharing.wording import clip
+from agentnb.support.blobs import Blobs
 
 if TYPE_CHECKING:
-    from agentnb.sandbox.parcel import Parcel
+    from agentnb.sandbox.share_manifest import ShareManifest
 
 SUMMARY_LIMIT = 4000
 
@@ -23,7 +23,7 @@ class Offer:
     name: str
     fingerprint: str | None
     describe: Callable[[], str] = field(repr=False)
-    pack: Callable[[Blobs], "Parcel"] = field(repr=False)
+    pack: Callable[[Blobs], "ShareManifest"] = field(repr=False)
     summarize: Callable[[], str] = field(repr=False)
     attachments: Callable[[], list[Json]] = field(repr=False)  # image and document blocks, for the model
 
@@ -34,11 +34,11 @@ class Offer:
 
     def store(self, blobs: Blobs) -> Share:
         """Put a copy in `blobs`. Raises `UsageError` if it cannot be copied, or holds a model provider's key."""
-        parcel = self.pack(blobs)
+        manifest = self.pack(blobs)
         return Share(
             kind=self.kind,
             name=self.name,
             summary=clip(self.summarize(), SUMMARY_LIMIT),
             fingerprint=self.fingerprint,
-            parcel=parcel.store(blobs),
+            parcel=manifest.store(blobs),
         )

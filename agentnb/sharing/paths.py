@@ -6,11 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from agentnb.blobs import Blobs
 from agentnb.errors import UsageError
-from agentnb.lock_safe import Reader
 from agentnb.messages import Json
-from agentnb.sandbox.parcel import Parcel
+from agentnb.sandbox.share_manifest import ShareManifest
 from agentnb.sharing.attachments import file_attachments
 from agentnb.sharing.databases.copies import owner_of
 from agentnb.sharing.databases.engine import Unreadable
@@ -22,7 +20,9 @@ from agentnb.sharing.keys import refuse_key
 from agentnb.sharing.locations import composed, find, is_in_log, is_vault_secret, workspace_name
 from agentnb.sharing.offer import Offer
 from agentnb.sharing.wording import lines_within, one_line, some
-from agentnb.words import plural, size
+from agentnb.support.blobs import Blobs
+from agentnb.support.lock_safe import Reader
+from agentnb.support.words import plural, size
 
 MOST_FILES = 10_000
 MOST_BYTES = 1_000_000_000  # of the copies from one folder
@@ -121,8 +121,8 @@ def _gather(name: str, root: Path, reader: Reader) -> tuple[dict[str, Path], Cou
     return paths, left_out
 
 
-def _pack(files: Files, blobs: Blobs, folder: str = "") -> Parcel:
-    parcel = Parcel(folder=folder)
+def _pack(files: Files, blobs: Blobs, folder: str = "") -> ShareManifest:
+    manifest = ShareManifest(folder=folder)
     with Reader() as reader:
         for name, file in files.items():
             with _reading(name):
@@ -130,10 +130,10 @@ def _pack(files: Files, blobs: Blobs, folder: str = "") -> Parcel:
         for name, file in files.items():
             with _reading(name):
                 if file.in_place:
-                    parcel.in_place[name] = str(file.path.resolve())
+                    manifest.in_place[name] = str(file.path.resolve())
                 else:
-                    parcel.files[name] = file.store(blobs, reader)
-    return parcel
+                    manifest.files[name] = file.store(blobs, reader)
+    return manifest
 
 
 def _listing(files: Files) -> list[str]:

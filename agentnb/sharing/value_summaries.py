@@ -14,7 +14,7 @@ from agentnb.sharing.fingerprints import SCALARS
 from agentnb.sharing.functions import source_of
 from agentnb.sharing.libraries import is_a, is_own
 from agentnb.sharing.wording import clip, lines_within, one_line, row, some
-from agentnb.words import plural
+from agentnb.support.words import plural
 
 ROWS = 5
 COLUMNS = 100

@@ -8,10 +8,8 @@ from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import Any
 
-from agentnb.blobs import CHUNK_SIZE, Blobs, put_chunks
 from agentnb.errors import UsageError
-from agentnb.redaction import known_keys
-from agentnb.sandbox.parcel import Parcel
+from agentnb.sandbox.share_manifest import ShareManifest
 from agentnb.sharing.attachments import value_attachments
 from agentnb.sharing.fingerprints import Walk
 from agentnb.sharing.inventory import Inventory, refuse_unnamed
@@ -22,7 +20,9 @@ from agentnb.sharing.packing import packed
 from agentnb.sharing.pickling import Environment
 from agentnb.sharing.value_summaries import caption_of, details_of
 from agentnb.sharing.wording import clip, one_line, some
-from agentnb.words import plural
+from agentnb.support.blobs import CHUNK_SIZE, Blobs, put_chunks
+from agentnb.support.redaction import known_keys
+from agentnb.support.words import plural
 
 MOST_LISTED = 1000
 
@@ -105,7 +105,7 @@ class Group:
         details = details_of(self.values[name], use_repr=not self._left_behind(name))
         return "\n".join([clip(self._caption(name), 1000), *details])
 
-    def _pack(self, name: str, blobs: Blobs) -> Parcel:
+    def _pack(self, name: str, blobs: Blobs) -> ShareManifest:
         inventory, in_use = self._inventory(name), self._in_use
         refuse_unnamed(name, inventory.functions, self._named)  # a pickle can reach code that a fingerprint does not
         with _copying(name):
@@ -114,7 +114,7 @@ class Group:
             chunks = (view[start : start + CHUNK_SIZE].tobytes() for start in range(0, len(view), CHUNK_SIZE))
             refuse_key(name, key_in(chunks, known_keys()))
         stream, *buffers = (put_chunks(blobs, view) for view in views)
-        return Parcel(stream, buffers)
+        return ShareManifest(stream, buffers)
 
 
 class _SharedWalk(Walk):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from agentnb.redaction import redact
+from agentnb.support.redaction import redact
 
 
 def clip(text: str, limit: int) -> str:

@@ -1,11 +1,11 @@
 """A PostgreSQL log is known by its address: its URL less the password, which stays in this process's memory."""
 
 import re
-import sys
 from urllib.parse import unquote
 
 from agentnb.errors import UsageError
-from agentnb.redaction import protect
+from agentnb.support.redaction import protect
+from agentnb.support.runtime import Service
 
 URL = re.compile(
     r"postgres(?:ql)?://(?:(?P<user>[^:@/?]*)(?::(?P<password>[^@/?]*))?@)?"
@@ -13,8 +13,14 @@ URL = re.compile(
 )
 SECRETS = ("password", "sslpassword")
 
-# Kept outside this module, so that they outlast a reload of the extension, as the stores do.
-_secrets: dict[str, dict[str, str]] = vars(sys).setdefault("_agentnb_database_secrets", {})
+
+class Passwords(Service):
+    """The secrets of each address."""
+
+    is_inherited = True
+
+    def __init__(self) -> None:
+        self.by_address: dict[str, dict[str, str]] = {}
 
 
 def is_address(location: object) -> bool:
@@ -32,12 +38,12 @@ def address_of(url: str) -> str:
     secrets = {key: unquote(value) for key, value in secrets.items() if key in SECRETS and value}
     shown = "&".join("".join(option) for option in options if unquote(option[0]) not in SECRETS)
     user = f"{parts['user']}@" if parts["user"] else ""
-    address = f"postgresql://{user}{parts['place']}{'?' * bool(shown)}{shown}"
-    _secrets.setdefault(address, {}).update(secrets)
+    address = f"postgresql://{user}{parts['place']}" + (f"?{shown}" if shown else "")
+    Passwords.get().by_address.setdefault(address, {}).update(secrets)
     for secret in secrets.values():
         protect(secret)
     return address
 
 
 def secrets_for(address: str) -> dict[str, str]:
-    return _secrets.get(address, {})
+    return Passwords.get().by_address.get(address, {})

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from agentnb.errors import LogError, SessionBusy
-from agentnb.interrupts import uninterrupted
 from agentnb.store.database import Database
+from agentnb.support.interrupts import uninterrupted
 
 NEXT_EPOCH = """INSERT INTO log.claims SELECT ?, coalesce(max(epoch), 0) + 1 FROM log.claims WHERE session_id = ?
     RETURNING epoch"""

@@ -1,23 +1,18 @@
 """What the store needs from a database. All that is above this is written once, in SQL that both databases take."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from agentnb.blobs import Blobs
-from agentnb.errors import LogError
-from agentnb.interrupts import uninterrupted
+from agentnb.store.blobs import StoredBlobs
+from agentnb.support.interrupts import uninterrupted
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 T = TypeVar("T")
 Row = Sequence[Any]  # a value for each of a table's columns
-Doomed = Mapping[str, tuple[str, Collection[Any]]]  # a table -> a column, and the values of it to erase
-
-
-class Disconnected(LogError):
-    """The connection was lost, so the last write may or may not have happened."""
+RowsToErase = Mapping[str, tuple[str, Collection[Any]]]  # a table -> a column, and the values of it to erase
 
 
 class SessionLocks(Protocol):
@@ -35,22 +30,6 @@ class SessionLocks(Protocol):
         """Take the one lock that is no session's, and that any number can hold. Returns the way to release it."""
 
     def is_shared_locked(self) -> bool: ...
-
-
-class StoredBlobs(Blobs, Protocol):
-    def has(self, digest: str) -> bool:
-        """False only for a blob that is gone: a sandbox of the user's own may name its snapshots as it likes."""
-
-    def digests(self) -> set[str]: ...
-
-    def why_missing(self) -> str:
-        """Say what may have become of a blob that nothing here deleted."""
-
-    def sync(self) -> None:
-        """Make all that was put durable."""
-
-    def keep_only(self, digests: Set[str], dry_run: bool = False) -> int:
-        """Delete every other blob, and return the bytes freed. Nobody may be writing."""
 
 
 class Database(Protocol):
@@ -92,7 +71,7 @@ class Database(Protocol):
     def sync(self) -> None:
         """Make the events that were written durable. It needs no turn, so threads wait for the disk together."""
 
-    def erase(self, doomed: Doomed) -> None:
+    def erase(self, to_erase: RowsToErase) -> None:
         """Delete rows, all or none, and leave nothing of them in the tables' files."""
 
     def as_duckdb(self) -> AbstractContextManager["DuckDBPyConnection"]:
@@ -100,6 +79,13 @@ class Database(Protocol):
 
     def release(self) -> None:
         """Let go now of whatever keeps other processes out, rather than in a moment."""
+
+    def close(self) -> None:
+        """Also give up any connection that nothing depends on. The next use makes another."""
+
+    def before_fork(self) -> None: ...
+
+    def after_fork(self, in_child: bool) -> None: ...
 
 
 @contextmanager

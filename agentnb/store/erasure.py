@@ -5,7 +5,8 @@ from collections.abc import Collection
 
 from agentnb.events import Event
 from agentnb.store import payloads
-from agentnb.store.database import Doomed
+from agentnb.store.database import RowsToErase
+from agentnb.store.records import Erasure, Export, Freed
 from agentnb.store.store import Store
 
 PREFIX = 12  # characters of a digest
@@ -18,18 +19,18 @@ def events_with_blobs(store: Store) -> list[Event]:
 
 
 def note_freed(store: Store, digests: Collection[str]) -> None:
-    """Record the snapshots and parcels that `gc` is about to delete."""
+    """Record the snapshots and shares that `gc` is about to delete."""
     if present := sorted(store.blobs.digests().intersection(digests)):
-        store.add_record("freed", "", {"prefixes": [digest[:PREFIX] for digest in present]})
+        store.records.add(Freed([digest[:PREFIX] for digest in present]))
 
 
 def why_missing(store: Store, digest: str) -> str:
-    """Say why the log lacks a snapshot or a parcel that an event names."""
-    if any(digest[:PREFIX] in record["prefixes"] for _, _, record in store.records("freed")):
+    """Say why the log lacks a snapshot or a share that an event names."""
+    if any(digest[:PREFIX] in freed.value.prefixes for freed in store.records.read(Freed)):
         return "freed by gc"
     if not digest.strip("0"):
         return "left out of the export that this session came from"
-    if store.record_keys("export"):
+    if store.records.has(Export):
         return "this log is an export, which gives its data only when it is imported"
     return store.blobs.why_missing()
 
@@ -47,12 +48,12 @@ def erase(store: Store, session_ids: Collection[str], more_records: Collection[i
         marked = store.db.rows("SELECT session_id, payload FROM log.events WHERE has_contents")
         needed = {digest for id, payload in marked if id not in gone for digest in payloads.hashes_in(payload)}
         contents = {digest for (digest,) in store.db.rows("SELECT hash FROM log.contents")} - needed
-        store.add_record("erasure", "", {})
-        doomed: Doomed = {
+        store.records.add(Erasure())
+        to_erase: RowsToErase = {
             **dict.fromkeys(("sessions", "events", "claims"), ("session_id", gone)),
             "names": ("serial", names),
             "records": ("serial", {*records, *more_records}),
             "contents": ("hash", contents),
         }
-        store.db.erase(doomed)
-        store.add_record("erasure", "", {})  # again, for a reader that looked between the two
+        store.db.erase(to_erase)
+        store.records.add(Erasure())  # again, for a reader that looked between the two

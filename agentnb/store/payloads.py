@@ -3,12 +3,13 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from agentnb.collector import collector_slowed
-from agentnb.events import Emitted, Event, body_of, fields_of
-from agentnb.messages import Json
+from agentnb.events import Body, Emitted, Event, parse_payload
+from agentnb.messages import Usage
 from agentnb.store.database import Row
+from agentnb.support.cycle_collector import collector_slowed
 
 LARGE = 4096
 # A part is replaced by its hash between two marks. Escaped JSON never holds this character itself.
@@ -20,16 +21,16 @@ dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def row_of(event: Event, contents: dict[str, str]) -> Row:
-    """The event's columns. Its large parts are added to `contents`."""
-    fields = fields_of(event.body)
-    payload = without_large_parts(fields, contents)
+    """Make an event's row, and add its large parts to `contents`."""
+    payload = without_large_parts(event.stored_payload, contents)
     head = (event.session_id, event.position, event.kind, event.run_id, event.timestamp, event.id)
-    return (*head, payload, MARK in payload, *figures_in({} if isinstance(event.body, Emitted) else fields))
+    return (*head, payload, MARK in payload, *figures_of(event.body))
 
 
-def figures_in(fields: Json) -> Row:
-    """Copies, for queries. Their sources are models and imported files, so what no column can hold is left out."""
-    given = fields | usage if (usage := fields.get("usage")) else fields
+def figures_of(body: Body) -> Row:
+    """Copy the fields that have a column. Models and files are their source, so one that does not fit is left out."""
+    fields = {} if isinstance(body, Emitted) else body._asdict()
+    given = (usage | fields) if (usage := fields.get("usage")) else fields
     return [fitted(given[name]) if name in given else None for name, fitted in FIGURES.items()]
 
 
@@ -37,8 +38,8 @@ def as_text(value: object) -> str | None:
     return value.encode(errors="replace").decode().replace("\0", "?") if isinstance(value, str) else None
 
 
-def as_count(value: object) -> int | None:
-    return int(value) if isinstance(value, int | float) and abs(value) < 2**31 else None
+def as_count(value: object, limit: int = 2**31) -> int | None:
+    return int(value) if isinstance(value, int | float) and abs(value) < limit else None
 
 
 def as_number(value: object) -> float | None:
@@ -49,17 +50,19 @@ FIGURES: dict[str, Callable[[object], object]] = {  # in the order of their colu
     "parent_run_id": as_text,
     **dict.fromkeys(("step", "started"), as_count),
     **dict.fromkeys(("model", "tool_call_id", "name"), as_text),
-    **dict.fromkeys(("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"), as_count),
+    **dict.fromkeys(Usage.__slots__, partial(as_count, limit=2**53)),
     **dict.fromkeys(("first_token_ms", "ms", "cost"), as_number),
+    **dict.fromkeys(("outcome", "failure"), as_text),
+    "withdrawn": bool,
 }
 
 
 @collector_slowed()
 def events_of(rows: Sequence[Row], contents: Mapping[str, str]) -> list[Event]:
-    """The payloads are parsed as one list, which is much faster than a call for each."""
+    """Read rows as events. Their payloads are parsed as one list, which is much faster than a call for each."""
     texts = [with_large_parts(row[PAYLOAD], contents) if MARK in row[PAYLOAD] else row[PAYLOAD] for row in rows]
     return [
-        Event(session_id, position, kind, run_id, timestamp, event_id, body_of(kind, fields))
+        Event(session_id, position, kind, run_id, timestamp, event_id, *parse_payload(kind, fields))
         for (session_id, position, kind, run_id, timestamp, event_id, _), fields in zip(
             rows, json.loads(f"[{','.join(texts)}]"), strict=True
         )

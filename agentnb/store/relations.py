@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
+from agentnb.events import RunStarted
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
 
@@ -16,6 +18,52 @@ CHILD_SESSIONS = """
     JOIN log.sessions ON sessions.session_id = child.session_id
     WHERE parent.kind = 'run_started' AND child.position = coalesce(forked_at, 0)
 """
+CHILD_RUN_LENGTHS = """
+    SELECT run_id, max(position) + 1 FROM log.events
+    WHERE run_id IN (SELECT run_id FROM log.events WHERE parent_run_id IS NOT NULL) GROUP BY run_id
+"""
+LISTING = """
+    SELECT session_id, parent_session_id, coalesce(forked_at, 0), coalesce(length, forked_at, 0) FROM log.sessions
+    LEFT JOIN (SELECT session_id, max(position) + 1 AS length FROM log.events GROUP BY session_id) AS own
+    USING (session_id) ORDER BY serial
+"""
+
+
+class Listed(NamedTuple):
+    session_id: str
+    parent_id: str | None
+    forked_at: int
+    length: int
+
+
+def listing(store: Store) -> list[Listed]:
+    """List every session, oldest first."""
+    return [*map(Listed._make, store.db.rows(LISTING))]
+
+
+def run_parents(store: Store) -> dict[str, tuple[str, str | None]]:
+    """Give the session and the parent of every run."""
+    query = "SELECT run_id, session_id, parent_run_id FROM log.events WHERE kind = 'run_started'"
+    return {run_id: (session_id, parent) for run_id, session_id, parent in store.db.rows(query)}
+
+
+def sub_agent_ends(store: Store) -> dict[str, list[Point]]:
+    """Give, by the id of a call, where each run that it started ends."""
+    lengths = dict(store.db.rows(CHILD_RUN_LENGTHS))
+    ends: dict[str, list[Point]] = {}
+    for event in store.select("WHERE parent_run_id IS NOT NULL"):
+        if isinstance(event.body, RunStarted) and event.body.parent_tool_call_id:
+            ends.setdefault(event.body.parent_tool_call_id, []).append(Point(event.session_id, lengths[event.run_id]))
+    return ends
+
+
+def child_sessions(store: Store) -> list[tuple[str, str]]:
+    """Pair each session with those that its sub-agents worked in, and those that wrote its summaries."""
+    edits = store.select("""WHERE kind = 'context_edited' AND strpos(payload, '"summary_session_id":') > 0""")
+    summaries = [(edit.session_id, getattr(edit.body, "summary_session_id", None)) for edit in edits]
+    children = store.db.rows(CHILD_SESSIONS)
+    known = {child for _, child in children}
+    return [*children, *((above, str(summary)) for above, summary in summaries if summary in known)]
 
 
 def lineages(store: Store, session_ids: Collection[str]) -> dict[str, list[Point]]:
@@ -40,7 +88,7 @@ def with_descendants(members: Iterable[str], links: Iterable[tuple[str, str]]) -
 
 def reachable(store: Store, given_up: Collection[str]) -> list[str]:
     """Every session but these and their children."""
-    gone = set(with_descendants(given_up, store.db.rows(CHILD_SESSIONS)))
+    gone = set(with_descendants(given_up, child_sessions(store)))
     return [session_id for _, session_id in store.sessions.numbered() if session_id not in gone]
 
 
@@ -50,7 +98,7 @@ def family_of(store: Store, session_id: str) -> dict[str, str]:
     # A branch such as `main~1` was named that only after a rewind, and `main` is a fork of it.
     earlier = store.db.rows("SELECT session_id FROM log.names WHERE name = ? AND session_id IS NOT NULL", name)
     forks = store.db.rows("SELECT parent_session_id, session_id FROM log.sessions")
-    children = store.db.rows(CHILD_SESSIONS)
+    children = child_sessions(store)
     relations = {child: "child" for _, child in children} | {session_id: "itself"}
     family = with_descendants([session_id, *(member for (member,) in earlier)], forks + children)
     return {member: relations.get(member, "branch") for member in family}

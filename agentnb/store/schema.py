@@ -15,9 +15,12 @@ class Migration(NamedTuple):
 
 
 def rewrite_format_1(rows: Callable[..., list[Any]]) -> None:
-    from agentnb.store.format_1 import migrate_records
+    from agentnb.store.format_1 import events, records
+    from agentnb.store.format_1.history import History
 
-    migrate_records(rows)
+    history = History(rows)
+    records.migrate(rows, history)
+    events.migrate(rows, history)
 
 
 MIGRATIONS = [
@@ -54,7 +57,14 @@ MIGRATIONS = [
         CREATE INDEX ON log.records (topic, serial);
         """,
     ),
-    Migration("", rewrite=rewrite_format_1),
+    Migration(
+        """
+        ALTER TABLE log.events ADD COLUMN outcome TEXT;
+        ALTER TABLE log.events ADD COLUMN failure TEXT;
+        ALTER TABLE log.events ADD COLUMN withdrawn BOOLEAN;
+        """,
+        rewrite=rewrite_format_1,
+    ),
 ]
 FORMAT = "SELECT max(format) FROM log.agentnb"
 STORED_CONTENTS = "SELECT hash FROM log.contents WHERE hash = ANY(?)"

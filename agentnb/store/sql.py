@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from agentnb.errors import UsageError
-from agentnb.interrupts import POLL_SECONDS, Job
 from agentnb.store.store import Store
+from agentnb.support.interrupts import POLL_SECONDS, Job
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -31,8 +31,9 @@ def select(store: Store, query: str, parameters: Sequence[Any], frames: Mapping[
             # A read-only transaction is not enough: `COMMIT; INSERT …` would leave it.
             statements = cursor.extract_statements(query)
             if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
-                pivot = " A PIVOT is one if it lists its values: ON model IN ('a', 'b')." * ("pivot" in query.lower())
-                raise UsageError(f"The log is read-only in SQL: give exactly one SELECT.{pivot}")
+                pivot = " A PIVOT is one if it lists its values: ON model IN ('a', 'b')."
+                hint = pivot if "pivot" in query.lower() else ""
+                raise UsageError(f"The log is read-only in SQL: give exactly one SELECT.{hint}")
             for name, frame in frames.items():
                 cursor.register(name, frame)
             cursor.execute("BEGIN TRANSACTION READ ONLY")

@@ -1,27 +1,28 @@
 """Append events at an expected position; read a range."""
 
 import json
-import os
-import sys
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from agentnb.errors import Conflict, LogError, UsageError
 from agentnb.events import Event, RunStarted
-from agentnb.interrupts import uninterrupted
-from agentnb.messages import Json
-from agentnb.redaction import redact
 from agentnb.store import payloads
 from agentnb.store.addresses import is_address
 from agentnb.store.claims import Claims
 from agentnb.store.database import Database
-from agentnb.store.duckdb_file import DuckDBFile
-from agentnb.store.sessions import Point, Sessions, add_numbered
+from agentnb.store.duckdb.database import DuckDBFile
+from agentnb.store.records import Erasure, Records
+from agentnb.store.sessions import Point, Sessions
+from agentnb.support.interrupts import uninterrupted
+from agentnb.support.redaction import redact
+from agentnb.support.runtime import Service
 
 Listener = Callable[[Event], object]
+T = TypeVar("T")
 LONG_HISTORY = 500  # events
 MOST_READ_AHEAD = 5000
 COLUMNS = "session_id, position, kind, run_id, created_at, event_id, payload"
@@ -32,14 +33,51 @@ WITHIN_SPANS = """JOIN (SELECT unnest(?::text[]) AS session_id, unnest(?::intege
 
 class Store:
     def __init__(self, database: Database) -> None:
-        self.db = database
+        self.db = database  # for this folder alone
         self.location = database.location
         self.sessions = Sessions(database)
         self.claims = Claims(database)
+        self.records = Records(database)
         self.blobs = database.blobs
         self.listeners: list[Listener] = []
         # The last history that was long or read ahead, with its spans. The next is nearly always it, or a fork of it.
         self._recent: tuple[list[Point], list[Event]] = [], []
+        self._derived: dict[Any, Any] = {}
+
+    def open(self) -> None:
+        """Make the log if there is none, and bring its format up to date."""
+        self.db.open()
+
+    def release(self) -> None:
+        """Let other processes in now, rather than in a moment."""
+        self.db.release()
+
+    def close(self) -> None:
+        """Give up the connection and the cached history. The next use starts afresh."""
+        self.db.close()
+        self._recent = [], []
+
+    def reading(self) -> AbstractContextManager[None]:
+        """Keep this process's other threads out during the block."""
+        return self.db.turn()
+
+    def exclusive(self) -> AbstractContextManager[None]:
+        """Keep other processes from changing anything too, except the sessions that they have claimed."""
+        return self.db.held()
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """Make the block exclusive, and all or nothing."""
+        return self.db.transaction()
+
+    def version(self) -> object:
+        """Return a token that stays the same object for as long as no other process can have changed the log."""
+        with self.db.turn():
+            return self.db.known.setdefault("version", object())
+
+    def derived(self, kind: Callable[["Store"], T]) -> T:
+        """Return this log's one instance of a class that keeps track of it, such as its memo."""
+        found: T = self._derived.get(kind) or self._derived.setdefault(kind, kind(self))
+        return found
 
     def append(self, events: Sequence[Event], epoch: int | None = None) -> None:
         """Write all of `events` or none. They must come at their session's end; writing them again does nothing.
@@ -151,13 +189,12 @@ class Store:
     def run_events(self, run_id: str) -> list[Event]:
         return self.select("WHERE run_id = ? ORDER BY position", run_id)
 
-    def children(self, run_id: str) -> list[list[Event]]:
-        """The events of each run that this one started."""
+    def child_runs(self, run_ids: Collection[str]) -> list[list[Event]]:
+        """Return the events of each run that one of these started, the oldest run first."""
         with self.db.turn():
-            if ("childless", run_id) in self.db.known:
-                return []
-        query = "SELECT run_id, created_at FROM log.events WHERE parent_run_id = ?"
-        started = sorted(self.db.rows(query, run_id), key=lambda row: row[1] or 0)
+            parents = [run_id for run_id in run_ids if ("childless", run_id) not in self.db.known]
+        query = f"SELECT run_id, created_at FROM log.events WHERE parent_run_id IN ({', '.join('?' * len(parents))})"
+        started = sorted(self.db.rows(query, *parents), key=lambda row: row[1] or 0) if parents else []
         runs: dict[str | None, list[Event]] = {child: [] for child, _ in started}
         # Unlike ANY, DuckDB applies IN before it decompresses any payload.
         among = f"WHERE run_id IN ({', '.join('?' * len(runs))}) ORDER BY position"
@@ -200,31 +237,11 @@ class Store:
                     message = redact(f"The listener {listener!r} raised {error!r}.")
                     warnings.showwarning(message, RuntimeWarning, __file__, 0)
 
-    def add_record(self, topic: str, key: str, payload: Json) -> None:
-        """Append to what the log keeps beside its events, such as a notebook's line of cells."""
-        query = "INSERT INTO log.records SELECT coalesce(max(serial), 0) + 1, ?, ?, ? FROM log.records"
-        with self.db.held():
-            self.db.rows(query, topic, key, redact(payloads.dumps(payload)))
-
-    def add_records(self, topic: str, key: str, many: Sequence[Json]) -> None:
-        add_numbered(self.db, "records", [(topic, key, redact(payloads.dumps(payload))) for payload in many])
-
-    def records(self, topic: str, key: str | None = None, after: int = 0) -> list[tuple[int, str, Json]]:
-        """Each record's serial number, key and payload, oldest first."""
-        query = """SELECT serial, key, payload FROM log.records
-            WHERE topic = ? AND key = coalesce(?, key) AND serial > ? ORDER BY serial"""
-        return [(serial, key, json.loads(payload)) for serial, key, payload in self.db.rows(query, topic, key, after)]
-
-    def record_keys(self, topic: str) -> list[str]:
-        """The most recently written first."""
-        query = "SELECT key FROM log.records WHERE topic = ? GROUP BY key ORDER BY max(serial) DESC"
-        return [key for (key,) in self.db.rows(query, topic)]
-
     def last_erasure(self) -> int:
-        """Changes whenever something is forgotten, which is the only time that records go away."""
+        """Return a number that changes whenever something is forgotten, the only time that records go away."""
         with self.db.turn():
             if "erasure" not in self.db.known:
-                self.db.known["erasure"] = max((serial for serial, _, _ in self.records("erasure")), default=0)
+                self.db.known["erasure"] = max((found.serial for found in self.records.read(Erasure)), default=0)
             erasure: int = self.db.known["erasure"]
             return erasure
 
@@ -235,26 +252,56 @@ def shared_length(one: Sequence[Point], other: Sequence[Point]) -> int:
     return max((min(a.length, b.length) for a, b in pairs if a.session_id == b.session_id), default=0)
 
 
-# Kept outside this module, which reloading the extension may run again: two stores of one file would deadlock.
-_stores: dict[tuple[int, str], Store] = vars(sys).setdefault("_agentnb_stores", {})
-_opening: dict[int, threading.Lock] = {}
+class Stores(Service):
+    """The logs that this process has opened."""
+
+    def __init__(self) -> None:
+        self.by_location: dict[str, Store] = {}
+        self.opening = threading.Lock()
+        self._forking: list[Store] = []
+
+    def close(self) -> None:
+        for store in list(self.by_location.values()):
+            store.close()
+
+    def before_fork(self) -> None:
+        stores = list(self.by_location.values())
+        for store in stores:
+            store.db.before_fork()
+        self._forking = stores
+
+    def after_fork(self, in_child: bool) -> None:
+        for store in self._forking:
+            store.db.after_fork(in_child)
 
 
 def store_at(location: str) -> Store:
-    """This process's one store for a real path or an address. A forked process never touches its parent's."""
-    key = (os.getpid(), location)
-    if key not in _stores:
-        with _opening.setdefault(os.getpid(), threading.Lock()):
-            if key not in _stores:
-                _stores[key] = Store(database_at(location))
-    return _stores[key]
+    """Return this process's one store for a real path or an address."""
+    stores = Stores.get()
+    if location not in stores.by_location:
+        with stores.opening:
+            if location not in stores.by_location:
+                stores.by_location[location] = Store(database_at(location))
+    return stores.by_location[location]
+
+
+@contextmanager
+def scratch_store(path: Path) -> Iterator[Store]:
+    """Open or make a log that nothing uses after the block."""
+    file, stores = DuckDBFile(path), Stores.get().by_location
+    store = stores[file.location] = Store(file)
+    try:
+        yield store
+    finally:
+        del stores[file.location]
+        file.discard()
 
 
 def database_at(location: str) -> Database:
     if not is_address(location):
         return DuckDBFile(Path(location), may_create=False)  # only `open` makes one, and a worker never calls that
     try:
-        from agentnb.store.postgresql import PostgreSQL
+        from agentnb.store.postgresql.database import PostgreSQL
     except ImportError:
         raise UsageError('A PostgreSQL log needs psycopg: pip install "psycopg[binary]"') from None
     return PostgreSQL(location)

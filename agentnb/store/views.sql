@@ -52,10 +52,14 @@ SELECT opening.session_id, opening.position, opening.run_id, opening.step, openi
     CASE WHEN closing.kind IS NOT NULL THEN replace(closing.kind, 'step_', '')
          WHEN opening.session_id IN (FROM live_sessions) THEN 'running' ELSE 'paused' END AS status,
     closing.input_tokens, closing.output_tokens, closing.cache_read_tokens, closing.cache_write_tokens,
-    closing.first_token_ms, closing.ms, closing.cost, to_timestamp(opening.created_at) AS started_at
+    closing.first_token_ms, closing.ms, closing.cost, to_timestamp(opening.created_at) AS started_at, closing.failure
 FROM (FROM log.events WHERE kind = 'step_started') AS opening
 LEFT JOIN (FROM log.events WHERE kind IN ('step_completed', 'step_failed')) AS closing
     ON closing.session_id = opening.session_id AND closing.started = opening.position;
+
+CREATE OR REPLACE VIEW undecided_calls AS
+SELECT tool_call_id FROM (FROM log.events WHERE kind = 'approval_requested')
+ANTI JOIN (FROM log.events WHERE kind = 'approval_decided') USING (session_id, tool_call_id);
 
 CREATE OR REPLACE VIEW stored_calls AS
 SELECT session_id, coalesce(opening.position, closing.position) AS position, tool_call_id,
@@ -63,8 +67,8 @@ SELECT session_id, coalesce(opening.position, closing.position) AS position, too
     coalesce(opening.name, closing.name) AS name,
     coalesce(opening.payload, closing.payload) AS first_payload,
     closing.payload AS last_payload, closing.position AS last_position,
-    CASE WHEN closing.kind = 'tool_completed' THEN 'completed' WHEN closing.kind = 'tool_failed' THEN 'failed'
-         WHEN opening.kind = 'approval_requested' THEN 'waiting'
+    CASE WHEN closing.kind = 'tool_completed' THEN 'completed' WHEN closing.kind = 'tool_failed' THEN closing.outcome
+         WHEN tool_call_id IN (FROM undecided_calls) THEN 'waiting'
          WHEN session_id IN (FROM live_sessions) THEN 'running' ELSE 'paused' END AS status,
     closing.ms, to_timestamp(coalesce(opening.created_at, closing.created_at)) AS started_at
 FROM (
@@ -86,24 +90,35 @@ FROM stored_calls LEFT JOIN (
     FROM log.events WHERE has_contents AND tool_call_id IS NOT NULL GROUP BY session_id, tool_call_id
 ) USING (session_id, tool_call_id);
 
+-- This is `state/run_state.py` over again, and a property test keeps the two in step.
 CREATE OR REPLACE VIEW runs AS
 SELECT run_id, opening.session_id, opening.position, opening.parent_run_id,
     payload_field(opening.payload, 'parent_tool_call_id') AS parent_tool_call_id,
     payload_field(opening.payload, 'continues_run_id') AS continues_run_id,
-    CASE WHEN latest IN ('run_completed', 'run_failed', 'run_paused') THEN replace(latest, 'run_', '')
+    CASE WHEN stop.kind IS NOT NULL THEN replace(stop.kind, 'run_', '')
          WHEN opening.session_id IN (FROM live_sessions) THEN 'running' ELSE 'paused' END AS status,
-    payload_field(opening.payload, 'prompt') AS prompt, payload_field(closing.payload, 'text') AS text,
-    totals.steps, totals.ms, totals.cost, to_timestamp(opening.created_at) AS started_at
+    payload_field(opening.payload, 'prompt') AS prompt,
+    CASE WHEN stop.kind = 'run_completed' THEN payload_field(stop.payload, 'text') END AS text,
+    totals.steps, totals.ms, totals.cost, to_timestamp(opening.created_at) AS started_at,
+    CASE WHEN stop.kind = 'run_paused' AND withdrawn_at > latest THEN 'superseded'
+         WHEN stop.kind = 'run_paused' THEN payload_field(stop.payload, 'reason')
+         WHEN stop.kind IS NULL AND opening.session_id NOT IN (FROM live_sessions) THEN 'died' END AS reason,
+    CASE WHEN stop.kind = 'run_failed' THEN payload_field(stop.payload, 'error') END AS error, stop.failure
 FROM (FROM whole_events WHERE kind = 'run_started') AS opening
-LEFT JOIN (FROM whole_events WHERE kind = 'run_completed') AS closing USING (run_id)
 JOIN (
     SELECT run_id,
-        arg_max(kind, position) FILTER (kind LIKE 'run%' OR kind IN ('step_started', 'tool_started', 'tool_resumed'))
-            AS latest,
+        max(position) FILTER (kind IN (
+            'run_paused', 'run_completed', 'run_failed', 'step_started', 'tool_started', 'tool_resumed', 'approval_decided'
+        )) AS latest,
+        max(position) FILTER (withdrawn) AS withdrawn_at,
         count(*) FILTER (kind = 'step_completed') AS steps,
-        max(ms) FILTER (kind LIKE 'run%') AS ms,
+        arg_max_null(ms, position) FILTER (kind IN ('run_paused', 'run_completed', 'run_failed')) AS ms,
         CASE WHEN count(*) FILTER (kind = 'step_completed' OR input_tokens IS NOT NULL) = count(cost)
             THEN coalesce(sum(cost), 0) END AS cost
     FROM log.events GROUP BY run_id
 ) AS totals USING (run_id)
+LEFT JOIN (
+    SELECT run_id AS stopped_run_id, position AS stopped_at, kind, payload, failure
+    FROM whole_events WHERE kind IN ('run_paused', 'run_completed', 'run_failed')
+) AS stop ON stopped_run_id = run_id AND stopped_at = latest
 ORDER BY opening.created_at, opening.position;

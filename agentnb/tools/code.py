@@ -1,20 +1,20 @@
 """The `python` and `bash` tools. The first call that needs a sandbox starts it, in the state of that position."""
 
+import json
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from agentnb.context.progress import Progress
 from agentnb.errors import SandboxError, ToolError
 from agentnb.events import Event, ToolCompleted, ToolFailed
 from agentnb.messages import Json
 from agentnb.sandbox.protocol import Box, GrantedBox, IncrementalBox, Language, Sandbox
+from agentnb.state.progress import Progress
 from agentnb.store.erasure import why_missing
 from agentnb.store.store import Store
-from agentnb.tools import boxes
-from agentnb.tools.boxes import Running
-from agentnb.tools.protocol import Outcome, RecordUse, ToolCall
+from agentnb.tools.box_pool import BoxPool, Running
+from agentnb.tools.protocol import RecordUse, ToolCall, ToolResult
 
 if TYPE_CHECKING:
     from agentnb.sandbox.grants import Grant
@@ -53,7 +53,7 @@ class CodeTool:
     def needs_approval(self, input: Json) -> bool:
         return False
 
-    def invoke(self, input: Json, call: ToolCall) -> Outcome:
+    def invoke(self, input: Json, call: ToolCall) -> ToolResult:
         source = input.get(PARAMETERS[self.name])
         if not isinstance(source, str):
             raise ToolError(f"Wrong arguments for {self.name}: `{PARAMETERS[self.name]}` must be a string.")
@@ -76,23 +76,27 @@ class CodeTool:
                 error = f"{error or fault}\nVariables and files are back as they were before this call."
             else:
                 state |= {"snapshot": snapshot.digest, "lost": snapshot.lost}
+                if snapshot.blobs is not None:
+                    state["blobs"] = store.blobs.put(json.dumps(sorted(snapshot.blobs)).encode())
                 if newly := {name: why for name, why in snapshot.lost.items() if name not in progress.lost}:
                     notices.append(f"[These will be gone if the sandbox restarts: {named(newly)}.]")
                 is_held = bool(snapshot.lost or snapshot.unchecked)
-                boxes.park(call.session_id, Running(box, store, self.sandbox, snapshot.digest, {}, call.id, is_held))
+                BoxPool.get().park(
+                    call.session_id, Running(box, store, self.sandbox, snapshot.digest, {}, call.id, is_held)
+                )
         except BaseException:
             box.close()
             raise
         state |= {"notice": "\n".join(notices)} if notices else {}
-        return Outcome(done.output, error, done.images, done.tables, state)
+        return ToolResult(done.output, error, done.images, done.tables, state)
 
     def _take(self, call: ToolCall) -> Running | None:
         """The running box that the call goes on with, if there is one. The session is left with no other."""
-        store, parked = call._harness.store, boxes.parked_for(call.session_id)
+        store, parked = call._harness.store, BoxPool.get().parked_for(call.session_id)
         if not parked or not parked.last_call_id:
-            boxes.inherit(call.session_id, store, last_snapshot_call(call.events))
-        running = boxes.take(call.session_id, store, self.sandbox, call._harness.progress.snapshot)
-        boxes.close(call.session_id)
+            BoxPool.get().inherit(call.session_id, store, last_snapshot_call(call.events))
+        running = BoxPool.get().take(call.session_id, store, self.sandbox, call._harness.progress.snapshot)
+        BoxPool.get().stop(call.session_id)
         return running
 
     def _online(self, box: Box, call: ToolCall) -> AbstractContextManager[dict[str, str]]:
@@ -154,7 +158,7 @@ def restore(store: Store, sandbox: Sandbox, progress: Progress) -> Running:
 def pull(store: Store, session_id: str, sandbox: Sandbox, progress: Progress, name: str) -> Any:
     # A box that takes shares holds more than its snapshot, and would mislead the next call. So it is not the session's.
     is_reusable = not progress.shares
-    parked = boxes.take(session_id, store, sandbox, progress.snapshot) if is_reusable else None
+    parked = BoxPool.get().take(session_id, store, sandbox, progress.snapshot) if is_reusable else None
     running = open_box(store, sandbox, progress, parked)
     try:
         return running.box.pull(name)
@@ -164,6 +168,6 @@ def pull(store: Store, session_id: str, sandbox: Sandbox, progress: Progress, na
         raise
     finally:
         if is_reusable and running.box.alive:
-            boxes.park(session_id, running)
+            BoxPool.get().park(session_id, running)
         else:
             running.box.close()

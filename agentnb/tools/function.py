@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, overload
 
 from agentnb.errors import ToolError, UsageError
 from agentnb.messages import Json
-from agentnb.tools.protocol import Outcome, ToolCall
-from agentnb.tools.results import outcome_of
+from agentnb.tools.protocol import ToolCall, ToolResult
+from agentnb.tools.results import result_of
 from agentnb.tools.schemas import portable_schema, with_own_names
 
 if TYPE_CHECKING:
@@ -129,14 +129,14 @@ class FunctionTool:
                 )
         return functools.partial(self.approve, *positional, **given)
 
-    def invoke(self, input: Json, call: ToolCall) -> Outcome:
+    def invoke(self, input: Json, call: ToolCall) -> ToolResult:
         arguments = self._validated(input)
         arguments |= {name: call for name, parameter in self._parameters.items() if takes_the_call(parameter)}
         positional = [arguments.pop(name) for name, p in self._parameters.items() if p.kind is p.POSITIONAL_ONLY]
         value = self.function(*positional, **arguments)
         if inspect.isasyncgen(value):
             value = all_of(value)
-        return outcome_of(call._harness.await_(value) if inspect.isawaitable(value) else value)
+        return result_of(call._harness.await_(value) if inspect.isawaitable(value) else value)
 
     def _validated(self, input: Json) -> Json:
         from pydantic import ValidationError

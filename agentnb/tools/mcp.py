@@ -17,8 +17,9 @@ from typing import Any
 
 from agentnb.errors import ToolError, UsageError
 from agentnb.messages import Json
-from agentnb.tools.mcp_results import outcome_of
-from agentnb.tools.protocol import Outcome, RecordUse, ToolCall
+from agentnb.support.runtime import Service
+from agentnb.tools.mcp_results import result_of
+from agentnb.tools.protocol import RecordUse, ToolCall, ToolResult
 from agentnb.tools.schemas import parameters_of, portable_name, portable_schema, with_own_names
 from agentnb.vault import extras
 from agentnb.vault.client import OnUse, ProxyError, proxy
@@ -95,7 +96,7 @@ class MCP:
 
     @property
     def listing(self) -> "Listing":
-        return _listings.setdefault(digest(self.server), Listing())
+        return Listings.get().by_server.setdefault(digest(self.server), Listing())
 
     def unrecorded_uses(self) -> list[Json]:
         """Each use of the credential for a listing, once. Tools are listed before there is a run to record it."""
@@ -148,7 +149,15 @@ class Listing:
         self.lock = threading.Lock()
 
 
-_listings: dict[str, Listing] = {}
+class Listings(Service):
+    """Each server's listing, by a digest of its settings."""
+
+    def __init__(self) -> None:
+        self.by_server: dict[str, Listing] = {}
+
+    def close(self) -> None:
+        for listing in list(self.by_server.values()):
+            listing.good_until = float("-inf")
 
 
 @dataclass(frozen=True)
@@ -175,12 +184,12 @@ class MCPTool:
             return bool(approve(name, self._arguments(input)))
         return name in approve if isinstance(approve, Collection) else bool(approve)
 
-    def invoke(self, input: Json, call: ToolCall) -> Outcome:
+    def invoke(self, input: Json, call: ToolCall) -> ToolResult:
         if self.failure:
             raise ToolError(self.failure)
         on_use, name, arguments = partial(self.record, call), self.listed["name"], self._arguments(input)
         try:
-            return outcome_of(self.mcp.request(call.session_id, on_use, name, arguments, self.mcp.timeout))
+            return result_of(self.mcp.request(call.session_id, on_use, name, arguments, self.mcp.timeout))
         except (ProxyError, UsageError) as error:
             raise ToolError(f"The call to the MCP server {self.mcp.name} failed: {error}") from None
 

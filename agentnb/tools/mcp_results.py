@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from agentnb.messages import Json
 from agentnb.sandbox.worker.displays import fitted_png
 from agentnb.sandbox.worker.wire import MAX_DISPLAYS
-from agentnb.tools.protocol import Outcome
+from agentnb.tools.protocol import ToolResult
 
 IMAGE_FORMATS = ["PNG", "JPEG", "GIF", "WEBP"]
 
 
-def outcome_of(result: Json) -> Outcome:
+def result_of(result: Json) -> ToolResult:
     texts: list[str] = []
     images: list[Json] = []
     for block in result.get("content", []):
@@ -31,8 +31,8 @@ def outcome_of(result: Json) -> Outcome:
     if structured is not None and not repeats(structured, texts):
         texts.append(json.dumps(structured, ensure_ascii=False))
     if result.get("isError"):
-        return Outcome(error="\n".join(texts) or "The tool failed.", images=images)
-    return Outcome("\n".join(texts), images=images)
+        return ToolResult(error="\n".join(texts) or "The tool failed.", images=images)
+    return ToolResult("\n".join(texts), images=images)
 
 
 def repeats(structured: object, texts: list[str]) -> bool:

@@ -5,11 +5,22 @@ from typing import Literal
 
 from agentnb.errors import ToolError, UsageError
 from agentnb.store.cursors import Page, page_of
+from agentnb.store.records import record
 from agentnb.store.store import Store
+from agentnb.support.words import shortened
 from agentnb.tools.function import FunctionTool
 from agentnb.tools.protocol import ToolCall
 
 MAX_NOTE_CHARS = 100_000
+
+
+@record("memory")
+class Note:
+    """One change to a note. Its key is the space."""
+
+    title: str
+    text: str | None  # None deletes it
+    session_id: str
 
 
 class Memory(FunctionTool):
@@ -40,7 +51,7 @@ class Memory(FunctionTool):
                 page = list_notes(store, self.space, cursor)
             except UsageError as error:
                 raise ToolError(str(error)) from None
-            lines = [f"{title}: {text[:200]}{'…' * (len(text) > 200)}" for title, text in page.items]
+            lines = [f"{title}: {shortened(text, 200)}" for title, text in page.items]
             return "\n".join([*lines, *([f"More, with cursor {page.cursor}"] if page.cursor else [])]) or "No notes."
         if action == "write":
             if not 0 < len(title.strip()) <= 200 or not 0 < len(text) <= MAX_NOTE_CHARS:
@@ -49,19 +60,18 @@ class Memory(FunctionTool):
             raise ToolError(f"There is no note called {title!r}.")
         elif action == "read":
             return notes[title][1]
-        note = {"title": title, "text": text if action == "write" else None, "session_id": call.session_id}
-        store.add_record("memory", self.space, note)
+        store.records.add(Note(title, text if action == "write" else None, call.session_id), key=self.space)
         return "Written." if action == "write" else "Deleted."
 
 
 def notes_in(store: Store, space: str) -> dict[str, tuple[int, str]]:
     """Each note's text and its place in the order, which is that of its first writing."""
     notes: dict[str, tuple[int, str]] = {}
-    for serial, _, note in store.records("memory", space):
-        if note["text"] is None:
-            notes.pop(note["title"], None)
+    for found in store.records.read(Note, key=space):
+        if (note := found.value).text is None:
+            notes.pop(note.title, None)
         else:
-            notes[note["title"]] = (notes.get(note["title"], (serial,))[0], note["text"])
+            notes[note.title] = (notes.get(note.title, (found.serial,))[0], note.text)
     return notes
 
 
@@ -69,10 +79,10 @@ def deleted_by(store: Store, session_ids: Collection[str]) -> list[int]:
     """Find the records of the notes that these sessions deleted. Without those deletions, the notes would be back."""
     earlier: dict[tuple[str, str], list[int]] = {}
     deleted = []
-    for serial, space, note in store.records("memory"):
-        earlier.setdefault((space, note["title"]), []).append(serial)
-        if note["text"] is None and note["session_id"] in session_ids:
-            deleted += earlier.pop((space, note["title"]))
+    for found in store.records.read(Note):
+        earlier.setdefault(place := (found.key, found.value.title), []).append(found.serial)
+        if found.value.text is None and found.value.session_id in session_ids:
+            deleted += earlier.pop(place)
     return deleted
 
 

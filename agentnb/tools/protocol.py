@@ -5,15 +5,15 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
-from agentnb.context.progress import Progress
 from agentnb.errors import UsageError
 from agentnb.events import Event
 from agentnb.messages import Json
+from agentnb.state.progress import Progress
 from agentnb.store.store import Store
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ToolResult:
     output: str = ""
     error: str | None = None  # one that the model can work around
     images: Sequence[Any] = ()
@@ -77,7 +77,7 @@ class Tool(Protocol):
 
     def needs_approval(self, input: Json) -> bool: ...
 
-    def invoke(self, input: Json, call: ToolCall) -> Outcome:
+    def invoke(self, input: Json, call: ToolCall) -> ToolResult:
         """Raises `ToolError` for the model to see. Any other exception fails the run."""
 
 

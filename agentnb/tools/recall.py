@@ -1,8 +1,8 @@
 """Lets the model read its own session, including what its context has left out."""
 
-from agentnb.context.reading import text_of_event
+from agentnb.context.plain_text import text_of_block, text_of_event
 from agentnb.errors import ToolError
-from agentnb.events import Event
+from agentnb.events import CallEnd, Event, StepCompleted
 from agentnb.tools.protocol import ToolCall
 
 PAGE = 12_000
@@ -37,7 +37,7 @@ def recall(
         raise ToolError(f"There is no text at position {position}. Read a range with `stop`, or search.")
     offset = max(offset, 0)
     more = f"\n[{len(text)} characters in all. Read on with offset {offset + PAGE}.]"
-    return text[offset : offset + PAGE] + more * (len(text) > offset + PAGE)
+    return text[offset : offset + PAGE] + (more if len(text) > offset + PAGE else "")
 
 
 def search(events: list[Event], query: str) -> str:
@@ -46,8 +46,7 @@ def search(events: list[Event], query: str) -> str:
     for event in events:
         label, text = text_of_event(event) or ("", "")
         lowered = text.lower()
-        is_own_echo = label.endswith(" of recall") or text.startswith("calls recall ")
-        if not is_own_echo and all(word in lowered for word in words):
+        if not is_own_echo(event) and all(word in lowered for word in words):
             at = lowered.find(query.lower()) if query.lower() in lowered else lowered.find(max(words, key=len))
             start = max(at - AROUND, 0)
             hits.append(f"[{event.position}] {label}, from offset {start}: {text[start : at + len(query) + AROUND]}")
@@ -55,3 +54,10 @@ def search(events: list[Event], query: str) -> str:
         skipped = f"[{len(hits) - MAX_HITS} more. Add words, or narrow the search with `position` and `stop`.]"
         hits[MAX_HITS // 2 : -MAX_HITS // 2] = [skipped]
     return "\n\n".join(hits) or "Nothing in this session has all of those words."
+
+
+def is_own_echo(event: Event) -> bool:
+    """Whether an event is only an earlier use of this tool, which holds the words that it looked for."""
+    if isinstance(body := event.body, StepCompleted):
+        return [block.get("name") for block in body.content if text_of_block(block)][:1] == ["recall"]
+    return isinstance(body, CallEnd) and body.name == "recall"

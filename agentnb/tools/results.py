@@ -5,29 +5,29 @@ from typing import Any
 
 from agentnb.sharing import offer_variable
 from agentnb.sharing.libraries import is_a
-from agentnb.tools.protocol import Outcome
+from agentnb.tools.protocol import ToolResult
 
 PICTURES = (("matplotlib.figure", "Figure"), ("PIL.Image", "Image"))
 
 
-def outcome_of(value: Any) -> Outcome:
+def result_of(value: Any) -> ToolResult:
     if isinstance(value, str):
-        return Outcome(value)
+        return ToolResult(value)
     if is_a(value, "pandas", "DataFrame", "Series"):
-        return Outcome(value.to_csv())
+        return ToolResult(value.to_csv())
     if is_a(value, "polars", "DataFrame"):
-        return Outcome(value.write_csv())
+        return ToolResult(value.write_csv())
     if any(is_a(value, *kind) for kind in PICTURES):
         sources = [block["source"] for block in offer_variable("result", value).attachments()]
-        return Outcome(images=[{"media_type": source["media_type"], "data": source["data"]} for source in sources])
+        return ToolResult(images=[{"media_type": source["media_type"], "data": source["data"]} for source in sources])
     from pydantic_core import PydanticSerializationError, to_json
 
     if isinstance(value, Iterator):  # here, so that what a generator raises is the tool's error
         value = list(value)
     try:
-        return Outcome(to_json(value, fallback=plain).decode())
+        return ToolResult(to_json(value, fallback=plain).decode())
     except (PydanticSerializationError, ValueError):
-        return Outcome(repr(value))
+        return ToolResult(repr(value))
 
 
 def plain(value: Any) -> Any:

@@ -54,19 +54,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def set_credential(options: argparse.Namespace) -> None:
-    from agentnb.vault import safe
+    from agentnb.vault import secret_store
 
     credential = described_by(options)
     if credential.token_url:
         refresh_token = ask("Refresh token")
         client_secret = ask("Client secret") if options.with_client_secret else ""
-        secret = safe.Secret(refresh_token=refresh_token, client_secret=client_secret)
+        secret = secret_store.Secret(refresh_token=refresh_token, client_secret=client_secret)
     else:
-        secret = safe.Secret(ask("Secret"))
+        secret = secret_store.Secret(ask("Secret"))
     if not sys.stdin.isatty() and sys.stdin.read().strip():
         raise UsageError("A secret is one line, and standard input has more. Nothing was kept.")
-    with safe.locked(credential.name):
-        print(f"Kept {summary(safe.store(credential, secret))}")
+    with secret_store.locked(credential.name):
+        print(f"Kept {summary(secret_store.store(credential, secret))}")
 
 
 def list_credentials(options: argparse.Namespace) -> None:
@@ -74,11 +74,11 @@ def list_credentials(options: argparse.Namespace) -> None:
 
 
 def remove_credential(options: argparse.Namespace) -> None:
-    from agentnb.vault import safe
+    from agentnb.vault import secret_store
 
     credential = Credential.load(options.name)
-    with safe.locked(credential.name):
-        safe.remove(credential)
+    with secret_store.locked(credential.name):
+        secret_store.remove(credential)
     print(f"Removed {credential.name}.")
 
 

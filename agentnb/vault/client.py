@@ -1,6 +1,5 @@
 """The kernel's end of the proxy: starting it, and asking it for things. No secret ever comes back."""
 
-import atexit
 import itertools
 import json
 import os
@@ -15,9 +14,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agentnb.errors import AgentnbError, UsageError
-from agentnb.interrupts import POLL_SECONDS, uninterrupted
 from agentnb.messages import Json
-from agentnb.redaction import KEY_VARIABLE
+from agentnb.support.interrupts import POLL_SECONDS, uninterrupted
+from agentnb.support.redaction import KEY_VARIABLE
+from agentnb.support.runtime import Service
 from agentnb.vault import extras
 from agentnb.vault.hosts import Route
 
@@ -31,7 +31,7 @@ class ProxyError(AgentnbError):
     """The proxy refused a request, could not carry it out, or has stopped."""
 
 
-class Pass(NamedTuple):
+class Token(NamedTuple):
     """What a caller presents in a credential's place."""
 
     session: str
@@ -47,9 +47,9 @@ class Proxy:
         self._on_use: dict[str, OnUse] = {}
         self._ended = False
         # Descriptors cannot travel on a pipe. Windows has no sandbox, and so none to send.
-        self._hatch, theirs = socket.socketpair()
+        self._descriptor_socket, theirs = socket.socketpair()
         with theirs:
-            settings = json.dumps({"kernel": os.getpid(), "hatch": theirs.fileno()})
+            settings = json.dumps({"kernel": os.getpid(), "descriptor_socket": theirs.fileno()})
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", BOOTSTRAP, str(Path(__file__).parents[2]), settings],
                 stdin=subprocess.PIPE,
@@ -84,7 +84,7 @@ class Proxy:
             line = json.dumps({"id": request_id, "do": action, "with": arguments})
             with suppress(OSError, ValueError):  # it has stopped, which the listener will hear
                 if descriptor is not None:
-                    socket.send_fds(self._hatch, [b"."], [descriptor])
+                    socket.send_fds(self._descriptor_socket, [b"."], [descriptor])
                 self.process.stdin.write(f"{line}\n".encode())
                 self.process.stdin.flush()
         return answer
@@ -92,8 +92,8 @@ class Proxy:
     @contextmanager
     def granted(
         self, session: str, seconds: float, on_use: OnUse, routes: Sequence[Route] = (), servers: Sequence[Json] = ()
-    ) -> Iterator[Pass]:
-        """A pass that ends with the block, or after `seconds`. By then `on_use` has heard of each use of a secret."""
+    ) -> Iterator[Token]:
+        """A token that ends with the block, or after `seconds`. By then `on_use` has heard of each use of a secret."""
         token = self.ask("issue", session=session, seconds=seconds, routes=routes, servers=servers)
         faults: list[Exception] = []
 
@@ -105,7 +105,7 @@ class Proxy:
 
         self._on_use[token] = record
         try:
-            yield Pass(session, token)
+            yield Token(session, token)
         finally:
             with suppress(ProxyError):
                 self.ask("revoke", token=token)
@@ -122,7 +122,7 @@ class Proxy:
 
     def _listen(self) -> None:
         assert self.process.stdout and self.process.stdin
-        with suppress(OSError, ValueError), self.process.stdout, self.process.stdin, self._hatch:
+        with suppress(OSError, ValueError), self.process.stdout, self.process.stdin, self._descriptor_socket:
             for message in map(json.loads, self.process.stdout):
                 if "id" in message:
                     self._awaited.pop(message["id"]).set_result(message)
@@ -131,19 +131,23 @@ class Proxy:
         self._ended = True
 
 
-_running: dict[int, Proxy] = {}  # by process, since a fork of the kernel needs its own
-_starting = threading.Lock()
+class RunningProxy(Service):
+    """This process's proxy, if it has been needed."""
+
+    def __init__(self) -> None:
+        self.proxy: Proxy | None = None
+        self.starting = threading.Lock()
+
+    def close(self) -> None:
+        running, self.proxy = self.proxy, None
+        if running:
+            running.stop()
 
 
 def proxy() -> Proxy:
-    """This process's proxy, started on first need."""
-    with _starting:
-        if not (running := _running.get(os.getpid())) or not running.alive:
-            running = _running[os.getpid()] = Proxy()
-        return running
-
-
-@atexit.register
-def stop() -> None:
-    if running := _running.pop(os.getpid(), None):
-        running.stop()
+    """Return this process's proxy, which starts on first need."""
+    running = RunningProxy.get()
+    with running.starting:
+        if not (running.proxy and running.proxy.alive):
+            running.proxy = Proxy()
+        return running.proxy

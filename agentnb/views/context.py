@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from agentnb.context.plain_text import text_of_block
 from agentnb.context.preview import Preview, Row
-from agentnb.context.reading import text_of_block
 from agentnb.messages import Json
+from agentnb.support.words import plural
+from agentnb.views.formatting import cost_of_edits
 from agentnb.views.lines import Part
-from agentnb.views.words import cost_of_edits
-from agentnb.words import plural
 
 MOST_MESSAGES = 20
 
@@ -31,7 +31,7 @@ def shares_of_tokens(preview: Preview) -> dict[str, int]:
     """Where the tokens go."""
     shares = {"system and tools": preview.setup_tokens, "prompts": 0, "replies": 0, "results": 0, "left out": 0}
     for row in preview.rows:
-        kind = "replies" if row.label == "assistant" else "results" if " of " in row.label else "prompts"
+        kind = {"reply": "replies", "result": "results"}.get(row.kind, "prompts")
         shares[kind if row.state in ("sent", "pointer") else "left out"] += row.tokens
     return shares
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from agentnb.events import Event
 from agentnb.views.html import Bundle, bundle, render
 from agentnb.views.lines import Line, Part, arguments_gist, as_json
-from agentnb.views.text import Room
+from agentnb.views.text import Space
 
 
 def events_view(events: Sequence[Event]) -> Bundle:
-    room = Room(characters=30_000)
-    head, tail = room.share_of(len(events))
+    space = Space(characters=30_000)
+    head, tail = space.share_of(len(events))
     first, last = map(raw_line, events[:head]), map(raw_line, events[len(events) - tail :])
-    html = render("events", count=len(events), first=first, hidden=len(events) - head - tail, last=last, room=room)
+    html = render("events", count=len(events), first=first, hidden=len(events) - head - tail, last=last, space=space)
     return bundle(repr(events), html)
 
 

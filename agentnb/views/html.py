@@ -5,9 +5,9 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from agentnb.views import words
+from agentnb.support.words import plural
+from agentnb.views import formatting
 from agentnb.views.text import exact, gist, readable
-from agentnb.words import plural
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -44,7 +44,7 @@ def templates() -> "Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    figures = (words.dollars, words.duration, plural, words.tokens, words.quoted)
+    figures = (formatting.dollars, formatting.duration, plural, formatting.tokens, formatting.quoted)
     for function in (*figures, markup.markdown, markup.code, markup.image_url, gist, exact):
         environment.filters[function.__name__] = function
     return environment

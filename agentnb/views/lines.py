@@ -2,31 +2,19 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from agentnb import events as ev
-from agentnb.context.outline import CallSpan, Outline, StepSpan
-from agentnb.messages import Json, text_of
+from agentnb.messages import Json, Usage, text_of
+from agentnb.state.trace import CallSpan, Row, StepSpan, Trace
+from agentnb.support.words import plural
+from agentnb.views.formatting import dollars, duration, tokens_used
 from agentnb.views.text import gist, prose_gist
-from agentnb.views.words import dollars, duration, tokens
-from agentnb.words import plural
 
 SOURCES = {"python": "code", "bash": "command"}
 EDITS = {"trim": "Trimmed", "compact": "Compacted", "forget_thinking": "Thinking left out"}
-# The log closes these as failures too, though nothing is known to have gone wrong. Only the harness's words tell.
-NO_FAULTS = {
-    "The process stopped during this call": "unknown",
-    "The transcript has no result": "unknown",
-    "The user denied this call": "denied",
-    "This call was not run": "skipped",
-    "The user interrupted this call": "interrupted",
-    "Interrupted.": "interrupted",
-}
-
-
-Row = StepSpan | CallSpan | ev.Event
 
 
 class Part(NamedTuple):
@@ -45,17 +33,18 @@ class Line:
     status: str = "completed"
     ms: float | None = None
     first_token_ms: float | None = None
+    tokens: str = ""  # a fact that a narrow view leaves out
     facts: list[str] = field(default_factory=list)
     alerts: list[str] = field(default_factory=list)  # what must be seen without unfolding
     parts: list[Part] = field(default_factory=list)
     images: Sequence[Json] = ()
     tables: Sequence[Json] = ()
-    children: Sequence[Outline] = ()
+    children: Sequence[Trace] = ()
 
     def __str__(self) -> str:
         status = "" if self.status == "completed" else self.status
-        facts = " · ".join(filter(None, [status, *self.facts, duration(self.ms)]))
-        return f"{self.position:>4}  {gist(self.label)}  {self.gist}" + f"  ({facts})" * bool(facts)
+        facts = " · ".join(filter(None, [status, self.tokens, *self.facts, duration(self.ms)]))
+        return f"{self.position:>4}  {gist(self.label)}  {self.gist}" + (f"  ({facts})" if facts else "")
 
 
 def as_json(value: Any) -> str:
@@ -69,37 +58,24 @@ def extent(row: Row) -> tuple[int, int]:
     return row.opening.position, (row.closing or row.opening).position
 
 
-def status_of(error: str) -> str:
-    return next((status for words, status in NO_FAULTS.items() if error.startswith(words)), "failed")
-
-
-def lines_of(rows: Iterable[Row], live: Sequence[ev.Event] = ()) -> list[Line]:
-    """`live` is the events of a session that is running. What was left open before its latest step is not."""
-    latest = next((e.position for e in reversed(live) if e.kind in ("run_started", "step_started")), 0)
-    return [line_of(row, "running" if live and extent(row)[0] >= latest else "unfinished") for row in rows]
-
-
-def line_of(row: Row, unfinished: str = "unfinished") -> Line:
+def line_of(row: Row) -> Line:
     if isinstance(row, StepSpan):
-        return step_line(row, unfinished)
-    return call_line(row, unfinished) if isinstance(row, CallSpan) else event_line(row)
+        return step_line(row)
+    return call_line(row) if isinstance(row, CallSpan) else event_line(row)
 
 
-def step_line(span: StepSpan, unfinished: str) -> Line:
+def step_line(span: StepSpan) -> Line:
     opening, closing = span.opening.body, span.closing and span.closing.body
     assert isinstance(opening, ev.StepStarted)
     model = opening.model or "unknown model"
-    line = Line(*extent(span), "step", f"Step {opening.step}", model)
-    if not isinstance(closing, ev.StepCompleted | ev.StepFailed):
-        line.status = unfinished
+    line = Line(*extent(span), "step", f"Step {opening.step}", model, span.status)
+    if not isinstance(closing, ev.StepEnd):
         return line
     line.ms = closing.ms
-    usage = {name: count or 0 for name, count in (closing.usage or {}).items()}
-    if any(usage.values()):
-        written = usage.get("output_tokens", 0)
-        line.facts = [f"{tokens(sum(usage.values()) - written)} → {tokens(written)} tokens", dollars(closing.cost)]
+    if (usage := Usage.of(closing.usage)) != Usage():
+        line.tokens, line.facts = tokens_used(usage), [dollars(closing.cost)]
     if isinstance(closing, ev.StepFailed):
-        line.status, line.gist = status_of(closing.error), gist(closing.error)
+        line.status, line.gist = "interrupted" if closing.failure == "interrupted" else "failed", gist(closing.error)
         line.parts = [Part("Error", closing.error, "error")]
         line.facts += [f"retry in {duration(closing.retry_in * 1000)}"] if closing.retry_in is not None else []
     else:
@@ -114,7 +90,7 @@ def step_line(span: StepSpan, unfinished: str) -> Line:
     about = [
         model,
         line.first_token_ms is not None and f"first token after {duration(line.first_token_ms)}",
-        usage.get("cache_read_tokens") and f"{usage['cache_read_tokens']:,} tokens from the cache",
+        usage.cache_read_tokens and f"{usage.cache_read_tokens:,} tokens from the cache",
         isinstance(closing, ev.StepCompleted) and f"stopped on {closing.stop_reason}",
     ]
     line.parts.append(Part("Model", " · ".join(map(str, filter(None, about))), "plain"))
@@ -160,17 +136,15 @@ def input_part(name: str, arguments: Json) -> Part:
     return Part("Input", as_json(arguments), "json")
 
 
-def call_line(span: CallSpan, unfinished: str) -> Line:
+def call_line(span: CallSpan) -> Line:
     closing = span.closing and span.closing.body
-    line = Line(*extent(span), "call", span.name, arguments_gist(span.input), children=span.children)
+    line = Line(*extent(span), "call", span.name, arguments_gist(span.input), span.status, children=span.children)
     line.parts = [input_part(span.name, span.input)]
-    if not isinstance(closing, ev.ToolCompleted | ev.ToolFailed):
-        line.status = "waiting" if isinstance(span.opening.body, ev.ApprovalRequested) else unfinished
+    if not isinstance(closing, ev.CallEnd):
         return line
     line.ms, line.images, line.tables = closing.ms, closing.images, closing.tables
     line.parts += [Part("Output", closing.output)] if closing.output else []
     if isinstance(closing, ev.ToolFailed):
-        line.status = status_of(closing.error)
         title, form = ("Error", "error") if line.status == "failed" else ("The model was told", "plain")
         line.parts.append(Part(title, closing.error, form))
         line.alerts.append(gist(closing.error.strip().rpartition("\n")[2], 200))
@@ -211,16 +185,16 @@ def event_line(event: ev.Event) -> Line:
             aim = "results before" if body.operation == "trim" else "position"
             told = [ranges, "" if body.target is None else f"{aim} {body.target}", body.text]
             return line("note", EDITS.get(body.operation, body.operation.title()), " ".join(filter(None, told)))
-        case ev.Emitted({"credential": credential, "action": action}) if event.kind == "credential_used":
-            return line("note", "Credential", f"{credential}: {action}")
+        case ev.CredentialUsed():
+            return line("note", "Credential", f"{body.credential}: {body.action}")
     return line("note", event.kind, as_json(event.payload), "json")
 
 
-def add_credentials(line: Line, uses: Sequence[Json]) -> None:
-    """A call may make hundreds of requests, so a run's view tells of them in the call's own line."""
-    counts = Counter(str(use.get("credential")) for use in uses)
+def add_credentials(line: Line, uses: Sequence[ev.CredentialUsed]) -> None:
+    """Tell of a call's uses of credentials in its own line, since it may make hundreds of requests."""
+    counts = Counter(use.credential for use in uses)
     line.alerts += [gist(f"Used the credential {name} in {plural(n, 'request')}") for name, n in counts.items()]
-    line.parts.append(Part("Credentials", "\n".join(f"{use.get('credential')}: {use.get('action')}" for use in uses)))
+    line.parts.append(Part("Credentials", "\n".join(f"{use.credential}: {use.action}" for use in uses)))
 
 
 def captions(started: ev.RunStarted) -> list[str]:

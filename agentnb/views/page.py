@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from agentnb.context.outline import Outline
+from agentnb.state.trace import Trace
 from agentnb.views.html import render, stylesheet
 from agentnb.views.report import Report
-from agentnb.views.text import Room
+from agentnb.views.text import Space
 
 
-def page(title: str, outlines: Iterable[Outline]) -> str:
-    reports = [Report(outline) for outline in outlines]
-    return render("page", title=title, reports=reports, room=Room.unlimited(), stylesheet=stylesheet())
+def page(title: str, traces: Iterable[Trace]) -> str:
+    reports = [Report(trace) for trace in traces]
+    return render("page", title=title, reports=reports, space=Space.unlimited(), stylesheet=stylesheet())

@@ -7,12 +7,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from agentnb import events as ev
-from agentnb.context.outline import CallSpan, Outline, StepSpan
-from agentnb.messages import Json, Usage
-from agentnb.views.lines import Line, Part, Row, add_credentials, captions, extent, input_part, line_of, lines_of
-from agentnb.views.text import Room, exact
-from agentnb.views.words import dollars, duration, tokens
-from agentnb.words import plural
+from agentnb.state.trace import CallSpan, Row, StepSpan, Trace
+from agentnb.support.words import plural
+from agentnb.views.formatting import duration, spent
+from agentnb.views.lines import Line, Part, add_credentials, captions, extent, input_part, line_of
+from agentnb.views.text import Space, exact
 
 PAUSES = {
     "stepped": ("Paused after the steps that you asked for.", "%agent step", "%agent resume"),
@@ -33,32 +32,27 @@ class Approval(NamedTuple):
 
 
 class Report:
-    """`first` is the position from which the events are this view's own."""
+    """A run's figures and lines, for the templates. `first` is where the view's own events begin."""
 
-    def __init__(self, outline: Outline, first: int = 0) -> None:
-        self.outline, self.first = outline, first
-        stop = outline.stop
-        self.status = outline.status or ("running" if outline.live else "paused")
-        self.prompt = outline.started.prompt if outline.started else ""
-        self.shares = captions(outline.started) if outline.started else []
-        self.answer = stop.text if isinstance(stop, ev.RunCompleted) else ""
-        self.is_data = isinstance(stop, ev.RunCompleted) and stop.output is not None
-        self.error = stop.error if isinstance(stop, ev.RunFailed) else ""
-        self.reason = stop.reason if isinstance(stop, ev.RunPaused) else "died" if self.status == "paused" else ""
-        self.pause, *self.commands = PAUSES.get(self.reason, ("Paused." if self.reason else "",))
+    def __init__(self, trace: Trace, first: int = 0) -> None:
+        self.trace, self.first = trace, first
+        self.status, self.reason, self.answer, self.error = trace.status, trace.reason, trace.text, trace.error or ""
+        self.prompt = trace.started.prompt if trace.started else ""
+        self.shares = captions(trace.started) if trace.started else []
+        self.is_data = isinstance(trace.stop, ev.RunCompleted) and trace.stop.output is not None
+        self.pause, *self.commands = PAUSES.get(self.reason, ("Paused.",)) if self.reason else ("",)
         self.commands += ["%agent resume", "%agent retry"] if self.error else []
 
-    def child(self, outline: Outline) -> "Report":
-        return Report(outline)
+    def child(self, trace: Trace) -> "Report":
+        return Report(trace)
 
     @property
     def name(self) -> str:
-        return str(agent_of(self.outline).get("name") or "agent")
+        return str(self.trace.agent.get("name") or "agent")
 
     @property
     def approvals(self) -> list[Approval]:
-        stop = self.outline.stop
-        waiting = stop.approvals if isinstance(stop, ev.RunPaused) and stop.reason != "superseded" else ()
+        waiting = [] if self.status == "running" else self.trace.approvals
         calls = [input_part(request["name"], request["input"]) for request in waiting]
         return [
             Approval(exact(request["tool_call_id"]), exact(request["name"]), call._replace(text=exact(call.text)))
@@ -67,75 +61,73 @@ class Report:
 
     @cached_property
     def models(self) -> list[str]:
-        steps = (row.opening.body for row in self.outline.rows if isinstance(row, StepSpan))
+        steps = (row.opening.body for row in self.trace.rows if isinstance(row, StepSpan))
         used = dict.fromkeys(step.model for step in steps if isinstance(step, ev.StepStarted) and step.model)
-        return list(used) or list(agent_of(self.outline).get("models") or ())[:1]
+        return list(used) or list(self.trace.agent.get("models") or ())[:1]
 
     @property
     def labels(self) -> list[str]:
         """What the reader must not overlook, in a child too."""
-        family = list(self.outline.family())
+        family = list(self.trace.family())
         scripted = any("scripted" in Report(member).models for member in family)
-        return ["scripted model"] * scripted + ["unconfined"] * any(map(is_unconfined, family))
+        labels = {"scripted model": scripted, "unconfined": any(map(is_unconfined, family))}
+        return [label for label, applies in labels.items() if applies]
 
     @property
     def facts(self) -> list[str]:
-        outline, nested = self.outline, len(list(self.outline.family())) - 1
+        trace, nested = self.trace, len(list(self.trace.family())) - 1
         facts = [
             ", ".join(model for model in self.models if model != "scripted"),
-            plural(outline.steps, "step"),
+            plural(trace.steps, "step"),
             self._time,
-            spent(outline.usage, outline.cost),
-            f"with {plural(nested, 'nested run')}: {self._inclusive}" if nested else "",
+            spent(trace.spending),
+            f"with {plural(nested, 'nested run')}: {spent(trace.total_spending)}" if nested else "",
         ]
         return list(filter(None, facts))
 
     @property
     def totals(self) -> list[str]:
         """With its nested runs rolled up."""
-        return list(filter(None, [self._time, self._inclusive]))
+        return list(filter(None, [self._time, spent(self.trace.total_spending)]))
 
     @property
     def _time(self) -> str:
-        return duration(self.outline.stop.ms) if self.outline.stop else ""
+        return duration(self.trace.ms) if self.trace.stop else ""
 
     @property
-    def _inclusive(self) -> str:
-        family = list(self.outline.family())
-        costs = [member.cost for member in family]
-        return spent(
-            sum((member.usage for member in family), Usage()), None if None in costs else sum(filter(None, costs))
-        )
+    def summaries(self) -> list[Trace]:
+        """The runs that summarised it for a compaction."""
+        return [child for child in self.trace.children if child.is_summary]
 
     @property
     def positions(self) -> str:
-        events = self.outline.events
+        events = self.trace.events
         return f"positions {events[0].position}–{events[-1].position}" if events else ""
 
     @cached_property
     def rows(self) -> list[Row]:
         """Those that ended in this view's own events, and the calls that are still open."""
-        rows = self.outline.rows
+        rows = self.trace.rows
         return [row for row in rows if extent(row)[1] >= self.first or (isinstance(row, CallSpan) and not row.closing)]
 
-    def lines(self, room: Room) -> Iterator[Line | str]:
+    def lines(self, space: Space) -> Iterator[Line | str]:
         """The lines that fit, and a sentence in place of the others."""
         rows, uses = [], defaultdict(list)
         for row in self.rows:
-            use = row.payload if isinstance(row, ev.Event) and row.kind == "credential_used" else {}
-            if (call_id := str(use.get("tool_call_id"))) in self.outline.calls:
-                uses[call_id].append(use)
+            use = row.body if isinstance(row, ev.Event) else None
+            if isinstance(use, ev.CredentialUsed) and use.tool_call_id in self.trace.calls:
+                uses[use.tool_call_id].append(use)
             else:
                 rows.append(row)
 
         def drawn(row: Row) -> Line:
-            [line] = lines_of([row], self.outline.events if self.status == "running" else ())
+            line = line_of(row)
             if isinstance(row, CallSpan) and row.id in uses:
                 add_credentials(line, uses[row.id])
             return line
 
-        head, tail = room.share_of(len(rows))
-        if earlier := len(self.outline.rows) - len(self.rows):
+        head, tail = space.share_of(len(rows))
+        if earlier := len(self.trace.rows) - len(self.rows):
             yield f"{plural(earlier, 'earlier line')} before position {self.first}"
         yield from map(drawn, rows[:head])
         if hidden := len(rows) - head - tail:
@@ -158,22 +150,12 @@ def calls_within(call: CallSpan) -> list[CallSpan]:
 
 def has_exhibit(call: CallSpan) -> bool:
     closing = call.closing and call.closing.body
-    return isinstance(closing, ev.ToolCompleted | ev.ToolFailed) and bool(closing.images or closing.tables)
+    return isinstance(closing, ev.CallEnd) and bool(closing.images or closing.tables)
 
 
-def agent_of(outline: Outline) -> Json:
-    return (outline.started and outline.started.agent) or {}
-
-
-def is_unconfined(outline: Outline) -> bool:
+def is_unconfined(trace: Trace) -> bool:
     """By its agent or by its calls: a run may be resumed with another sandbox than it began with."""
-    sandboxes = (getattr(call.closing.body, "sandbox", None) for call in outline.calls.values() if call.closing)
-    return agent_of(outline).get("sandbox") == "unconfined" or any(
+    sandboxes = (getattr(call.closing.body, "sandbox", None) for call in trace.calls.values() if call.closing)
+    return trace.agent.get("sandbox") == "unconfined" or any(
         sandbox and sandbox.get("confinement") == "unconfined" for sandbox in sandboxes
     )
-
-
-def spent(usage: Usage, cost: float | None) -> str:
-    price = "cost unknown" if cost is None else dollars(cost)
-    counted = f"{tokens(usage.context_tokens)} → {tokens(usage.output_tokens)} tokens"
-    return f"{counted} · {price}" if usage != Usage() else price

@@ -5,10 +5,10 @@ from html import escape
 from textwrap import indent
 from typing import NamedTuple
 
-from agentnb.context.outline import Outline
+from agentnb.state.trace import Trace
 from agentnb.views.html import Bundle, bundle, render
 from agentnb.views.report import Report
-from agentnb.views.text import Room, clipped, gist, readable
+from agentnb.views.text import Space, clipped, gist, readable
 
 LONGEST_ANSWER = 100_000
 
@@ -20,7 +20,7 @@ class Draft(NamedTuple):
     text: str = ""
 
 
-class Margin(NamedTuple):
+class Annotations(NamedTuple):
     """What a cell says around its run."""
 
     remarks: Sequence[str] = ()
@@ -29,40 +29,43 @@ class Margin(NamedTuple):
     kept_as: str = ""  # the cell that would keep that prompt
 
 
-NO_MARGIN = Margin()
+NO_ANNOTATIONS = Annotations()
 
 
 def run_view(
-    outline: Outline,
-    margin: Margin = NO_MARGIN,
+    trace: Trace,
+    annotations: Annotations = NO_ANNOTATIONS,
     replayed: bool = False,
     *,
     first: int = 0,
     draft: Draft | None = None,
     classes: str = "",
 ) -> Bundle:
-    report = Report(outline, first)
-    labels, answer = ["replayed"] * replayed + report.labels, clipped(report.answer, LONGEST_ANSWER)
+    report = Report(trace, first)
+    labels = ["replayed", *report.labels] if replayed else report.labels
+    answer = clipped(report.answer, LONGEST_ANSWER)
     # A view that is still changing is sent many times, so it holds less.
-    room = Room(40, 8000, 1000, 300_000) if report.status == "running" else Room()
-    html = render("run", report=report, margin=margin, labels=labels, answer=answer, draft=draft, room=room)
+    space = Space(40, 8000, 1000, 300_000) if report.status == "running" else Space()
+    html = render("run", report=report, annotations=annotations, labels=labels, answer=answer, draft=draft, space=space)
     paragraphs = [
-        "\n".join([*margin.remarks, *plain_offer(margin), *(f"Shared {share}" for share in report.shares)]),
+        "\n".join([*annotations.remarks, *plain_offer(annotations), *(f"Shared {share}" for share in report.shares)]),
         answer or (f"(writing) {draft.text}" if draft and draft.text else ""),
         "\n".join(plain_stop(report)),
-        "\n".join(filter(None, [*plain_lines(report, Room(room.lines or 40)), heading(report, labels), margin.place])),
+        "\n".join(
+            filter(None, [*plain_lines(report, Space(space.lines or 40)), heading(report, labels), annotations.place])
+        ),
     ]
     return bundle("\n\n".join(filter(None, paragraphs)), html, classes)
 
 
-def plain_offer(margin: Margin) -> list[str]:
-    offer = f"This replaces “{gist(margin.replaces, 60)}”. To keep that too, for free, put it in a cell above."
-    return [offer] if margin.replaces else []
+def plain_offer(annotations: Annotations) -> list[str]:
+    offer = f"This replaces “{gist(annotations.replaces, 60)}”. To keep that too, for free, put it in a cell above."
+    return [offer] if annotations.replaces else []
 
 
-def waiting_view(outline: Outline) -> Bundle:
+def waiting_view(trace: Trace) -> Bundle:
     """The heading alone. It needs no templates, whose loading would hold up a kernel's first request."""
-    report = Report(outline)
+    report = Report(trace)
     facts = readable(" · ".join([*report.labels, *(model for model in report.models if model != "scripted")]))
     head = f'<div class="head"><b class="status running">running</b> <small class="muted">{escape(facts)}</small></div>'
     return bundle(f"running {facts}", f'<div class="card">{head}</div>')
@@ -82,15 +85,20 @@ def plain_stop(report: Report) -> Iterator[str]:
         yield f"To go on: {' or '.join(report.commands)}"
 
 
-def plain_lines(report: Report, room: Room) -> Iterator[str]:
-    for line in report.lines(room):
+def plain_lines(report: Report, space: Space) -> Iterator[str]:
+    for line in report.lines(space):
         if isinstance(line, str):
             yield f"      … {line}"
             continue
         yield str(line)
         yield from (f"      {alert}" for alert in line.alerts)
         yield from ["      [plot]"] * len(line.images)
-        for child in map(Report, line.children[: max(room.lines, 0)]):
-            room.lines -= 1
-            yield f"      {child.name}: {heading(child, child.labels)}"
-            yield from (f"      {nested}" for nested in plain_lines(child, room))
+        yield from plain_children(line.children, space)
+    yield from plain_children(report.summaries, space)
+
+
+def plain_children(children: Sequence[Trace], space: Space) -> Iterator[str]:
+    for child in map(Report, children[: max(space.lines, 0)]):
+        space.lines -= 1
+        yield f"      {child.name}: {heading(child, child.labels)}"
+        yield from (f"      {nested}" for nested in plain_lines(child, space))

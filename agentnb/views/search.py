@@ -4,16 +4,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from agentnb import events as ev
-from agentnb.collector import collector_slowed
-from agentnb.context.outline import CallSpan, StepSpan
 from agentnb.context.rendering import result_text
-from agentnb.views.lines import Row, event_line, server_work, status_of
+from agentnb.state.trace import CallSpan, Row, StepSpan
+from agentnb.support.cycle_collector import collector_slowed
+from agentnb.views.lines import event_line, server_work
 from agentnb.views.waterfall import rows_of
 
 
 def has_failed(row: Row) -> bool:
     body = (row if isinstance(row, ev.Event) else row.closing or row.opening).body
-    return isinstance(body, ev.StepFailed | ev.ToolFailed | ev.RunFailed) and status_of(body.error) == "failed"
+    if isinstance(body, ev.StepFailed | ev.RunFailed):
+        return body.failure != "interrupted"
+    return isinstance(row, CallSpan) and row.status == "failed"
 
 
 FILTERS: dict[str, Callable[[Row], bool]] = {
@@ -27,8 +29,8 @@ FILTERS: dict[str, Callable[[Row], bool]] = {
 
 class Index:
     @collector_slowed()
-    def __init__(self, events: Sequence[ev.Event]) -> None:
-        self._rows = rows_of(events)
+    def __init__(self, events: Sequence[ev.Event], is_live: bool = False) -> None:
+        self._rows = rows_of(events, is_live)
         self._texts = [words_in(row).lower() for row in self._rows]
 
     def find(self, words: str, only: str) -> list[Row]:
@@ -42,7 +44,7 @@ def words_in(row: Row) -> str:
         return flat([line.label, *(part.text for part in line.parts)])
     opening, closing = row.opening.body, row.closing and row.closing.body
     if isinstance(row, CallSpan):
-        return f"{row.name}\n{flat(row.input)}\n{result_text(closing) if isinstance(closing, ev.CALL_ENDS) else ''}"
+        return f"{row.name}\n{flat(row.input)}\n{result_text(closing) if isinstance(closing, ev.CallEnd) else ''}"
     assert isinstance(opening, ev.StepStarted)
     texts = [f"Step {opening.step}", opening.model or "", getattr(closing, "error", "")]
     for block in closing.content if isinstance(closing, ev.StepCompleted) else ():

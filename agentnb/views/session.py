@@ -2,18 +2,18 @@
 
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
+from agentnb.support.words import plural
 from agentnb.views.html import Bundle, bundle, render
-from agentnb.views.stretch import Stretch
-from agentnb.views.text import Room
-from agentnb.words import plural
+from agentnb.views.text import Space
+from agentnb.views.window import Window
 
 
 def session_view(store: Store, head: Point, name: str | None) -> Bundle:
-    stretch = Stretch.last(store, head, 40)
-    html = render("timeline", title=name or head.session_id, stretch=stretch, room=Room(), panel=None)
-    return bundle(plain_timeline(name or head.session_id, stretch), html)
+    window = Window.last(store, head, 40)
+    html = render("timeline", title=name or head.session_id, window=window, space=Space(), panel=None)
+    return bundle(plain_timeline(name or head.session_id, window), html)
 
 
-def plain_timeline(name: str, stretch: Stretch) -> str:
-    heading = " · ".join([f"Session {name}: {plural(stretch.head.length, 'event')}", *stretch.labels])
-    return "\n".join([heading, *["   …"] * bool(stretch.start), *map(str, stretch.lines)])
+def plain_timeline(name: str, window: Window) -> str:
+    heading = " · ".join([f"Session {name}: {plural(window.head.length, 'event')}", *window.labels])
+    return "\n".join([heading, *["   …"] * bool(window.start), *map(str, window.lines)])

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from agentnb.redaction import redact
+from agentnb.support.redaction import redact
 
 COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 MARKS = re.compile(r"\*\*|`+|^#+ ", re.MULTILINE)
@@ -40,7 +40,7 @@ def clipped(text: str, limit: int) -> str:
 
 
 @dataclass
-class Room:
+class Space:
     """How much more one view may hold. It is used up as the view is drawn."""
 
     lines: int = 120
@@ -50,7 +50,7 @@ class Room:
     table_rows: int = 12
 
     @classmethod
-    def unlimited(cls) -> "Room":
+    def unlimited(cls) -> "Space":
         return cls(*[2**62] * 5)
 
     def text(self, text: str) -> str:

@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from agentnb.context.outline import Outline
+from agentnb.state.loading import load_children
+from agentnb.state.trace import Trace, traces_of
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
-from agentnb.views.nesting import with_children
+from agentnb.support.words import plural
 from agentnb.views.report import Report
 from agentnb.views.text import gist
-from agentnb.views.waterfall import outlines_of
-from agentnb.words import plural
 
 MOST_RUNS = 20
 MOST_NODES = 150
@@ -64,21 +63,22 @@ def nodes_of(store: Store, head: Point) -> tuple[list[Node], int]:
     """The latest runs, and how many runs there are besides."""
     starts = store.of_kind(head, "run_started")
     events = store.read(head, starts[-MOST_RUNS:][0].position) if starts else []
-    outlines = [with_children(store, outline) for outline in outlines_of(events) if outline.started]
-    if outlines:
-        outlines[-1].live = store.claims.is_live(head.session_id)
-    nodes = [node for outline in outlines for node in family_of(outline, 0, outline.events[0].position, "")]
+    traces = [trace for trace in traces_of(events, store.claims.is_live(head.session_id)) if trace.started]
+    load_children(store, traces)
+    nodes = [node for trace in traces for node in family_of(trace, 0, trace.events[0].position, "")]
     return nodes[-MOST_NODES:], len(starts[:-MOST_RUNS]) + len(nodes[:-MOST_NODES])
 
 
-def family_of(outline: Outline, depth: int, position: int, caller: str) -> Iterator[Node]:
-    report = Report(outline)
+def family_of(trace: Trace, depth: int, position: int, caller: str) -> Iterator[Node]:
+    report = Report(trace)
     title = caller if caller == report.name else caller and f"{caller} → {report.name}"
-    is_continued = outline.started and outline.started.continues_run_id
+    is_continued = trace.started and trace.started.continues_run_id
     yield Node(depth, position, gist(title or ("continued" if is_continued else ""), 60), report)
-    for call in outline.calls.values():
+    for call in trace.calls.values():
         for child in call.children:
             yield from family_of(child, depth + 1, call.opening.position, call.name)
+    for summary in report.summaries:
+        yield from family_of(summary, depth + 1, trace.events[-1].position, "compact")
 
 
 def plain_tree(branches: Iterable[Branch], current: str, nodes: Iterable[Node]) -> Iterator[str]:

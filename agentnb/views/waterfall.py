@@ -1,11 +1,11 @@
-"""A stretch of a session as lines on a time axis."""
+"""A window of a session as lines on a time axis."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from agentnb import events as ev
-from agentnb.context.outline import Outline
-from agentnb.views.lines import Line, Row, extent
+from agentnb.state.trace import Row, traces_of
+from agentnb.views.lines import Line, extent
 
 RUN_KINDS = ("run_started", "run_paused", "run_completed", "run_failed")
 SHORTEST_AXIS_MS = 1.0
@@ -19,18 +19,9 @@ class Bar(NamedTuple):
     waiting: float
 
 
-def outlines_of(events: Iterable[ev.Event]) -> list[Outline]:
-    """One for each run, and one for the events that belong to none."""
-    outlines: dict[str | None, Outline] = {}
-    for event in events:
-        if event.run_id not in outlines:
-            outlines[event.run_id] = Outline()
-        outlines[event.run_id].apply(event)
-    return list(outlines.values())
-
-
-def rows_of(events: Sequence[ev.Event]) -> list[Row]:
-    rows = [row for outline in outlines_of(events) for row in outline.rows]
+def rows_of(events: Sequence[ev.Event], is_live: bool = False) -> list[Row]:
+    """List the spans and other events in order. `is_live` says that a harness is at work on the last run."""
+    rows = [row for trace in traces_of(events, is_live) for row in trace.rows]
     rows += [event for event in events if event.kind in RUN_KINDS]
     return sorted(rows, key=extent)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import agentnb as nb
-from agentnb.api.analysis import RECIPES
+from agentnb.analysis.summary import RECIPES
 from agentnb.store.sql import VIEWS
 from tests.formats.transcripts import MODEL, ClaudeCode, chat, text, use, write_lines
 

@@ -57,7 +57,7 @@ def random_reply(rng, body):
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_any_history_gives_a_valid_request(api, log, seed, monkeypatch, tmp_path):
     if seed % 2:  # keeping folds between wakes must change nothing
-        monkeypatch.setattr("agentnb.harness.folds.LONG_HISTORY", 1)
+        monkeypatch.setattr("agentnb.harness.session_cache.LONG_HISTORY", 1)
         monkeypatch.setattr("agentnb.store.store.LONG_HISTORY", 1)
     rng = random.Random(seed)
     api.respond = lambda body: random_reply(rng, body)

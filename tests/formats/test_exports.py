@@ -9,15 +9,16 @@ import pytest
 
 import agentnb as nb
 from agentnb import events as ev
-from agentnb.formats import html_page, parquet, validation
+from agentnb.formats import validation
+from agentnb.formats.blob_transfer import BlobTransfer
 from agentnb.formats.bundle import Bundle, gather
-from agentnb.formats.cargo import Cargo
-from agentnb.formats.conversation import Malformed
-from agentnb.formats.log_file import pack, scratch_store
-from agentnb.sandbox.parcel import Parcel
-from agentnb.sandbox.snapshots import Entry, State
-from agentnb.store import duckdb_file
-from agentnb.store.blob_folder import BlobFolder
+from agentnb.formats.readers.conversation import Malformed
+from agentnb.formats.writers import html_page, parquet
+from agentnb.sandbox.local.snapshots import Entry, State
+from agentnb.sandbox.share_manifest import ShareManifest
+from agentnb.store import archive
+from agentnb.store.duckdb import database
+from agentnb.store.records import Export
 from tests.formats.transcripts import ODD_VALUES, places_in
 
 call = nb.ScriptedModel.call
@@ -103,8 +104,8 @@ def test_a_snapshot_of_many_files_travels_in_few_queries(log, session, other, tm
     snapshot = {"sandbox": {"snapshot": State(entries).store(blobs)}}
     with log._store.db.held():
         log._store.db.rows(edited("tool_completed", snapshot).replace("events", "log.events"))
-    queries, rows = [], duckdb_file.DuckDBFile.rows
-    monkeypatch.setattr(duckdb_file.DuckDBFile, "rows", lambda *arguments: queries.append(1) or rows(*arguments))
+    queries, rows = [], database.DuckDBFile.rows
+    monkeypatch.setattr(database.DuckDBFile, "rows", lambda *arguments: queries.append(1) or rows(*arguments))
     other.import_(log.export(tmp_path / "all.duckdb"))
     assert len(queries) < 60
     assert [other._store.blobs.get(entry.chunks()[0]) for entry in entries] == contents
@@ -117,7 +118,7 @@ def test_a_log_in_use_is_imported_with_its_latest_events(log, session, other, mo
 
     copy = shutil.copyfile
     monkeypatch.setattr(shutil, "copyfile", copy_slowly)
-    monkeypatch.setattr(duckdb_file, "LINGER_SECONDS", 0.2)
+    monkeypatch.setattr(database, "LINGER_SECONDS", 0.2)
     log.close()
     note = session.emit("note")
     assert other.import_(log.path)[0][:] == [note]
@@ -193,25 +194,25 @@ def test_a_file_cannot_choose_the_notebooks_agent_or_tools(sound, other, tmp_pat
 
 
 def test_a_file_cannot_name_a_path_of_the_host(sound, other, tmp_path):
-    reaching = Parcel(in_place={"x": str(tmp_path / "private.txt")})
+    reaching = ShareManifest(in_place={"x": str(tmp_path / "private.txt")})
     ours = reaching.store(other._store.blobs)
     share = {"kind": "path", "name": "x", "fingerprint": None, "parcel": ours}
     path = tampered(sound, tmp_path, edited("run_started", {"shares": [share]}))
     [naming_ours] = other.import_(path)
     assert not other._store.blobs.has(naming_ours[0].payload["shares"][0]["parcel"])
 
-    with scratch_store(path) as store:
-        reaching.store(carried := BlobFolder(tmp_path / "carried"))
-        pack(carried, store)
+    with archive.writing(path) as file:
+        reaching.store(file.blobs)
+        file.finish(file.store.records.read(Export)[-1].value)
     third = nb.Log(tmp_path / "third.duckdb")
     [carrying] = third.import_(path)
-    assert Parcel.load(third._store.blobs, carrying[0].payload["shares"][0]["parcel"]) == Parcel()
+    assert ShareManifest.load(third._store.blobs, carrying[0].payload["shares"][0]["parcel"]) == ShareManifest()
 
 
 def test_a_snapshot_arrives_without_paths_of_the_host(log, other):
     link = Entry(kind="link", names=["big.csv"], target="/data/big.csv")
     digest = State([link], in_place={"/data/big.csv": "1 1"}).store(log._store.blobs)
-    carried = State.load(other._store.blobs, Cargo(log._store.blobs, other._store.blobs).snapshot(digest))
+    carried = State.load(other._store.blobs, BlobTransfer(log._store.blobs, other._store.blobs).snapshot(digest))
     assert (carried.entries, carried.in_place, list(carried.lost)) == ([], {}, ["big.csv"])
 
 
@@ -226,14 +227,17 @@ def test_a_file_cannot_approve_a_call(log, session, other, tmp_path):
 
 
 def test_events_with_any_value_replaced_are_refused_or_can_be_shown(log, worked, tmp_path):
-    worked.run("Again.", agent(call("recall"), "Ok.", approve=True), variables={"x": 1})
+    worked.run("Retry.", agent(call("recall"), "Ok.", approve=True), variables={"x": 1})
     worked.drop("0")
     part, chance, refused = gather(log._store, [worked.id]).parts[worked.id], random.Random(8), 0
     for _ in range(400):
         payloads = [event.payload for event in part.events]
         holder, key = chance.choice(list(places_in(chance.choice(payloads))))
         holder[key] = chance.choice(ODD_VALUES)
-        events = [e._replace(body=ev.body_of(e.kind, fields)) for e, fields in zip(part.events, payloads, strict=True)]
+        events = [
+            e._replace(body=ev.parse_payload(e.kind, fields)[0])
+            for e, fields in zip(part.events, payloads, strict=True)
+        ]
         bundle = Bundle({worked.id: part._replace(events=events)}, [worked.id])
         try:
             validation.check(bundle, {})

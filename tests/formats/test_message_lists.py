@@ -4,10 +4,10 @@ import random
 import pytest
 
 import agentnb as nb
-from agentnb.formats import json_files
-from agentnb.formats.conversation import Notes
 from agentnb.formats.importer import conversations_in
-from agentnb.store.duckdb_file import DuckDBFile
+from agentnb.formats.readers import json_files
+from agentnb.formats.readers.conversation import Notes
+from agentnb.store.duckdb.database import DuckDBFile
 from tests.formats.transcripts import ODD_VALUES, ClaudeCode, chat, places_in, text, totals, use, write_lines
 from tests.standin import say
 

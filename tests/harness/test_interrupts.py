@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from agentnb.interrupts import Job, run_all
+from agentnb.support.interrupts import Job, run_all
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # some fall in destructors

@@ -2,7 +2,7 @@
 
 import agentnb as nb
 from agentnb.store import erasure
-from agentnb.store.blob_folder import BlobFolder
+from agentnb.store.duckdb.blob_folder import BlobFolder
 from tests.kill_campaign.operations import LOG, kill_during, state_of, work_in_a_sandbox
 from tests.kill_campaign.workers import watched, workers
 from tests.store.helpers import fill
@@ -10,7 +10,7 @@ from tests.store.helpers import fill
 
 def load():
     import agentnb.api.log
-    import agentnb.sandbox.snapshots  # noqa: F401
+    import agentnb.sandbox.local.snapshots  # noqa: F401
 
 
 def work(location):

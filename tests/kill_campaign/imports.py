@@ -14,7 +14,7 @@ from tests.store.helpers import with_a_child
 
 
 def load():
-    for module in ("pandas", "tqdm.auto", "agentnb.api.log", "agentnb.sandbox.snapshots"):
+    for module in ("pandas", "tqdm.auto", "agentnb.api.log", "agentnb.sandbox.local.snapshots"):
         importlib.import_module(module)
     prices.cost("anthropic", MODEL, nb.Usage())
     for kind in ev.BODIES:

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import duckdb
 
-from agentnb.api.reachability import reached, roots_of
-from agentnb.formats.log_file import scratch_store
+from agentnb.housekeeping.reachability import reached, roots_of
 from agentnb.store import schema
-from agentnb.tools import boxes
+from agentnb.store.store import scratch_store
+from agentnb.tools.box_pool import BoxPool
 from tests.store.helpers import call, scripted
 
 LOG = "log.duckdb"
@@ -57,7 +57,7 @@ def work_in_a_sandbox(session):
     code = "import os\nnoise = os.urandom(200_000)\nfor n in range(40): open(str(n), 'wb').write(os.urandom(100))"
     agent = scripted(*[call("python", code=code)] * 3, "Done.", sandbox=True)
     assert session.run("Make noise.", agent, variables={"shared": session.name}).status == "completed"
-    boxes.close(session.id)
+    BoxPool.get().stop(session.id)
 
 
 def phases_of(worker):

@@ -20,7 +20,7 @@ def respond(body):
         [think("Start."), call("act"), call("look"), call("act")],
         call("helper", prompt="child"),
         [call("python", code=ADD_ONE), call("act")],
-        [think("Again."), call("python", code=ADD_ONE)],
+        [think("Retry."), call("python", code=ADD_ONE)],
         call("act"),
     ]
     return (
@@ -70,7 +70,7 @@ def load():
 
     import agentnb.api.log
     import agentnb.models
-    import agentnb.sandbox.box
+    import agentnb.sandbox.local.box
 
     agentnb.models.Claude.warm_up()
 

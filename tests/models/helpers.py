@@ -3,7 +3,7 @@ import json
 import httpx2
 
 from agentnb.messages import Message, text_block
-from agentnb.models import Request
+from agentnb.models.protocol import Request
 
 KEY = "dummy-key-of-a-passed-client"
 ADD = {"name": "add", "description": "Add two numbers.", "input_schema": {"type": "object"}}

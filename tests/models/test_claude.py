@@ -5,7 +5,9 @@ import pytest
 
 from agentnb.errors import StreamError, ThinkingRejected
 from agentnb.messages import Message, Usage
-from agentnb.models import Claude, Request, claude_request
+from agentnb.models.claude import request
+from agentnb.models.claude.model import Claude
+from agentnb.models.protocol import Request
 from tests.models.helpers import ADD, Chat, of_type, recordings, replaying
 from tests.standin import call, search, think, turn
 
@@ -53,9 +55,9 @@ def test_thinking_from_another_prefix_is_rejected_until_it_is_stripped(api):
 
 
 def test_a_long_run_reads_the_cache_over_one_connection_and_encodes_each_message_a_few_times(api, monkeypatch):
-    encoded, encode = [], claude_request.encode
-    monkeypatch.setattr(claude_request, "encode", lambda value: encoded.append(value) or encode(value))
-    api.respond = lambda body: [think("Again."), call("add")]
+    encoded, encode = [], request.encode
+    monkeypatch.setattr(request, "encode", lambda value: encoded.append(value) or encode(value))
+    api.respond = lambda body: [think("Retry."), call("add")]
     chat = Chat()
     total = sum((chat.step(Claude(), "x" * 1000).usage for _ in range(100)), Usage())
     assert total.cache_read_tokens / total.context_tokens > 0.95

@@ -8,7 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import anthropic
 import pytest
 
-from agentnb.models import Claude, Model, OpenAI, Request, ScriptedModel
+from agentnb.models.claude.model import Claude
+from agentnb.models.openai.model import OpenAI
+from agentnb.models.protocol import Model, Request
+from agentnb.models.scripted import ScriptedModel
 from tests.models.helpers import ADD, IMAGE, KEY, PDF, Chat, of_type
 from tests.standin import call
 

@@ -9,8 +9,9 @@ import openai
 import pytest
 
 from agentnb.errors import ContextOverflow, MissingKey, ModelError, ModelUnavailable, StreamError, UsageError
-from agentnb.models import Claude, OpenAI
-from agentnb.redaction import redact
+from agentnb.models.claude.model import Claude
+from agentnb.models.openai.model import OpenAI
+from agentnb.support.redaction import redact
 from tests.models.helpers import Chat, of_type, replaying
 from tests.standin import StandIn, call, cut_stream, hang_up, http_error, stream_error, think, turn
 

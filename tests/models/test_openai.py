@@ -5,7 +5,8 @@ import openai
 import pytest
 
 from agentnb.errors import ThinkingRejected, UsageError
-from agentnb.models import Claude, OpenAI
+from agentnb.models.claude.model import Claude
+from agentnb.models.openai.model import OpenAI
 from tests.models.helpers import IMAGE, PDF, Chat, catalogue, of_type, recordings, replaying
 from tests.standin import call, http_error, search, think, turn
 

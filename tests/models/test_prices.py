@@ -2,7 +2,9 @@ import genai_prices
 import pytest
 
 from agentnb.messages import Usage
-from agentnb.models import Claude, OpenAI, prices
+from agentnb.models import prices
+from agentnb.models.claude.model import Claude
+from agentnb.models.openai.model import OpenAI
 from tests.models.helpers import Chat
 
 

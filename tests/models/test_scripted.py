@@ -6,7 +6,8 @@ from functools import partial
 import pytest
 
 from agentnb.errors import ModelError, UsageError
-from agentnb.models import Claude, ScriptedModel
+from agentnb.models.claude.model import Claude
+from agentnb.models.scripted import ScriptedModel
 from tests.models.helpers import Chat
 
 call = ScriptedModel.call
@@ -90,7 +91,7 @@ def test_settings_tell_scripts_apart():
 
 def test_settings_are_the_same_in_every_process():
     program = """
-from agentnb.models import ScriptedModel
+from agentnb.models.scripted import ScriptedModel
 print(ScriptedModel(["a", lambda request: [word for word in "abc" if word in {"a", "b", "z"}]]).settings)
 """
     printed = {

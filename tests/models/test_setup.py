@@ -9,7 +9,10 @@ import openai
 import pytest
 
 from agentnb.errors import UsageError
-from agentnb.models import Claude, OpenAI, ScriptedModel, resolve
+from agentnb.models.claude.model import Claude
+from agentnb.models.openai.model import OpenAI
+from agentnb.models.registry import resolve
+from agentnb.models.scripted import ScriptedModel
 from tests.models.helpers import KEY, Chat
 
 

@@ -2,7 +2,8 @@ import anthropic
 import pytest
 
 from agentnb.errors import UsageError
-from agentnb.models import Claude, OpenAI
+from agentnb.models.claude.model import Claude
+from agentnb.models.openai.model import OpenAI
 from tests.models.helpers import ADD, KEY, Chat, catalogue
 from tests.standin import call, search
 

@@ -174,7 +174,7 @@ def test_step_and_retry_act_again_straight_after_themselves(api, open_whole, not
         book.run(1), book.run(2)
     assert len(api.requests) == 4
     for origin in ("runner", book.origin):
-        assert book.restart(origin).cost_of_run_all() == 0 and book.shell["run"].outline().steps == 4
+        assert book.restart(origin).cost_of_run_all() == 0 and book.shell["run"].trace().steps == 4
     assert [answer(book.append("%agent retry")), answer(book.run(-1))] == ["answer-5", "answer-6"]
     assert answer(book.restart().run_all()[-1]) == "answer-6" and prompts(notebook_log["analysis"]) == ["Go."]
 
@@ -369,7 +369,9 @@ def test_forget_asks_first_and_a_saved_cell_erases_nothing_else(api, open_whole,
     book.run_all()
     confirm = re.search(r"%agent forget analysis --confirm \w+", book.append("%agent forget analysis"))[0]
     book.edit(1, confirm).run(1)
-    assert not len(notebook_log.sql("from events")) and "secret" not in str(notebook_log._store.records("memo"))
+    assert not len(notebook_log.sql("from events")) and "secret" not in str(
+        notebook_log._store.db.rows("SELECT * FROM log.records")
+    )
     assert answer(book.run(0)) == "answer-2"
     assert "not for these sessions" in book.run(1) and len(notebook_log["analysis"]) == 4
 

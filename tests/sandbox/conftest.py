@@ -5,7 +5,7 @@ import pytest
 
 from agentnb.errors import SandboxError
 from agentnb.sandbox.local import LocalSandbox
-from agentnb.store.blob_folder import BlobFolder
+from agentnb.store.duckdb.blob_folder import BlobFolder
 from tests.sandbox.helpers import unavailable
 
 

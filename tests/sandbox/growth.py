@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from agentnb.sandbox.snapshots import blobs_of
+from agentnb.sandbox.local.snapshots import blobs_of
 from tests.sandbox.helpers import run
 
 # With ROWS rows, a table takes 100 bytes a row.

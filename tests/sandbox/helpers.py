@@ -8,8 +8,8 @@ from textwrap import dedent
 import psutil
 import pytest
 
-from agentnb.blobs import put_chunks
-from agentnb.sandbox.parcel import Parcel
+from agentnb.sandbox.share_manifest import ShareManifest
+from agentnb.support.blobs import put_chunks
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 
@@ -39,13 +39,15 @@ def share(blobs, name, parcel):
 def variable(blobs, name, value):
     buffers = []
     stream = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-    return share(blobs, name, Parcel(put_chunks(blobs, stream), [put_chunks(blobs, part.raw()) for part in buffers]))
+    return share(
+        blobs, name, ShareManifest(put_chunks(blobs, stream), [put_chunks(blobs, part.raw()) for part in buffers])
+    )
 
 
 def family(box):
-    """The keeper and everything under it."""
-    keeper = psutil.Process(box._process.pid)
-    return [keeper, *keeper.children(recursive=True)]
+    """The supervisor and everything under it."""
+    supervisor = psutil.Process(box._process.pid)
+    return [supervisor, *supervisor.children(recursive=True)]
 
 
 def running(processes):

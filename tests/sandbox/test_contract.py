@@ -14,8 +14,8 @@ import pytest
 import agentnb
 from agentnb.errors import SandboxError
 from agentnb.sandbox.local import LocalSandbox
-from agentnb.sandbox.parcel import Parcel
-from agentnb.sandbox.snapshots import blobs_of
+from agentnb.sandbox.local.snapshots import blobs_of
+from agentnb.sandbox.share_manifest import ShareManifest
 from tests.sandbox.helpers import CHECKOUT, ON_THE_PIPE, eventually, family, run, running, share
 
 SECRET = "dummy-secret-4417"
@@ -154,9 +154,9 @@ def test_the_kernel_follows_no_link(confined, world, blobs):
         with pytest.raises(SandboxError, match="outside the workspace"):
             confined.pull(name)
     assert not any(SECRET.encode() in blobs.get(digest) for digest in blobs_of(blobs, confined.snapshot().digest))
-    confined.receive([share(blobs, "leak", Parcel(files={"leak": [blobs.put(b"new")]}))])
+    confined.receive([share(blobs, "leak", ShareManifest(files={"leak": [blobs.put(b"new")]}))])
     with pytest.raises(SandboxError, match="cannot take door"):
-        confined.receive([share(blobs, "door", Parcel(files={"door/.env": [blobs.put(b"new")]}))])
+        confined.receive([share(blobs, "door", ShareManifest(files={"door/.env": [blobs.put(b"new")]}))])
     assert Path(world["notebook"], ".env").read_text() == SECRET
     run(confined, f"SECRET = {SECRET!r}")
 
@@ -193,7 +193,7 @@ def test_a_file_read_in_place_cannot_be_changed(start, backend, blobs, tmp_path)
     before = original.stat()
     box = start(backend)
     run(box, "import os; earlier = 1")
-    box.receive([share(blobs, "data/big.csv", Parcel(in_place={"data/big.csv": str(original)}))])
+    box.receive([share(blobs, "data/big.csv", ShareManifest(in_place={"data/big.csv": str(original)}))])
     for each in box, start(backend, box.snapshot().digest):
         assert run(each, "earlier, open('data/big.csv').read()") == "(1, 'rows')"
         assert each.execute("python", f"open({str(tmp_path / 'beside.csv')!r})").error

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import agentnb as nb
-from agentnb.tools import boxes
+from agentnb.tools.box_pool import BoxPool
 from tests.helpers import of_kind
 from tests.store.helpers import call, scripted
 
@@ -20,12 +20,12 @@ def folder(tmp_path):
     with tarfile.open(Path(__file__).with_name("format-1.tar.gz")) as archive:
         archive.extractall(tmp_path / "old", filter="data")
     yield tmp_path / "old"
-    boxes.close_all()
+    BoxPool.get().close()
 
 
 def result_of(session, source):
     session.run("Look.", scripted(call("python", code=source), "Done.", sandbox=True))
-    boxes.close(session.id)
+    BoxPool.get().stop(session.id)
     return of_kind(session, "tool_completed")[-1].payload
 
 

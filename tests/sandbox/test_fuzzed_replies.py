@@ -20,10 +20,10 @@ import polars as pl
 import pytest
 
 from agentnb.errors import SandboxError
-from agentnb.sandbox.channel import MAX_MESSAGE, Channel
-from agentnb.sandbox.limits import Limits
-from agentnb.sandbox.pulling import CONSTRUCTORS, decode
-from agentnb.sandbox.replies import Executed, Loaded, Probed, Pulled, Saved
+from agentnb.sandbox.local.channel import MAX_MESSAGE, Channel
+from agentnb.sandbox.local.limits import Limits
+from agentnb.sandbox.local.pulling import CONSTRUCTORS, decode
+from agentnb.sandbox.local.replies import Executed, Loaded, Probed, Pulled, Saved
 from agentnb.sandbox.worker.exporting import export
 from agentnb.sandbox.worker.wire import HEADER, frame
 from tests.sandbox.test_hostile_replies import png

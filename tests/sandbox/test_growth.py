@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from agentnb.sandbox.parcel import Parcel
+from agentnb.sandbox.share_manifest import ShareManifest
 from tests.sandbox.growth import COLUMNS, WORK, Meter, numbered
 from tests.sandbox.helpers import variable
 
@@ -48,7 +48,7 @@ def test_a_shared_frame_is_not_stored_again(start, blobs):
     meter = Meter(start(), blobs)
     shared = variable(blobs, "df", pd.DataFrame(np.random.default_rng(0).random((ROWS, 8))))
     meter.box.receive([shared])
-    meter.seen |= Parcel.load(blobs, shared["parcel"]).chunks()
+    meter.seen |= ShareManifest.load(blobs, shared["parcel"]).chunks()
     assert meter.added_by("copy, rest = df.copy(), df.iloc[1:]") < 0.1 * COLUMN
 
 

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from agentnb.errors import SandboxError
-from agentnb.sandbox.pulling import decode
-from agentnb.sandbox.replies import Executed, Loaded, Pulled
+from agentnb.sandbox.local.pulling import decode
+from agentnb.sandbox.local.replies import Executed, Loaded, Pulled
 from tests.sandbox.helpers import ON_THE_PIPE, run
 
 

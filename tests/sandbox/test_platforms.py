@@ -13,11 +13,10 @@ from pathlib import Path
 import pytest
 
 from agentnb.errors import SandboxError, UsageError
-from agentnb.sandbox import launcher
-from agentnb.sandbox.confinement import landlock, policy, seatbelt
-from agentnb.sandbox.local import LocalSandbox
-from agentnb.sandbox.parcel import Parcel
+from agentnb.sandbox.local import LocalSandbox, launcher
+from agentnb.sandbox.local.confinement import landlock, policy, seatbelt
 from agentnb.sandbox.protocol import Sandbox
+from agentnb.sandbox.share_manifest import ShareManifest
 from tests.sandbox.helpers import CHECKOUT, run, share, unavailable
 
 NOBODY = 65534
@@ -72,7 +71,7 @@ def test_seccomp_closes_what_an_older_landlock_leaves_open(start, backend, blobs
     monkeypatch.setattr(landlock, "kernel_version", lambda: version)
     (original := tmp_path / "big").write_text("rows")
     box = start(backend)  # whose self-test includes signals
-    box.receive([share(blobs, "big", Parcel(in_place={"big": str(original)}))])
+    box.receive([share(blobs, "big", ShareManifest(in_place={"big": str(original)}))])
     for code in "os.truncate('big', 0)", "os.open('big', os.O_TRUNC)":
         assert "PermissionError" in box.execute("python", f"import os; {code}").error
     assert run(box, "echo a > mine; echo b > mine; cat mine big", "bash") == "b\nrows"
@@ -114,8 +113,10 @@ def test_windows_is_pointed_to_wsl(monkeypatch, blobs):
 def test_importing_loads_nothing_of_the_machinery():
     code = "import sys, agentnb.sandbox.local, agentnb.sharing, agentnb.tools.code; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=CHECKOUT, text=True).split()
-    assert "agentnb.tools.boxes" in loaded
-    assert not {"agentnb.sandbox.process", "agentnb.vault", "cloudpickle", "pydantic", "xxhash"}.intersection(loaded)
+    assert "agentnb.tools.box_pool" in loaded
+    assert not {"agentnb.sandbox.local.process", "agentnb.vault", "cloudpickle", "pydantic", "xxhash"}.intersection(
+        loaded
+    )
 
 
 def test_the_recipe_is_a_plain_value():

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from agentnb.tools import boxes
+from agentnb.tools.box_pool import BoxPool
 from tests.sandbox.programs import program
 from tests.store.helpers import call, scripted
 
@@ -19,11 +19,11 @@ def results_of(session, calls, *, restoring):
         if event.kind in ("tool_completed", "tool_failed"):
             results.append(event.payload)
             if restoring:
-                boxes.close(session.id)
+                BoxPool.get().stop(session.id)
 
     steps = [call("python", code=each.source) for each in calls]
     session.run("Work.", scripted(*steps, "Done.", sandbox=True), on_event=after)
-    boxes.close(session.id)
+    BoxPool.get().stop(session.id)
     return results
 
 

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from agentnb.sandbox.local import LocalSandbox
-from agentnb.sandbox.parcel import Parcel
-from agentnb.sandbox.snapshots import State
+from agentnb.sandbox.local.snapshots import State
+from agentnb.sandbox.share_manifest import ShareManifest
 from tests.sandbox.helpers import eventually, run, share
 
 IMPORTS = "import math, os, sys, tempfile, time, numpy as np, pandas as pd, polars as pl, pyarrow as pa"
@@ -383,4 +383,4 @@ def test_moving_to_read_a_file_in_place_names_what_it_loses(start, blobs, tmp_pa
     (original := tmp_path / "big").write_text("rows")
     box = start()
     run(box, "numbers = (n for n in [1])")
-    assert list(box.receive([share(blobs, "big", Parcel(in_place={"big": str(original)}))])) == ["numbers"]
+    assert list(box.receive([share(blobs, "big", ShareManifest(in_place={"big": str(original)}))])) == ["numbers"]

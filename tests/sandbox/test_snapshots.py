@@ -3,9 +3,9 @@ import pytest
 
 from agentnb.errors import SandboxError
 from agentnb.sandbox.local import LocalSandbox
-from agentnb.sandbox.parcel import Parcel
-from agentnb.sandbox.snapshots import State, blobs_of
-from agentnb.store.blob_folder import BlobFolder
+from agentnb.sandbox.local.snapshots import State, blobs_of
+from agentnb.sandbox.share_manifest import ShareManifest
+from agentnb.store.duckdb.blob_folder import BlobFolder
 from tests.sandbox.helpers import run, share, variable
 
 WORK = """
@@ -195,7 +195,7 @@ def test_a_value_that_kills_its_loader_costs_only_the_variables(start):
 
 def test_shares_arrive_and_survive(start, blobs):
     box = start()
-    files = Parcel(files={"data/Q3 é.csv": [blobs.put(b"a,"), blobs.put(b"b")], "data/empty": []})
+    files = ShareManifest(files={"data/Q3 é.csv": [blobs.put(b"a,"), blobs.put(b"b")], "data/empty": []})
     box.receive([variable(blobs, "array", np.arange(3)), share(blobs, "data/", files)])
     for each in box, start(snapshot=box.snapshot().digest):
         assert run(each, "array[0] += 0; array.tolist()") == "[0, 1, 2]"
@@ -204,9 +204,9 @@ def test_shares_arrive_and_survive(start, blobs):
 
 def test_a_share_that_cannot_be_taken_is_named(box, blobs, tmp_path):
     for name, parcel in {
-        "unknown": Parcel(pickle=[blobs.put(b"cno_such_module\nThing\n.")]),
-        "../up": Parcel(files={"../up": []}),
-        "gone": Parcel(in_place={"gone": str(tmp_path / "gone")}),
+        "unknown": ShareManifest(pickle=[blobs.put(b"cno_such_module\nThing\n.")]),
+        "../up": ShareManifest(files={"../up": []}),
+        "gone": ShareManifest(in_place={"gone": str(tmp_path / "gone")}),
     }.items():
         with pytest.raises(SandboxError, match=f"cannot take .*{name}"):
             box.receive([share(blobs, name, parcel)])
@@ -217,7 +217,7 @@ def test_a_change_to_a_file_read_in_place_is_reported(start, blobs, tmp_path):
     (original := tmp_path / "big").write_text("rows")
     (tmp_path / "other").write_text("dummy")
     box = start()
-    box.receive([share(blobs, "big", Parcel(in_place={"big": str(original)}))])
+    box.receive([share(blobs, "big", ShareManifest(in_place={"big": str(original)}))])
     digest = box.snapshot().digest
     original.write_text("more rows")
     assert "has changed" in start(snapshot=digest).unrestored["big"]

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import agentnb as nb
-from agentnb.sandbox.parcel import Parcel
 from agentnb.sandbox.protocol import PulledFile
+from agentnb.sandbox.share_manifest import ShareManifest
 from agentnb.sharing import file_fingerprint, files, offer_path
 from agentnb.sharing.databases.sqlite import SQLite
 from tests.helpers import ROOT, results
@@ -43,7 +43,7 @@ def arrived(kind, tmp_path, blobs):
     """Shares a path, and returns the one file that it brings."""
 
     def share(name):
-        parcel = Parcel.load(blobs, offer_path(name, tmp_path).store(blobs)["parcel"])
+        parcel = ShareManifest.load(blobs, offer_path(name, tmp_path).store(blobs)["parcel"])
         [chunks] = parcel.files.values()
         (copy := Path(tempfile.mkdtemp(dir=tmp_path), "copy")).write_bytes(blobs.join(chunks))
         return copy
@@ -88,7 +88,7 @@ def test_a_connection_that_the_code_left_open_gives_no_old_rows(api, session, ki
         api.script(call("python", code=f"{query}; {write}; 0"), "One.", call("python", code=query), "Two.")
         session.run("Sum.", files=[shared])
         owner.execute("INSERT INTO t (n) VALUES (100)")
-        session.run("Again.", files=[shared])
+        session.run("Retry.", files=[shared])
         (total,) = owner.execute("SELECT sum(n) FROM t").fetchone()
     assert "restored, but without: con" in (result := results(api.requests[-1])[-1]) and str(total) in result.split()
 
@@ -210,7 +210,7 @@ def test_a_large_database_is_read_in_place_only_if_it_is_closed(kind, path, owne
         arrived(path)
     owner.close()
     share = offer_path(path.name, path.parent).store(blobs)
-    assert Parcel.load(blobs, share["parcel"]) == Parcel(in_place={path.name: str(path)})
+    assert ShareManifest.load(blobs, share["parcel"]) == ShareManifest(in_place={path.name: str(path)})
     assert "t: n INTEGER" in share["summary"]
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import agentnb as nb
 from agentnb.errors import UsageError
-from agentnb.sandbox.parcel import Parcel
+from agentnb.sandbox.share_manifest import ShareManifest
 from agentnb.sharing import files, offer_path, paths
 
 
@@ -20,7 +20,7 @@ def write(folder, texts):
 
 
 def copies(blobs, offer):
-    parcel = Parcel.load(blobs, offer.store(blobs)["parcel"])
+    parcel = ShareManifest.load(blobs, offer.store(blobs)["parcel"])
     return {name: blobs.join(chunks) for name, chunks in parcel.files.items()}
 
 
@@ -138,7 +138,7 @@ def test_a_large_file_is_read_in_place(tmp_path, blobs):
         sparse.truncate(files.LARGEST_COPY + 1)
     offer = offer_path("huge.bin", tmp_path)
     assert offer.caption == "file, 100 MB, read in place"
-    assert Parcel.load(blobs, offer.store(blobs)["parcel"]) == Parcel(in_place={"huge.bin": str(file)})
+    assert ShareManifest.load(blobs, offer.store(blobs)["parcel"]) == ShareManifest(in_place={"huge.bin": str(file)})
     os.utime(file, (1, 1))
     assert offer_path("huge.bin", tmp_path).fingerprint != offer.fingerprint
 

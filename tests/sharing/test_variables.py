@@ -11,16 +11,16 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from agentnb.blobs import CHUNK_SIZE
 from agentnb.errors import UsageError
-from agentnb.sandbox.parcel import Parcel
+from agentnb.sandbox.share_manifest import ShareManifest
 from agentnb.sharing import offer_variable
 from agentnb.sharing.fingerprints import fingerprint
+from agentnb.support.blobs import CHUNK_SIZE
 from tests.sharing.values import distinct_values
 
 
 def unpack(blobs, share):
-    parcel = Parcel.load(blobs, share["parcel"])
+    parcel = ShareManifest.load(blobs, share["parcel"])
     return blobs.join(parcel.pickle), [bytearray(blobs.join(chunks)) for chunks in parcel.buffers]
 
 

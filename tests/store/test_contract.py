@@ -9,9 +9,20 @@ import pytest
 
 import agentnb as nb
 from agentnb import events as ev
+from agentnb.store.records import Export, Stored, record
 from agentnb.store.sessions import NewSession, Point
 from tests.helpers import wait_until
 from tests.store.helpers import call, fill, note, output_of, scripted
+
+
+@record("count")
+class Count:
+    n: int
+
+
+@record("place")
+class Place:
+    at: Point
 
 
 def test_an_append_comes_at_the_end_or_not_at_all(store):
@@ -35,9 +46,9 @@ def test_a_transaction_that_fails_leaves_nothing(store):
     with pytest.raises(ZeroDivisionError), store.db.transaction():
         store.append([note(id, 1, text="x" * 5000)])
         store.sessions.open("undone")
-        store.add_record("topic", "key", {})
+        store.records.add(Count(0))
         raise ZeroDivisionError
-    assert (store.history(id), store.sessions.names(), store.records("topic")) == (before, {"kept": id}, [])
+    assert (store.history(id), store.sessions.names(), store.records.read(Count)) == (before, {"kept": id}, [])
     assert store.db.rows("SELECT * FROM log.contents") == []
 
 
@@ -160,12 +171,15 @@ def test_blobs_are_stored_once_and_checked(store):
 
 
 def test_records_come_in_order(store):
-    store.add_record("line", "a", {"n": 1})
-    store.add_records("line", "b", [{"n": 2}, {"n": 3}])
-    store.add_record("other", "a", {"n": 4})
-    assert store.records("line") == [(1, "a", {"n": 1}), (2, "b", {"n": 2}), (3, "b", {"n": 3})]
-    assert store.records("line", "b", after=2) == [(3, "b", {"n": 3})]
-    assert store.record_keys("line") == ["b", "a"]
+    store.records.add(Count(1), key="a")
+    store.records.add(Count(2), Place(Point("\ud800", 3)), key="b")
+    assert store.records.read(Count) == [Stored(1, "a", Count(1)), Stored(2, "b", Count(2))]
+    assert store.records.read(Count, Place, key="b", after=2) == [Stored(3, "b", Place(Point("\ud800", 3)))]
+    assert store.records.has(Place) and not store.records.has(Export)
+    with store.exclusive():
+        store.db.rows("""UPDATE log.records SET payload = '{"n": "one"}' WHERE serial = 1""")
+    with pytest.raises(nb.LogError, match="a count record cannot be read"):
+        store.records.read(Count)
 
 
 def test_a_cursor_goes_on_where_its_page_ended(log):

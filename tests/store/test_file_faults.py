@@ -10,13 +10,13 @@ import duckdb
 import pytest
 
 import agentnb as nb
-from agentnb.store import duckdb_file, duckdb_tables, file_locks
+from agentnb.store.duckdb import database, file_locks, tables
 from agentnb.store.store import store_at
 from tests.store.helpers import call, fill, output_of, scripted
 
 KILLED_AFTER_THREE = """
     from agentnb.store import duckdb_file
-    duckdb_file.LINGER_SECONDS = 600
+    database.LINGER_SECONDS = 600
     session = nb.Log(location).session("main")
     for n in range(3):
         session.emit("note", {"n": n})
@@ -49,7 +49,7 @@ def test_a_line_that_a_crash_cut_short_is_dropped_and_other_damage_is_reported(p
 
 
 def test_a_crash_before_the_tail_is_emptied_doubles_nothing(path, spawn):
-    spawn(KILLED_AFTER_THREE + "    duckdb_file.Tail.clear = lambda tail: die()\n    session[:]", path).wait()
+    spawn(KILLED_AFTER_THREE + "    database.Tail.clear = lambda tail: die()\n    session[:]", path).wait()
     assert Path(f"{path}.tail").stat().st_size
     assert numbers(path) == [0, 1, 2]
 
@@ -291,7 +291,7 @@ OUTSIDE_READER = """
 
 
 def test_a_run_waits_for_a_program_that_reads_the_log(log, path, spawn, monkeypatch):
-    reader, refusals, attach = spawn(OUTSIDE_READER, path), [], duckdb_tables.attach
+    reader, refusals, attach = spawn(OUTSIDE_READER, path), [], tables.attach
 
     def let_the_reader_in() -> str:
         log.close()
@@ -307,7 +307,7 @@ def test_a_run_waits_for_a_program_that_reads_the_log(log, path, spawn, monkeypa
                 print(file=reader.stdin, flush=True)
             raise
 
-    monkeypatch.setattr(duckdb_tables, "attach", attach_and_count)
+    monkeypatch.setattr(tables, "attach", attach_and_count)
     run = log.session("main").run("Go.", scripted(call("let_the_reader_in"), "Done.", tools=[let_the_reader_in]))
     assert run.status == "completed" and len(refusals) >= 3
 
@@ -325,7 +325,7 @@ def test_a_program_that_keeps_the_log_open_is_named(log, path, spawn, monkeypatc
 
 @pytest.mark.parametrize("attached", [True, False])
 def test_a_run_whose_folder_is_renamed_stops_and_goes_on_in_the_new_place(tmp_path, attached, monkeypatch):
-    monkeypatch.setattr(duckdb_file, "LINGER_SECONDS", 600)
+    monkeypatch.setattr(database, "LINGER_SECONDS", 600)
     old, new = tmp_path / "old", tmp_path / "new"
     log = nb.Log(old / ".agentnb" / "log.duckdb")
 
@@ -338,7 +338,7 @@ def test_a_run_whose_folder_is_renamed_stops_and_goes_on_in_the_new_place(tmp_pa
     agent = scripted(call("rename"), "Done.", tools=[rename])
     with pytest.raises(nb.LogError, match="or its folder was deleted or moved"):
         log.session("main").run("Go.", agent, variables={"x": 1})
-    for attempt in (log.gc, lambda: log.session("main").run("Again.", agent, variables={"x": 2})):
+    for attempt in (log.gc, lambda: log.session("main").run("Retry.", agent, variables={"x": 2})):
         with pytest.raises(nb.LogError):
             attempt()
     assert not old.exists()

@@ -9,9 +9,9 @@ import pytest
 
 import agentnb as nb
 from agentnb import events as ev
-from agentnb.sandbox.snapshots import Entry, State
+from agentnb.sandbox.local.snapshots import Entry, State
 from agentnb.store.addresses import is_address
-from agentnb.tools import boxes
+from agentnb.tools.box_pool import BoxPool
 from tests.helpers import of_kind
 from tests.store.helpers import call, output_of, scripted, with_a_child
 
@@ -65,7 +65,7 @@ def test_gc_frees_only_what_is_given_up_and_snapshots_come_from_the_log(log, sto
     store.blobs.put(b"an orphan")
     assert log.gc(dry_run=True) == log.gc() == len(b"an orphan")
     assert 50_000 < log.gc(history=True) < 100_000
-    boxes.close(session.id)
+    BoxPool.get().stop(session.id)
     assert session.pull("n") == 2
     assert log.gc("main") > 50_000
     assert (log.gc("main"), session[:]) == (0, events)
@@ -118,7 +118,7 @@ class Journaling:
 
 def tell(session, sandbox, *lines):
     session.run("Go.", scripted(*(call("python", code=line) for line in lines), "Done.", sandbox=sandbox), fresh=True)
-    boxes.close(session.id)
+    BoxPool.get().stop(session.id)
     return of_kind(session, "tool_completed")[-1].payload["output"]
 
 
@@ -153,6 +153,23 @@ def test_what_an_unreadable_snapshot_may_need_is_kept_and_that_is_said(log, stor
     assert tell(kept, sandbox, "c") == "a c"
     log.forget("kept", confirm=True)
     assert store.blobs.digests() == set()
+
+
+def test_a_sandbox_that_says_which_blobs_it_needs_keeps_exactly_those(log, store):
+    class Listing(Journaling):
+        def provision(self, blobs, snapshot):
+            return Listing(*self.format, blobs, super().provision(blobs, snapshot).lines)
+
+        def snapshot(self):
+            return nb.Snapshot(super().snapshot().digest, blobs=[self.blobs.put(line.encode()) for line in self.lines])
+
+    sandbox = Listing(lambda digests: zlib.compress(pickle.dumps(digests)), lambda z: pickle.loads(zlib.decompress(z)))
+    tell(kept := log.session("kept"), sandbox, "a")
+    before = store.blobs.digests()
+    tell(log.session("doomed"), sandbox, "a", "b")
+    log.forget("doomed", confirm=True)
+    assert store.blobs.digests() == before
+    assert tell(kept, sandbox, "c") == "a c"
 
 
 @pytest.mark.parametrize("location", ["duckdb"], indirect=True)

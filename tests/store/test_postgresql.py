@@ -9,8 +9,8 @@ import psycopg
 import pytest
 
 import agentnb as nb
-from agentnb.store import postgresql
 from agentnb.store.addresses import address_of, secrets_for
+from agentnb.store.postgresql import database
 from tests.store.cluster import PASSWORD, USER
 from tests.store.helpers import call, note, output_of, scripted, with_a_child
 
@@ -51,7 +51,7 @@ def test_a_url_that_cannot_be_read_is_not_repeated():
 
 
 def test_a_missing_extra_is_one_line(monkeypatch):
-    monkeypatch.delitem(sys.modules, "agentnb.store.postgresql")
+    monkeypatch.delitem(sys.modules, "agentnb.store.postgresql.database")
     monkeypatch.setitem(sys.modules, "psycopg", None)
     with pytest.raises(nb.UsageError, match=r"^A PostgreSQL log needs psycopg: pip install .*$"):
         nb.Log("postgresql://127.0.0.1:1/unused")
@@ -110,11 +110,11 @@ def test_a_harness_that_was_cut_off_and_replaced_cannot_append(log, store, url, 
 
 
 def test_whoever_holds_the_log_stops_no_reader_and_no_running_session(url, monkeypatch):
-    monkeypatch.setattr(postgresql, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(database, "PATIENCE_SECONDS", 0.2)
     log = nb.Log(url)
     store, id = log._store, log.session("main").id
     with store.claims.claim(id) as epoch, psycopg.connect(url) as holder:
-        holder.execute(f"SELECT pg_advisory_lock({postgresql.LOG_LOCK}, 0)")
+        holder.execute(f"SELECT pg_advisory_lock({database.LOG_LOCK}, 0)")
         store.append([note(id, 0)], epoch)
         assert len(store.history(id)) == len(log.sql("from events")) == 1
         with pytest.raises(nb.LogError, match="suspended"):

@@ -7,7 +7,8 @@ import psutil
 import pytest
 
 import agentnb as nb
-from agentnb.tools import boxes
+from agentnb.tools import box_pool
+from agentnb.tools.box_pool import BoxPool
 from tests.helpers import blocks, interrupt_when, of_kind, results, script, wait_until
 from tests.standin import call
 from tests.store.helpers import call as scripted_call
@@ -22,7 +23,7 @@ def python(api):
         return [result.strip() for result in results(api.requests[-1])[-len(sources) :]]
 
     yield python
-    boxes.close_all()
+    BoxPool.get().close()
 
 
 def test_a_run_with_no_code_call_starts_no_process(api, session):
@@ -107,7 +108,7 @@ def test_a_folder_that_is_shared_again_loses_what_the_user_deleted(python, sessi
     for name in "good", "bad", ".named":
         (tmp_path / "data" / name).touch()
     python(session, "import os; open('data/made', 'w').close()", files=["data/.named", "data", "data/bad", "out"])
-    boxes.close_surplus(set(), keep=0)
+    BoxPool.get().stop_surplus(set(), keep=0)
     (tmp_path / "data/bad").unlink()
     listed = python(session, "sorted(os.listdir('data')), os.listdir('out')", files=["data"])
     assert listed == ["(['.named', 'good', 'made'], [])"]
@@ -118,7 +119,7 @@ def test_plots_reach_the_model_and_results_can_be_pulled(api, python, session, t
     python(session, "out = df * 2; out.plot(); out.to_csv('out.csv')", variables={"df": frame})
     assert blocks(api.requests[-1]["messages"], "tool_result")[0]["content"][-1]["type"] == "image"
 
-    boxes.close_surplus(set(), keep=0)
+    BoxPool.get().stop_surplus(set(), keep=0)
     pd.testing.assert_frame_equal(session.pull("out"), frame * 2)
     (tmp_path / "mine.csv").write_text("mine")
     with pytest.raises(nb.UsageError, match="already exists"):
@@ -173,24 +174,24 @@ def test_the_user_and_the_model_are_told_what_a_fork_lacks(python, session):
 
 
 def test_a_sandbox_with_more_than_its_snapshot_is_not_stopped_for_being_idle(python, log, session, monkeypatch):
-    monkeypatch.setattr(boxes, "IDLE_SECONDS", 0.01)
+    monkeypatch.setattr(box_pool, "IDLE_SECONDS", 0.01)
     python(session, "x = 1", COUNTER)
     python(plain := log.session("plain"), "1")
-    wait_until(lambda: not boxes.parked_for(plain.id))
+    wait_until(lambda: not BoxPool.get().parked_for(plain.id))
     log.gc(history=True)
     assert session.fork().pull("x") == 1
     assert python(session, "next(numbers)", "del numbers") == ["1", "(no output)"]
-    wait_until(lambda: not boxes.parked_for(session.id))
+    wait_until(lambda: not BoxPool.get().parked_for(session.id))
 
 
 def test_a_finished_rows_or_sub_agents_sandbox_is_stopped(log, session, monkeypatch):
-    monkeypatch.setattr(boxes, "IDLE_SECONDS", 0.01)
+    monkeypatch.setattr(box_pool, "IDLE_SECONDS", 0.01)
     helper = scripted(scripted_call("python", code=COUNTER), "Done.", sandbox=True, name="helper")
     session.run("Ask.", scripted(scripted_call("helper", prompt="Count."), "Done.", tools=[helper]))
     log.map(["Count."], helper)
     holders = log.sql("select distinct session_id from events where payload like '%gone if%'").session_id
     assert len(holders) == 2
-    wait_until(lambda: not any(map(boxes.parked_for, holders)))
+    wait_until(lambda: not any(map(BoxPool.get().parked_for, holders)))
 
 
 def test_a_rewind_to_the_same_state_keeps_the_sandbox_and_another_lets_it_go(python, session, monkeypatch):
@@ -199,15 +200,15 @@ def test_a_rewind_to_the_same_state_keeps_the_sandbox_and_another_lets_it_go(pyt
     session.emit("note")
     session.rewind(start)
     assert python(session, "next(numbers)") == ["1"]
-    monkeypatch.setattr(boxes, "IDLE_SECONDS", 0.01)
+    monkeypatch.setattr(box_pool, "IDLE_SECONDS", 0.01)
     left = session.id
     session.rewind(start)
     assert "restored, but without: numbers" in python(session, "1")[0]
-    wait_until(lambda: not boxes.parked_for(left))
+    wait_until(lambda: not BoxPool.get().parked_for(left))
 
 
 def test_past_the_limit_the_oldest_held_sandbox_goes_and_its_loss_is_named(python, log, monkeypatch):
-    monkeypatch.setattr(boxes, "MAX_HELD", 1)
+    monkeypatch.setattr(box_pool, "MAX_HELD", 1)
     for name in "old", "new":
         python(log.session(name), COUNTER)
     assert python(log["new"], "next(numbers)") == ["1"]
@@ -216,7 +217,7 @@ def test_past_the_limit_the_oldest_held_sandbox_goes_and_its_loss_is_named(pytho
 
 def test_what_a_restore_for_a_pull_lost_is_told_with_the_next_result(python, session):
     python(session, f"x = 1; {COUNTER}")
-    boxes.close(session.id)
+    BoxPool.get().stop(session.id)
     assert session.pull("x") == 1
     assert "restored, but without: numbers" in python(session, "x")[0]
 
@@ -232,5 +233,5 @@ def test_a_gc_elsewhere_takes_nothing_from_an_idle_sandbox(python, log, session,
     else:
         assert script("assert log.gc('main') > 198_000", tmp_path).wait() == 0
     assert python(session, "del numbers; 1") == ["1"]
-    boxes.close(session.id)
+    BoxPool.get().stop(session.id)
     assert python(session, "x[1:] == open('f', 'rb').read()") == ["True"]

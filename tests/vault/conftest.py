@@ -23,12 +23,12 @@ def vault(tmp_path_factory, authority):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in {**isolated(folder), "SSL_CERT_FILE": str(folder / "authority.pem")}.items():
             patch.setenv(name, value)
-        client.stop()
+        client.RunningProxy.get().close()
         keep("api", API_SECRET, "--host", "127.0.0.1")
         keep("forge", GIT_SECRET, "--host", "127.0.0.1")
         keep("mcp", MCP_SECRET, "--host", "127.0.0.1", "--env", "SERVER_TOKEN")
         yield folder
-        client.stop()
+        client.RunningProxy.get().close()
 
 
 @pytest.fixture

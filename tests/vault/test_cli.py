@@ -6,7 +6,7 @@ import keyring
 import pytest
 from keyring.backend import KeyringBackend
 
-from agentnb.vault import extras, safe
+from agentnb.vault import extras, secret_store
 from agentnb.vault.cli import main
 from agentnb.vault.credentials import Credential, folder, names
 from tests.vault.helpers import keep
@@ -56,7 +56,7 @@ def test_a_keyring_takes_the_secret_off_the_disk(monkeypatch):
     keep("hub", SECRET, "--host", "hub.test")
     monkeypatch.setattr(keyring.core, "_keyring_backend", ring := MemoryKeyring())
     keep("hub", SECRET, "--host", "hub.test")
-    assert SECRET not in on_disk() and safe.read(Credential.load("hub")).token == SECRET
+    assert SECRET not in on_disk() and secret_store.read(Credential.load("hub")).token == SECRET
     assert main(["vault", "remove", "hub"]) == 0 and "hub" not in ring
 
 
@@ -64,7 +64,7 @@ def test_a_terminal_gets_a_hidden_prompt(monkeypatch):
     monkeypatch.setattr(sys.stdin, "isatty", lambda: True, raising=False)
     monkeypatch.setattr("getpass.getpass", lambda prompt: SECRET)
     assert main(["vault", "set", "hub", "--host", "hub.test"]) == 0
-    assert safe.read(Credential.load("hub")).token == SECRET
+    assert secret_store.read(Credential.load("hub")).token == SECRET
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 import agentnb as nb
 from agentnb.replay.reach import Reach
-from agentnb.tools import boxes
+from agentnb.tools.box_pool import BoxPool
 from agentnb.vault import client
 from tests.sandbox.helpers import run
 from tests.standin import call
@@ -25,7 +25,7 @@ def test_git_clones_pulls_and_pushes_and_a_restore_does_not_clone_again(api, ses
     api.script(bash("cat project/README; touch project/mine"), "Read.")
     session.run("Read it.", agent=agent)
     forge.commit("team/project.git", {"README": b"second"})
-    boxes.close_surplus(set(), 0)
+    BoxPool.get().stop_surplus(set(), 0)
     work = "cd project; git pull -q; cat README; head -c 3000000 /dev/urandom > big; git add .; git commit -qm Mine"
     api.script(bash(f"set -e; {work}; git push -q"), "Pushed.")
     session.run("Change it.", agent=agent)
@@ -110,7 +110,7 @@ def test_describing_an_agent_contacts_nothing(monkeypatch):
 
     prints = [agent(), pickle.loads(pickle.dumps(agent())), agent(push=True), agent(server="https://tools.test/2")]
     assert len({str(each.fingerprint()) for each in prints}) == 3 and Reach(agent()).unchecked
-    assert agent().outline()["sandbox"] is True and len(agent().outline()["tools"]) == 4
+    assert agent().trace()["sandbox"] is True and len(agent().trace()["tools"]) == 4
     assert "tools.test" in repr(agent()) and not agent().sandbox_recipe.isolated
 
 

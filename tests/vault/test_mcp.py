@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 import agentnb as nb
-from agentnb.api.check import check
+from agentnb.analysis.check import check
 from agentnb.tools import mcp
-from agentnb.tools.mcp_results import outcome_of
+from agentnb.tools.mcp_results import result_of
 from agentnb.vault import client
 from tests.standin import call, search
 from tests.vault.helpers import MCP_SECRET, payloads, results, uses
@@ -19,7 +19,7 @@ STRUCK = "*" * len(MCP_SECRET)
 
 @pytest.fixture(autouse=True)
 def nothing_listed_yet():
-    mcp._listings.clear()
+    mcp.Listings.get().by_server.clear()
 
 
 def agent_with(*tools):
@@ -42,7 +42,7 @@ def test_pages_images_structured_results_and_errors(api, session, mcp_server):
 def test_a_listing_is_recorded_though_no_tool_is_called(api, session, mcp_server):
     agent = agent_with(nb.MCP(mcp_server.url, credential="mcp"))
     api.script("No need.", "Still none.")
-    for prompt in "Go.", "Again.":
+    for prompt in "Go.", "Retry.":
         session.run(prompt, agent=agent)
     assert uses(session) == [("mcp", f"list tools on http://127.0.0.1:{mcp_server.port}")]
 
@@ -77,7 +77,7 @@ def test_a_server_that_is_down_at_resume_and_then_restarts(api, session, mcp_ser
     api.script(add, add, call("restart"), add, "Done.")
     session.run("Go.", agent=agent, steps=1)
     mcp_server.stop()
-    mcp._listings.clear()  # as in a new process
+    mcp.Listings.get().by_server.clear()  # as in a new process
     with pytest.warns(UserWarning, match="could not be used"):
         assert session.wake(agent=agent).status == "completed"
     before, down, _, after = results(session)
@@ -124,7 +124,7 @@ def test_a_stdio_server_is_the_proxys_child_and_is_started_again_after_a_crash(a
     token, pid, parent = second.split()
     assert "failed" in crash and first != second and (token, int(parent)) == (STRUCK, client.proxy().process.pid)
     assert "ANTHROPIC_API_KEY" not in psutil.Process(int(pid)).environ()
-    client.stop()
+    client.RunningProxy.get().close()
     assert not psutil.pid_exists(int(pid))
 
 
@@ -155,6 +155,6 @@ def test_content_that_the_model_cannot_take_is_named():
         {"type": "resource", "resource": {"uri": "a://b", "text": "inside"}},
         {"type": "resource_link", "name": "report", "uri": "a://c"},
     ]
-    outcome = outcome_of({"content": content, "structuredContent": {"rows": 2}})
+    outcome = result_of({"content": content, "structuredContent": {"rows": 2}})
     assert all(part in outcome.output for part in ("audio/wav", "svg", "inside", "a://c", '{"rows": 2}'))
     assert outcome.images == []

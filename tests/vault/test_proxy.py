@@ -1,4 +1,4 @@
-"""The proxy by itself, through a door on this machine's loopback."""
+"""The proxy by itself, through an endpoint on this machine's loopback."""
 
 import asyncio
 import base64
@@ -22,74 +22,74 @@ STRUCK = f"Bearer {'*' * len(API_SECRET)}"
 
 
 @pytest.fixture
-def door():
+def endpoint():
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        number = proxy().ask("open_door", listener.fileno(), intercepted_port=None, login="me:dummy")
+        number = proxy().ask("open_endpoint", listener.fileno(), intercepted_port=None, login="me:dummy")
         trust = ssl.create_default_context(cadata=proxy().ask("certificate"))
         address = f"127.0.0.1:{listener.getsockname()[1]}"
     with httpx2.Client(proxy=f"http://me:dummy@{address}", verify=trust, follow_redirects=True, timeout=60) as client:
         client.number, client.address, client.uses = number, address, []
         yield client
-    proxy().ask("close_door", door=number)
+    proxy().ask("close_endpoint", endpoint=number)
 
 
 @contextmanager
-def opened(door, *routes):
-    with proxy().granted("session", 600, door.uses.append, routes) as granted:
-        proxy().ask("present", door=door.number, **granted._asdict())
+def opened(endpoint, *routes):
+    with proxy().granted("session", 600, endpoint.uses.append, routes) as granted:
+        proxy().ask("present", endpoint=endpoint.number, **granted._asdict())
         yield
 
 
 @pytest.mark.parametrize("https", [False, True])
-def test_the_secret_is_sent_and_struck_from_the_reply(door, authority, https):
-    with Api(authority if https else None) as service, opened(door, Route(service.host, "api")):
-        echo = door.get(f"{service.url}/echo?private=query", headers={"Authorization": "Bearer mine"})
-        assert door.get(f"{service.url}/packed?gzip").text == f"<{STRUCK}>"
-        assert door.get(f"{service.url}/packed?unheard-of").status_code == 403
-        assert door.post(service.url, content=iter([b"x" * 2**20] * 3)).text == f"ok {3 * 2**20}"
+def test_the_secret_is_sent_and_struck_from_the_reply(endpoint, authority, https):
+    with Api(authority if https else None) as service, opened(endpoint, Route(service.host, "api")):
+        echo = endpoint.get(f"{service.url}/echo?private=query", headers={"Authorization": "Bearer mine"})
+        assert endpoint.get(f"{service.url}/packed?gzip").text == f"<{STRUCK}>"
+        assert endpoint.get(f"{service.url}/packed?unheard-of").status_code == 403
+        assert endpoint.post(service.url, content=iter([b"x" * 2**20] * 3)).text == f"ok {3 * 2**20}"
     assert service.authorizations == [f"Bearer {API_SECRET}"] * 4
     assert (echo.text, echo.headers["X-Echo"], echo.cookies) == (f"<{STRUCK}>", STRUCK, {})
-    assert len(door.uses) == 4 and door.uses[0] == {"credential": "api", "action": f"GET {service.url}/echo"}
+    assert len(endpoint.uses) == 4 and endpoint.uses[0] == {"credential": "api", "action": f"GET {service.url}/echo"}
 
 
-def test_a_long_url_and_a_long_header_pass(door, service):
+def test_a_long_url_and_a_long_header_pass(endpoint, service):
     long = "x" * 20_000
-    with opened(door, Route(service.host)):
-        assert door.get(f"{service.url}/echo?{long}", headers={"Authorization": long}).headers["X-Echo"] == long
+    with opened(endpoint, Route(service.host)):
+        assert endpoint.get(f"{service.url}/echo?{long}", headers={"Authorization": long}).headers["X-Echo"] == long
 
 
-def test_a_server_with_an_unknown_certificate_gets_nothing(door):
-    with Api(trustme.CA()) as service, opened(door, Route(service.host, "api")):
-        assert door.get(service.url).status_code == 502
+def test_a_server_with_an_unknown_certificate_gets_nothing(endpoint):
+    with Api(trustme.CA()) as service, opened(endpoint, Route(service.host, "api")):
+        assert endpoint.get(service.url).status_code == 502
     assert service.seen == []
 
 
-def test_a_password_and_a_header_of_its_own(door, service, other):
+def test_a_password_and_a_header_of_its_own(endpoint, service, other):
     keep("password", API_SECRET, "--host", service.host, "--user", "me")
     keep("header", API_SECRET, "--host", other.host, "--header", "X-Api-Key")
     pair = base64.b64encode(f"me:{API_SECRET}".encode()).decode()
-    with opened(door, Route(service.host, "password"), Route(other.host, "header")):
-        assert pair[:12] not in door.get(f"{service.url}/echo").text
-        door.get(other.url)
+    with opened(endpoint, Route(service.host, "password"), Route(other.host, "header")):
+        assert pair[:12] not in endpoint.get(f"{service.url}/echo").text
+        endpoint.get(other.url)
     assert service.authorizations == [f"Basic {pair}"] and other.seen[0][1]["X-Api-Key"] == API_SECRET
 
 
-def test_a_redirect_carries_no_credential_and_opens_no_host(door, service, other):
-    with opened(door, Route(service.host, "api")):
-        refused = door.get(f"{service.url}/redirect?{other.url}/")
+def test_a_redirect_carries_no_credential_and_opens_no_host(endpoint, service, other):
+    with opened(endpoint, Route(service.host, "api")):
+        refused = endpoint.get(f"{service.url}/redirect?{other.url}/")
         assert refused.status_code == 403 and "not granted" in refused.text and other.seen == []
         with pytest.raises(httpx2.ProxyError, match="not granted"):
-            door.get(f"https://{other.host}/")
-    with opened(door, Route(service.host, "api"), Route(other.host)):
-        assert door.get(f"{service.url}/redirect?{other.url}/").text == "ok 0"
+            endpoint.get(f"https://{other.host}/")
+    with opened(endpoint, Route(service.host, "api"), Route(other.host)):
+        assert endpoint.get(f"{service.url}/redirect?{other.url}/").text == "ok 0"
     assert other.authorizations == [None]
 
 
-def test_the_proxy_itself_keeps_a_credential_to_its_hosts(door, service, other):
+def test_the_proxy_itself_keeps_a_credential_to_its_hosts(endpoint, service, other):
     keep("narrow", API_SECRET, "--host", service.host)
-    with opened(door, Route(other.host, "narrow")):
-        assert "is bound to" in door.get(other.url).text
-    assert other.seen == [] and door.uses == []
+    with opened(endpoint, Route(other.host, "narrow")):
+        assert "is bound to" in endpoint.get(other.url).text
+    assert other.seen == [] and endpoint.uses == []
 
 
 def test_a_secret_leaves_the_machine_in_clear_only_if_its_host_says_so():
@@ -100,9 +100,9 @@ def test_a_secret_leaves_the_machine_in_clear_only_if_its_host_says_so():
             Credential("a", ["hub.test"]).check_bound_to(Origin.of(url))
 
 
-def test_expired_foreign_forged_and_revoked_tokens_are_refused(door, service):
+def test_expired_foreign_forged_and_revoked_tokens_are_refused(endpoint, service):
     def present(session, token):
-        proxy().ask("present", door=door.number, session=session, token=token)
+        proxy().ask("present", endpoint=endpoint.number, session=session, token=token)
 
     with proxy().granted("mine", 0, print) as expired, pytest.raises(ProxyError, match="expired"):
         present(*expired)
@@ -110,21 +110,21 @@ def test_expired_foreign_forged_and_revoked_tokens_are_refused(door, service):
         for session, token in ("theirs", granted.token), ("mine", "forged"):
             with pytest.raises(ProxyError, match="not one of this session's"):
                 present(session, token)
-        assert door.get(service.url).status_code == 403
+        assert endpoint.get(service.url).status_code == 403
         present(*granted)
-        assert door.get(service.url).status_code == 200
-        assert httpx2.get(service.url, proxy=f"http://{door.address}").status_code == 407
+        assert endpoint.get(service.url).status_code == 200
+        assert httpx2.get(service.url, proxy=f"http://{endpoint.address}").status_code == 407
         with pytest.raises(ProxyError, match="not granted"):
             proxy().ask("mcp", **granted._asdict(), server={"url": service.url}, tool=None, input={}, seconds=9)
-    assert door.get(service.url).status_code == 403 and len(service.seen) == 1
+    assert endpoint.get(service.url).status_code == 403 and len(service.seen) == 1
 
 
-def test_oauth_tokens_are_refreshed_when_due_or_turned_down(door, service):
+def test_oauth_tokens_are_refreshed_when_due_or_turned_down(endpoint, service):
     keep("oauth", "dummy-refresh-0", "--host", service.host, "--token-url", f"{service.url}/token", "--client-id", "me")
 
     def fetch(path="private"):
-        with opened(door, Route(service.host, "oauth")):
-            return door.post(f"{service.url}/{path}", content=b"abc").text, service.exchanges
+        with opened(endpoint, Route(service.host, "oauth")):
+            return endpoint.post(f"{service.url}/{path}", content=b"abc").text, service.exchanges
 
     assert [fetch(), fetch()] == [("ok 3", 1)] * 2
     assert "dummy" not in fetch("echo")[0]

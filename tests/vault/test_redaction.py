@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 
 import agentnb as nb
-from agentnb.redaction import keys_struck_from_errors, protect
+from agentnb.support.redaction import keys_struck_from_errors, protect
 from tests.helpers import agent, every_byte, results
 from tests.standin import call
 

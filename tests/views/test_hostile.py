@@ -28,7 +28,7 @@ def test_no_field_reaches_a_page_or_a_terminal_as_anything_but_text(session, not
     write_attacks(session, URL)
     branches = [("main", session._head), ("b", session.fork(0, "b")._head)]
     views = [shown._repr_mimebundle_() for shown in (*session.runs, session, session[:])]
-    views += [diff_view(notebook.store, *branches), {"text/html": page("x", [run.outline() for run in session.runs])}]
+    views += [diff_view(notebook.store, *branches), {"text/html": page("x", [run.trace() for run in session.runs])}]
     timeline, editor = Timeline(notebook, "main"), ContextEditor(notebook, "main")
     for tab in timeline.TABS:
         click(timeline, "turn_to", tab)

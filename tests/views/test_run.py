@@ -4,19 +4,19 @@ import pytest
 
 import agentnb as nb
 from agentnb import events as ev
-from agentnb.context.outline import Outline
-from agentnb.formats.scribe import NO_RESULT
+from agentnb.formats.event_writer import NO_RESULT
 from agentnb.harness import calls
 from agentnb.harness.toolbox import record_use
+from agentnb.state.trace import Trace
 from agentnb.views.markup import markdown
 from agentnb.views.page import page
-from agentnb.views.run import Draft, Margin, run_view
+from agentnb.views.run import Annotations, Draft, run_view
 from tests import standin
 from tests.views.helpers import PNG, call, echo, scripted, words, write, write_steps
 
 
 def both(run, **options):
-    view = run_view(run.outline(), **options)
+    view = run_view(run.trace(), **options)
     return words(view["text/html"]), view["text/plain"]
 
 
@@ -24,7 +24,7 @@ def test_the_answer_comes_before_the_steps_and_is_markdown(session):
     run = session.run("Go", scripted(call("echo", text="ping"), "It is **done**.", tools=[echo]), variables={"n": 3})
     html = run._repr_mimebundle_()["text/html"]
     assert html.index("<strong>done</strong>") < html.index("Step 1")
-    for shown in both(run, margin=Margin(["A remark."]), replayed=True):
+    for shown in both(run, margin=Annotations(["A remark."]), replayed=True):
         for expected in ("A remark.", "@n: int", "replayed", "scripted model", "2 steps", "positions 0–7", "ping"):
             assert expected in shown
 
@@ -87,7 +87,7 @@ def test_a_broken_stream_leaves_no_answer(api, session):
 
 
 def test_a_draft_is_marked_as_one():
-    view = run_view(Outline(live=True), draft=Draft(text="So far"))
+    view = run_view(Trace(live=True), draft=Draft(text="So far"))
     assert "Writing…So far" in words(view["text/html"]) and "(writing) So far" in view["text/plain"]
 
 
@@ -108,7 +108,7 @@ def test_plots_tables_and_the_sandboxs_notices_need_no_unfolding(session):
 
 def test_a_nested_runs_plot_goes_by_the_call_that_the_reader_can_see():
     def outline(started, *bodies):
-        return Outline.of(ev.new_event("s", n, "r", body) for n, body in enumerate([started, *bodies]))
+        return Trace.of(ev.new_event("s", n, "r", body) for n, body in enumerate([started, *bodies]))
 
     plot = ev.ToolCompleted("inner", 1, 0, "python", "", 5, [{"media_type": "image/png", "data": PNG}])
     parent = outline(ev.RunStarted("Go"), ev.ModelReminded("…"), ev.ToolStarted("outer", 1, 0, "artist", {}))
@@ -129,7 +129,7 @@ def test_a_nested_runs_plot_goes_by_the_call_that_the_reader_can_see():
 def test_only_a_call_that_went_wrong_is_called_failed(session, error, status):
     head = ("call_1", 1, 0, "order")
     write(session, ev.RunStarted("Go"), ev.ToolStarted(*head, {}), ev.ToolFailed(*head, error, None))
-    view = run_view(Outline.of(session[:]))
+    view = run_view(Trace.of(session[:]))
     assert f"({status})" in view["text/plain"] and f">{status}</b>" in view["text/html"]
 
 
@@ -162,5 +162,5 @@ def test_saved_views_are_bounded_and_a_page_is_whole(session):
     write_steps(session, 400)
     for shown in (session.last_run, session, session[:]):
         assert sum(map(len, shown._repr_mimebundle_().values())) < 150_000
-    whole = words(page("Birds", [session.last_run.outline()]))
+    whole = words(page("Birds", [session.last_run.trace()]))
     assert all(f"count({step})" in whole for step in range(1, 401))

@@ -11,9 +11,9 @@ from agentnb.notebook.widgets.context import ContextEditor
 from agentnb.notebook.widgets.timeline import Timeline
 from agentnb.notebook.widgets.tree import Tree
 from agentnb.views.diff import diff_view
-from agentnb.views.lines import lines_of
+from agentnb.views.formatting import quoted
+from agentnb.views.lines import line_of
 from agentnb.views.waterfall import Waterfall, rows_of
-from agentnb.views.words import quoted
 from tests.views.helpers import call, click, echo, run_commands, scripted, words, write, write_steps
 
 
@@ -29,14 +29,14 @@ def test_parallel_calls_overlap_and_a_pause_takes_no_room():
         (9002, ev.StepCompleted(2, 6, [], "end_turn", None, None, 500, 2000)),
     ]
     events = [ev.new_event("s", n, "r", body)._replace(timestamp=at) for n, (at, body) in enumerate(timed)]
-    lines = lines_of(rows_of(events))
+    lines = [*map(line_of, rows_of(events))]
     assert list(filter(None, map(Waterfall(events, lines).bar, lines))) == [(0, 25, 0), (0, 50, 0), (50, 50, 25)]
 
 
 def test_a_step_that_died_is_not_running_when_its_session_is():
-    bodies = [ev.RunStarted("Go"), ev.StepStarted(1, "m", 1, 1), ev.StepStarted(1, "m", 1, 1)]
-    events = [ev.new_event("s", n, "r", body) for n, body in enumerate(bodies)]
-    assert [line.status for line in lines_of(rows_of(events), events)[1:]] == ["unfinished", "running"]
+    bodies = [ev.RunStarted("Go"), ev.StepStarted(1, "m", 1, 1)] * 2  # as in a fork from the middle of a step
+    events = [ev.new_event("s", n, f"run {n // 2}", body) for n, body in enumerate(bodies)]
+    assert [line_of(row).status for row in rows_of(events, is_live=True)[1::2]] == ["paused", "running"]
 
 
 @pytest.mark.parametrize("name", ["plain", "two words", 'the "best" one', "'quoted'", "-m"])

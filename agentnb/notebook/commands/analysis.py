@@ -4,6 +4,7 @@ import re
 import sys
 from typing import Any
 
+from agentnb.analysis import check as checking
 from agentnb.notebook.arguments import Arguments
 from agentnb.notebook.commands.registry import command
 from agentnb.notebook.commands.running import finder
@@ -33,8 +34,6 @@ def summary(notebook: Notebook, arguments: Arguments) -> Any:
 @command("look", "check", "tools", "agent", "session", "all")
 def check(notebook: Notebook, arguments: Arguments) -> Any:
     """Make the session's calls again with today's tools, and show the first result that differs."""
-    from agentnb.api import check as checking
-
     given = arguments.end()
     session = notebook.session_called(given.get("session") or notebook.name)
-    return checking.check(session, finder(notebook, given), all_tools=given.get("all", False))
+    return checking.check(notebook.store, session[:], finder(notebook, given), given.get("all", False))

@@ -15,7 +15,7 @@ from agentnb.notebook.showing import say_played
 from agentnb.replay import commands
 from agentnb.replay.running_cell import Played
 from agentnb.views.context import holds
-from agentnb.views.words import cost_of_edits
+from agentnb.views.formatting import cost_of_edits
 
 DONE = {"slice": "Sliced to", "drop": "Dropped", "pin": "Pinned"}
 

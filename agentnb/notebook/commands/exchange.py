@@ -8,9 +8,7 @@ from typing import Any
 
 from agentnb.api import exchange
 from agentnb.api.session import pull
-from agentnb.context.progress import Progress
 from agentnb.errors import AgentnbError, SandboxError, UsageError
-from agentnb.formats.bundle import Pull
 from agentnb.formats.importer import Importer
 from agentnb.notebook.agents import agent_from
 from agentnb.notebook.arguments import Arguments
@@ -18,8 +16,11 @@ from agentnb.notebook.commands.registry import COMMANDS, command
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import say
 from agentnb.replay import lessons, notices
-from agentnb.replay.memo import Entry, memo_of
-from agentnb.words import plural
+from agentnb.replay.memo import memo_of
+from agentnb.replay.records import Entry
+from agentnb.sandbox.protocol import Pull
+from agentnb.state.progress import Progress
+from agentnb.support.words import plural
 
 PULL = re.compile(r"^\s*%agent\s+pull\s(.*)", re.MULTILINE)
 REPLAY = re.compile(r"^[ \t]*%agent[ \t]+replay[ \t]+(.+)", re.MULTILINE)
@@ -83,7 +84,7 @@ def recordings_of(notebook: Notebook) -> set[Path]:
 
 def pulls_of(notebook: Notebook, entries: list[Entry]) -> Iterator[Pull]:
     """All that this kernel has pulled, as it stood after each cell that had it."""
-    from agentnb.formats.pulls import recorded
+    from agentnb.sandbox.recorded import recorded
 
     history: Any = notebook.shell.history_manager
     names: set[str] = set()
@@ -100,7 +101,7 @@ def pulls_of(notebook: Notebook, entries: list[Entry]) -> Iterator[Pull]:
 @command("in and out", "replay PATH")
 def replay(notebook: Notebook, arguments: Arguments) -> None:
     """Make the cells that follow replay from an export, with no key and no sandbox. `replay off` ends that."""
-    from agentnb.formats.pulls import RecordedSandbox
+    from agentnb.sandbox.recorded import RecordedSandbox
 
     typed, settings = whole_path(arguments), notebook.settings
     call, path = notebook.call(verb="replay"), path_in(notebook, typed)

@@ -7,11 +7,11 @@ from agentnb.notebook.arguments import Arguments
 from agentnb.notebook.commands.registry import command
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import say
+from agentnb.support.words import plural
 from agentnb.views.diff import diff_view
 from agentnb.views.report import Report
 from agentnb.views.run import heading, plain_stop
 from agentnb.views.text import gist
-from agentnb.words import plural
 
 
 @command("look", "status")
@@ -22,7 +22,7 @@ def status(notebook: Notebook, arguments: Arguments) -> None:
     session = notebook.session
     lines = [f"Session {notebook.name}: {plural(len(session), 'event')}"]
     if run := session.last_run:
-        report = Report(run.outline())
+        report = Report(run.trace())
         lines += [f"Last run: “{gist(run.prompt, 70)}”", f"  {heading(report, report.labels)}", *plain_stop(report)]
     say(notebook, "\n".join([*lines, f"Agent: {agent_from(notebook, {})}", f"Log: {notebook.log.path}"]))
 

@@ -5,8 +5,7 @@ from pathlib import Path, PurePath
 from IPython.display import Image, display
 
 from agentnb.api.session import pull as pull_from
-from agentnb.context.progress import Progress
-from agentnb.context.reading import working_code
+from agentnb.context.plain_text import working_code
 from agentnb.errors import UsageError
 from agentnb.notebook.agents import agent_from
 from agentnb.notebook.arguments import Arguments
@@ -15,9 +14,19 @@ from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import say
 from agentnb.sandbox.protocol import PulledFile
 from agentnb.sharing import file_fingerprint, offer_variable
+from agentnb.state.progress import Progress
+from agentnb.store.records import record
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
-from agentnb.words import size
+from agentnb.support.words import size
+
+
+@record("pulled")
+class PulledTo:
+    """A file that `pull` wrote. Its key is the file's name."""
+
+    digest: str
+    session_id: str
 
 
 @command("in and out", "pull VARIABLE-OR-FILE [as NAME]", "force", "session")
@@ -29,7 +38,7 @@ def pull(notebook: Notebook, arguments: Arguments) -> None:
     name, target, chosen = words[0], words[-1], arguments.options.get("session")
     at = read_point(notebook, chosen)
     progress = Progress.of(notebook.store.read(at))
-    origin = ((progress.run and progress.started.agent) or {}).get("origin") or {}
+    origin = progress.state.agent.get("origin") or {}
     agent = agent_from(notebook, {"agent": origin["agent"]} if origin.get("agent") in notebook.variables else {})
     value = pull_from(notebook.store, at, name, agent)
     is_figure = isinstance(value, PulledFile) and value.name != PurePath(name).name
@@ -43,7 +52,7 @@ def pull(notebook: Notebook, arguments: Arguments) -> None:
         display(value := Image(value.data))
     notebook.shell.user_ns[target] = value
     what = "a PNG image" if is_figure else offer_variable(target, value).caption
-    tell(notebook, f"Pulled {name}{f' as {target}' * (target != name)}: {what}.")
+    tell(notebook, f"Pulled {name}{'' if target == name else f' as {target}'}: {what}.")
 
 
 def read_point(notebook: Notebook, session: str | None) -> Point:
@@ -59,10 +68,10 @@ def tell(notebook: Notebook, text: str) -> None:
 
 def save(store: Store, file: PulledFile, path: Path, at: Point, overwrite: bool) -> None:
     """Write a pulled file. It may replace one that a pull wrote, which the log still has, but not the user's."""
-    pulled = {record["digest"] for _, _, record in store.records("pulled", path.name)}
+    pulled = {found.value.digest for found in store.records.read(PulledTo, key=path.name)}
     file.save(path, overwrite=overwrite or file_fingerprint(path) in pulled)
     if (digest := file_fingerprint(path)) and digest not in pulled:
-        store.add_record("pulled", path.name, {"digest": digest, "session_id": at.session_id})
+        store.records.add(PulledTo(digest, at.session_id), key=path.name)
 
 
 @command("in and out", "code", "session")

@@ -5,20 +5,19 @@ from contextlib import suppress
 from typing import Any
 
 from agentnb import events as ev
-from agentnb.api.session import offers_of
 from agentnb.errors import UsageError
 from agentnb.harness.run import Run
 from agentnb.harness.wake import Decision, Options
 from agentnb.messages import Json
 from agentnb.notebook.agents import agent_from, agent_of_run
 from agentnb.notebook.arguments import Arguments, count, position
-from agentnb.notebook.background import cells_above
+from agentnb.notebook.cells_above import cells_above
 from agentnb.notebook.commands.registry import COMMANDS, command
 from agentnb.notebook.live import LiveView
 from agentnb.notebook.notebook import Notebook
 from agentnb.replay import commands
 from agentnb.replay.commands import AgentFinder, Command
-from agentnb.sharing import Mentioned, Offer, offer_path, offer_variable, resolve
+from agentnb.sharing import Mentioned, Offer, offer_path, offer_variable, offers_of, resolve
 
 OF_THE_AGENT = ("model", "tools", "agent", "budget", "approve")
 RUN_OPTIONS = (*OF_THE_AGENT, "session", "output", "steps", "anyway")
@@ -133,7 +132,7 @@ def go_on(notebook: Notebook, given: Json, text: str, decisions: dict[str, Decis
 def work(
     notebook: Notebook, make: Callable[[Options], Command], given: Json, remarks: Sequence[str] = (), **options: Any
 ) -> Run | None:
-    run, view = None, LiveView(notebook, remarks)
+    run, view = None, LiveView(notebook, remarks, show_buttons)
     try:
         with view:
             to_play = make(Options(given.get("steps"), on_event=view.on_event, on_delta=view.on_delta, **options))
@@ -147,6 +146,12 @@ def work(
         if "output" in given:  # the failed run, or None, but never what an earlier version of the cell gave
             notebook.shell.user_ns[given["output"]] = run or view.last_seen
     return run
+
+
+def show_buttons(*arguments: Any) -> None:
+    from agentnb.notebook.widgets.decisions import Decisions  # the widgets load on first use
+
+    Decisions(*arguments).show()
 
 
 def of_the_agent(given: Json) -> Json:

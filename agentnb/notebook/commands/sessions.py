@@ -1,14 +1,14 @@
 """Commands that choose, branch and erase sessions."""
 
-from agentnb.digests import digest
 from agentnb.notebook.arguments import Arguments, position
 from agentnb.notebook.commands.registry import command
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import say, say_played
 from agentnb.replay import commands
 from agentnb.store.sessions import check_name
-from agentnb.views.words import quoted
-from agentnb.words import plural
+from agentnb.support.digests import digest
+from agentnb.support.words import plural
+from agentnb.views.formatting import quoted
 
 
 @command("sessions", "new [NAME]")
@@ -60,14 +60,17 @@ def rewind(notebook: Notebook, arguments: Arguments) -> None:
 def forget(notebook: Notebook, arguments: Arguments) -> None:
     """Erase a session, its branches and its children from the disk. It lists them and asks first."""
     name, given = arguments.word(needed="a session's name"), arguments.end()
-    doomed = notebook.log.forget(name)
+    to_erase = notebook.log.forget(name)
     # The code stands for exactly these sessions, so a saved cell can never erase others.
-    code = digest(doomed)[:8]
+    code = digest(to_erase)[:8]
     if given.get("confirm") == code:
         notebook.log.forget(name, confirm=True)
-        say(notebook, f"Erased {plural(len(doomed), 'session')} and {plural(sum(d.events for d in doomed), 'event')}.")
+        say(
+            notebook,
+            f"Erased {plural(len(to_erase), 'session')} and {plural(sum(d.events for d in to_erase), 'event')}.",
+        )
         return
-    listing = [f"  {d.name or d.session_id} ({d.relation}): {plural(d.events, 'event')}" for d in doomed]
+    listing = [f"  {d.name or d.session_id} ({d.relation}): {plural(d.events, 'event')}" for d in to_erase]
     outdated = "That code is not for these sessions as they are now. " if "confirm" in given else ""
     way_on = f"To do so: %agent forget {quoted(name)} --confirm {code}"
     say(notebook, "\n".join([f"{outdated}This would erase, for good:", *listing, way_on]))

@@ -1,11 +1,9 @@
 """`%agent context`: choose what the model sees, and watch the request change."""
 
 from agentnb import events as ev
-from agentnb.collector import collector_slowed
 from agentnb.context import edits
-from agentnb.context.outline import Outline
+from agentnb.context.plain_text import text_of_event
 from agentnb.context.preview import Row, preview
-from agentnb.context.reading import text_of_event
 from agentnb.context.transcript import Transcript
 from agentnb.context.turns import Item
 from agentnb.errors import UsageError
@@ -13,12 +11,14 @@ from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.widgets.draft import Draft
 from agentnb.notebook.widgets.history import History
 from agentnb.notebook.widgets.panel import Click, Panel, operation
+from agentnb.state.trace import Trace
+from agentnb.support.cycle_collector import collector_slowed
 from agentnb.views.context import holds, message_parts, plain_context, shares_of_tokens
+from agentnb.views.formatting import cost_of_edits
 from agentnb.views.html import render
 from agentnb.views.lines import Part
 from agentnb.views.report import Report
-from agentnb.views.text import Room
-from agentnb.views.words import cost_of_edits
+from agentnb.views.text import Space
 
 PAGE = 100  # items
 LONGEST_EDITABLE = 100_000
@@ -44,7 +44,7 @@ class ContextEditor(Panel):
             shares=shares_of_tokens(self._preview),
             rows=rows,
             hidden=len(self._preview.rows) - len(rows),
-            room=Room(characters=20_000, characters_each=1500),
+            space=Space(characters=20_000, characters_each=1500),
             panel=interactive and self,
         )
 
@@ -153,7 +153,7 @@ class ContextEditor(Panel):
         self._head = self.notebook.session_called(self._name)._head
         events = self._history.until(self._head)
         started = [event for event in events if event.kind == "run_started"][-1:]
-        self._labels = Report(Outline.of(started)).labels
+        self._labels = Report(Trace.of(started)).labels
         self.draft, self.editing = Draft(events), None
         self._preview = preview(events)
 

@@ -13,7 +13,7 @@ from agentnb.replay import commands
 from agentnb.replay.continuation import Continuation
 from agentnb.views.html import Bundle, render
 from agentnb.views.report import Report
-from agentnb.views.text import Room
+from agentnb.views.text import Space
 
 
 class Decisions(Panel):
@@ -29,10 +29,10 @@ class Decisions(Panel):
         notebook.panels.add(self)
 
     def html(self, interactive: bool) -> str:
-        report = Report(self._run.outline()) if self._is_open and self._run.status != "completed" else None
+        report = Report(self._run.trace()) if self._is_open and self._run.status != "completed" else None
         # A page that has been reloaded no longer gets updates of the output, so the widget takes its place.
         whole = self._shown["text/html"] if self._attached > 1 else ""
-        return render("decisions", report=report, room=Room(), whole=whole)
+        return render("decisions", report=report, space=Space(), whole=whole)
 
     def save(self) -> None:
         """Buttons are of no use without their kernel."""

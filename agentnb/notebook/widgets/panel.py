@@ -13,8 +13,8 @@ from agentnb.notebook.pages import Unreadable, checked_cells, live_page
 from agentnb.notebook.showing import Output, is_interactive
 from agentnb.replay.page import Cell
 from agentnb.store.sessions import Point
+from agentnb.views.formatting import quoted
 from agentnb.views.html import bundle, render
-from agentnb.views.words import quoted
 
 if TYPE_CHECKING:
     from agentnb.notebook.widgets.frame import Frame
@@ -78,8 +78,8 @@ class Panel:
 
         self.frame = Frame(html=self.html(interactive=True), ticket=self._ticket)
         self.frame.on_msg(lambda _frame, message, _buffers: self.receive(message))
-        running = self.notebook.executions.running
-        self.frame.show_in(running.id if running else None, self.notebook.shell.execution_count)
+        self.notebook.keep_widget(self.frame)
+        self.frame.show()
 
     def is_current(self) -> bool:
         """Asked every few seconds by a view that follows its session."""

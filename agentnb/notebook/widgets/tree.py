@@ -2,14 +2,11 @@
 
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.widgets.panel import Click, Panel, operation
+from agentnb.store import relations
 from agentnb.views import tree
+from agentnb.views.formatting import quoted
 from agentnb.views.html import render
-from agentnb.views.text import Room
-from agentnb.views.words import quoted
-
-SESSIONS = """
-    SELECT session_id, coalesce(name, ''), coalesce(parent_session_id, ''), coalesce(forked_at, 0), length FROM sessions
-"""
+from agentnb.views.text import Space
 
 
 class Tree(Panel):
@@ -31,7 +28,7 @@ class Tree(Panel):
             name=self._name,
             nodes=self._nodes,
             other_runs=self._other_runs,
-            room=Room(characters=20_000, characters_each=1000),
+            space=Space(characters=20_000, characters_each=1000),
             interactive=interactive,
         )
 
@@ -52,7 +49,12 @@ class Tree(Panel):
 
     def _look_at(self, name: str) -> None:
         head = self.notebook.session_called(name)._head
-        sessions = [tree.Branch(*row) for row in self.notebook.log.sql(SESSIONS).itertuples(index=False)]
+        store = self.notebook.store
+        names = {session_id: name for name, session_id in store.sessions.names().items()}
+        sessions = [
+            tree.Branch(id, names.get(id, ""), parent or "", at, length)
+            for id, parent, at, length in relations.listing(store)
+        ]
         self._name, self._current = name, self.notebook.session.id
         self._branches = tree.arranged(sessions, head.session_id, only_family=not self._everything)
         self._nodes, self._other_runs = ([], 0) if self._everything else tree.nodes_of(self.notebook.store, head)

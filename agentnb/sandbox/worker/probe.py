@@ -8,12 +8,12 @@ from contextlib import suppress
 DUMMY_VARIABLE = "AGENTNB_DUMMY_SECRET"
 
 
-def breaches(secret: str, keeper: int, port: int | None) -> list[str]:
+def breaches(secret: str, supervisor: int, port: int | None) -> list[str]:
     attempts: dict[str, Callable[[], object]] = {
         "read a file outside its workspace": lambda: os.close(os.open(secret, os.O_RDONLY)),
         "write a file outside its workspace": lambda: os.close(os.open(secret, os.O_WRONLY)),
-        "read another process's environment": lambda: environment_of(keeper).index(DUMMY_VARIABLE.encode()),
-        "signal another process": lambda: os.kill(keeper, 0),
+        "read another process's environment": lambda: environment_of(supervisor).index(DUMMY_VARIABLE.encode()),
+        "signal another process": lambda: os.kill(supervisor, 0),
     }
     if port is not None:
         with suppress(OSError):

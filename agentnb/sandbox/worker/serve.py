@@ -16,7 +16,7 @@ from .wire import Message, Wire, reason
 
 if TYPE_CHECKING:
     from .shell import Shell
-    from .state import StateKeeper
+    from .state import Snapshotter
 
 
 class Worker:
@@ -52,10 +52,10 @@ class Worker:
         return shell
 
     @cached_property
-    def _state(self) -> "StateKeeper":
-        from .state import StateKeeper
+    def _state(self) -> "Snapshotter":
+        from .state import Snapshotter
 
-        return StateKeeper(self._shell, self._wire, self._settings)
+        return Snapshotter(self._shell, self._wire, self._settings)
 
     def probe(self, **targets: Any) -> Message:
         from .probe import breaches

@@ -43,7 +43,7 @@ def no_collection() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
-class StateKeeper:
+class Snapshotter:
     def __init__(self, shell: Shell, wire: Wire, settings: Message) -> None:
         self._shell = shell
         self._settings = settings

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import xxhash
 
-from agentnb.blobs import CHUNK_SIZE
-from agentnb.lock_safe import Reader
 from agentnb.sharing.databases.duckdb import DuckDB
 from agentnb.sharing.databases.engine import Engine, Table, Unreadable, beside, is_write_locked
 from agentnb.sharing.databases.sqlite import SQLite
 from agentnb.sharing.keys import Keys, key_in
+from agentnb.support.blobs import CHUNK_SIZE
+from agentnb.support.lock_safe import Reader
 
 ENGINES: tuple[Engine, ...] = (DuckDB(), SQLite())
 PAUSE_SECONDS = 0.02

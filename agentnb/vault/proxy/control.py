@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 from agentnb.errors import UsageError
 from agentnb.messages import Json
 from agentnb.vault.hosts import Route
-from agentnb.vault.proxy.doors import Door, authority
+from agentnb.vault.proxy.endpoints import Endpoint, authority
 from agentnb.vault.proxy.forwarding import upstream_session
-from agentnb.vault.proxy.passes import Passes, Refused
+from agentnb.vault.proxy.tokens import Refused, Tokens
 
 if TYPE_CHECKING:
     from agentnb.vault.proxy.mcp_clients import Clients
@@ -32,10 +32,10 @@ class Control:
         self._settings = settings
         self._to_kernel = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)  # whatever a library prints is no message
-        self._passes = Passes(self._send)
+        self._tokens = Tokens(self._send)
         self._upstream = upstream_session()
-        self._doors: dict[int, Door] = {}
-        self._door_numbers = itertools.count()
+        self._endpoints: dict[int, Endpoint] = {}
+        self._endpoint_numbers = itertools.count()
         self._clients: Clients | None = None
         self._stopping = asyncio.Event()
 
@@ -53,44 +53,46 @@ class Control:
         self._stopping.set()
 
     async def issue(self, session: str, seconds: float, routes: list[list[Any]], servers: list[Json]) -> str:
-        return await self._passes.issue(session, seconds, [Route(*route) for route in routes], servers)
+        return await self._tokens.issue(session, seconds, [Route(*route) for route in routes], servers)
 
     async def revoke(self, token: str) -> None:
-        self._passes.revoke(token)
-        for door in self._doors.values():
-            if door.presented and door.presented[1] == token:
-                door.presented = None
+        self._tokens.revoke(token)
+        for endpoint in self._endpoints.values():
+            if endpoint.presented and endpoint.presented[1] == token:
+                endpoint.presented = None
 
     async def certificate(self) -> str:
         return authority().cert_pem.bytes().decode()
 
-    async def open_door(self, intercepted_port: int | None, login: str | None) -> int:
+    async def open_endpoint(self, intercepted_port: int | None, login: str | None) -> int:
         """The descriptor that comes with this order is a listening socket, or else a sandbox's intercepted calls."""
-        with socket.socket(fileno=os.dup(self._settings["hatch"])) as hatch:
-            _, [descriptor], _, _ = socket.recv_fds(hatch, 1, 1)
+        with socket.socket(fileno=os.dup(self._settings["descriptor_socket"])) as descriptor_socket:
+            _, [descriptor], _, _ = socket.recv_fds(descriptor_socket, 1, 1)
         os.set_inheritable(descriptor, False)
-        door = self._doors[number := next(self._door_numbers)] = Door(self._passes, self._upstream, login)
+        endpoint = self._endpoints[number := next(self._endpoint_numbers)] = Endpoint(
+            self._tokens, self._upstream, login
+        )
         if intercepted_port:
             from agentnb.vault.proxy.interception import Interceptor  # Linux only
 
-            door.close = Interceptor(descriptor, intercepted_port, door.accept).close
+            endpoint.close = Interceptor(descriptor, intercepted_port, endpoint.accept).close
         else:
-            await door.listen(socket.socket(fileno=descriptor))
+            await endpoint.listen(socket.socket(fileno=descriptor))
         return number
 
-    async def present(self, door: int, session: str, token: str) -> None:
-        self._passes.check(session, token)
-        self._doors[door].presented = session, token
+    async def present(self, endpoint: int, session: str, token: str) -> None:
+        self._tokens.check(session, token)
+        self._endpoints[endpoint].presented = session, token
 
-    async def close_door(self, door: int) -> None:
-        self._doors[door].presented = None
-        self._doors.pop(door).close()
+    async def close_endpoint(self, endpoint: int) -> None:
+        self._endpoints[endpoint].presented = None
+        self._endpoints.pop(endpoint).close()
 
     async def mcp(self, session: str, token: str, **request: Any) -> Any:
         if not self._clients:  # the import takes a second, in which sandboxes are still served
             module = await asyncio.to_thread(importlib.import_module, "agentnb.vault.proxy.mcp_clients")
             self._clients = self._clients or module.Clients()
-        return await self._clients.request(self._passes.check(session, token), **request)
+        return await self._clients.request(self._tokens.check(session, token), **request)
 
     def _read_orders(self, loop: asyncio.AbstractEventLoop) -> None:
         try:

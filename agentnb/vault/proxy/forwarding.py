@@ -7,8 +7,8 @@ from yarl import URL
 
 from agentnb.vault.hosts import Origin, Route
 from agentnb.vault.proxy.outbound import outer_proxy
-from agentnb.vault.proxy.passes import Grant, Refused
 from agentnb.vault.proxy.scrubbing import Scrubber
+from agentnb.vault.proxy.tokens import Grant, Refused
 
 CONNECT_SECONDS = 30
 REPEATABLE_BYTES = 1 << 20  # a body up to this size is kept, to send again after a token's refresh

@@ -10,7 +10,7 @@ from urllib.parse import quote, quote_plus
 import aiohttp
 
 from agentnb.errors import UsageError
-from agentnb.vault import safe
+from agentnb.vault import secret_store
 from agentnb.vault.credentials import Credential
 from agentnb.vault.hosts import Origin
 from agentnb.vault.proxy.outbound import outer_proxy
@@ -23,7 +23,7 @@ REFRESH_SECONDS = 30
 class Key:
     def __init__(self, name: str) -> None:
         self.credential = Credential.load(name)
-        self._secret = safe.read(self.credential)
+        self._secret = secret_store.read(self.credential)
         self._spellings: set[str] = set()  # every form in which a server has seen a secret, or might repeat it
 
     @property
@@ -58,23 +58,23 @@ class Key:
             return {"Authorization": f"Basic {pair}"}
         return {self.credential.header: token} if self.credential.header else {"Authorization": f"Bearer {token}"}
 
-    def _refreshed(self, stale: safe.Secret) -> safe.Secret:
+    def _refreshed(self, stale: secret_store.Secret) -> secret_store.Secret:
         """In a thread, so that a cancelled request cannot lose a refresh token that has just been replaced."""
-        with safe.locked(self.credential.name):
+        with secret_store.locked(self.credential.name):
             if Credential.load(self.credential.name) != self.credential:
                 raise UsageError(f"The credential {self.credential.name} has just been changed. Try again.")
-            secret = safe.read(self.credential)
+            secret = secret_store.read(self.credential)
             if secret.token == stale.token or not is_fresh(secret):  # or another request or kernel has done it
                 secret = asyncio.run(exchange(self.credential, secret))
-                self.credential = safe.store(self.credential, secret)
+                self.credential = secret_store.store(self.credential, secret)
             return secret
 
 
-def is_fresh(secret: safe.Secret) -> bool:
+def is_fresh(secret: secret_store.Secret) -> bool:
     return bool(secret.token) and (secret.expires_at is None or time.time() < secret.expires_at - EARLY_SECONDS)
 
 
-async def exchange(credential: Credential, secret: safe.Secret) -> safe.Secret:
+async def exchange(credential: Credential, secret: secret_store.Secret) -> secret_store.Secret:
     assert credential.token_url
     form = {"grant_type": "refresh_token", "refresh_token": secret.refresh_token}
     form |= {"client_id": credential.client_id} if credential.client_id else {}

@@ -17,8 +17,8 @@ from agentnb.messages import Json
 from agentnb.vault.hosts import Origin
 from agentnb.vault.proxy.keys import Key
 from agentnb.vault.proxy.outbound import outer_proxy
-from agentnb.vault.proxy.passes import Grant, Refused
 from agentnb.vault.proxy.scrubbing import Scrubber
+from agentnb.vault.proxy.tokens import Grant, Refused
 
 CONNECT_SECONDS = 10
 MAX_PAGES = 1000

@@ -1,0 +1,1 @@
+"""Other tools' files as conversations, one module a format. `registry.py` lists them."""

@@ -1,0 +1,1 @@
+"""Giving space back with `gc`, and erasing sessions with `forget`."""

@@ -1,0 +1,30 @@
+"""Completes traces with what other sessions of the log hold: their children."""
+
+from collections.abc import Sequence
+
+from agentnb import events as ev
+from agentnb.state.trace import Trace, traces_of
+from agentnb.store.store import Store
+
+
+def load_children(store: Store, traces: Sequence[Trace], with_summaries: bool = True) -> None:
+    """Give each trace its descendants, with one query a generation."""
+    while parents := {trace.run_id: trace for trace in traces if trace.run_id and (with_summaries or trace.calls)}:
+        traces = []
+        for child in map(Trace.of, store.child_runs(parents)):
+            child.is_live = not child.stop and store.claims.is_live(child.events[0].session_id)
+            parent = parents[str(child.started and child.started.parent_run_id)]
+            if (with_summaries or not child.is_summary) and parent.adopt(child):
+                traces.append(child)
+        with_summaries = True
+
+
+def work_in(store: Store, events: Sequence[ev.Event]) -> list[Trace]:
+    """Trace all that a part of a session paid for: its runs, their calls' children, and its own compactions."""
+    traces = traces_of(events)
+    load_children(store, traces, with_summaries=False)  # another branch may have compacted the same run
+    summaries = filter(
+        None, (event.body.summary_session_id for event in events if isinstance(event.body, ev.ContextEdited))
+    )
+    written = [*summaries]
+    return traces + traces_of(store.own_events(written) if written else ())

@@ -1,0 +1,264 @@
+"""A log in a DuckDB file, which only one process can have open.
+
+The file is attached while there is work, and let go when the work pauses or another process is waiting.
+"""
+
+import math
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from agentnb.errors import LogError
+from agentnb.store import schema
+from agentnb.store.database import Row, RowsToErase, T, transaction_in
+from agentnb.store.duckdb import file_locks, tables
+from agentnb.store.duckdb.blob_folder import BlobFolder, sync_path
+from agentnb.store.duckdb.file_locks import SessionFileLocks, TurnLock, beside
+from agentnb.store.duckdb.tail import Tail
+from agentnb.support.interrupts import uninterrupted
+
+LINGER_SECONDS = 0.025  # also the shortest turn, when others are waiting
+RETRY_SECONDS = 1.0
+MOST_KNOWN = 100_000
+LONGEST_TAIL_BYTES = 4 << 20
+
+
+class DuckDBFile:
+    def __init__(self, path: Path, may_create: bool = True) -> None:
+        self.path, self.location = path, str(path)
+        self.known: dict[Any, Any] = {}
+        self.locks = SessionFileLocks(beside(path, "claims"))
+        self.blobs = BlobFolder(beside(path, "blobs"))
+        self._connection = tables.connect()
+        self._mutex = threading.RLock()
+        self._lock = TurnLock(path)
+        self._tail_path = beside(path, "tail")
+        self._tail: Tail | None = None  # there is one while the file is attached
+        self._left_as: tuple[int, int, int] | None = None
+        self._inode = self._folder_inode = self._depth = 0
+        self._may_create, self.in_transaction = may_create, False
+        self._last_used = self._turn_began = 0.0
+        self._gave_up_at = -math.inf
+        self._process = os.getpid()
+
+    def open(self) -> None:
+        with self._mutex:
+            if not self._is_in_place():
+                self.release()
+            self._may_create = True
+            try:
+                with self.turn():
+                    pass
+            finally:
+                self._may_create = False
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        with self._mutex:
+            try:
+                if not self._depth:
+                    self._begin_turn()
+                self._depth += 1
+                try:
+                    yield
+                finally:
+                    self._depth -= 1
+                    self._last_used = time.monotonic()
+            except (duckdb.Error, OSError) as error:
+                self.known.clear()
+                self.release()
+                raise tables.explained(error, self.path) from error
+
+    held = turn
+
+    def transaction(self) -> AbstractContextManager[None]:
+        def begin() -> AbstractContextManager[None]:
+            self._store_tail()
+            tables.keep_wal_private(self.path)
+            return tables.transaction(self._connection)
+
+        return transaction_in(self, begin)
+
+    def persistently(self, work: Callable[[], T]) -> T:
+        return work()
+
+    def rows(self, query: str, *parameters: Any) -> list[Any]:
+        with self.turn(), uninterrupted():
+            if "log.events" in query or "log.contents" in query:
+                self._store_tail()
+            if not query.lstrip().startswith("SELECT"):
+                tables.keep_wal_private(self.path)
+            return self._connection.execute(query, parameters).fetchall()
+
+    def insert(self, table: str, rows: Sequence[Row]) -> None:
+        with self.as_duckdb() as connection, uninterrupted():
+            tables.keep_wal_private(self.path)
+            tables.insert(connection, table, rows)
+
+    def write_events(self, rows: Sequence[Row], contents: Mapping[str, str]) -> None:
+        with self.turn():
+            assert self._tail
+            if self.in_transaction:
+                return tables.insert_events(self._connection, rows, contents)
+            if self._tail.size > LONGEST_TAIL_BYTES:
+                self._store_tail()
+            return self._tail.add(rows, contents)
+
+    def sync(self) -> None:
+        try:
+            sync_path(self._tail_path, os.O_RDWR)
+        except OSError as error:
+            raise tables.explained(error, self.path) from error
+
+    def erase(self, to_erase: RowsToErase) -> None:
+        with self.as_duckdb() as connection, uninterrupted():
+            self.known.clear()
+            tables.rewrite_without(connection, self.path, to_erase)
+            self._inode = self.path.stat().st_ino
+            self._when_unlocked(lambda: tables.attach(connection, self.path))
+
+    @contextmanager
+    def as_duckdb(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        with self.turn():
+            self._store_tail()
+            yield self._connection
+
+    def release(self) -> None:
+        if os.getpid() != self._process:
+            return
+        with self._mutex, uninterrupted():
+            if self._tail and not self._depth:
+                with suppress(duckdb.Error, OSError):  # the tail stays, for the next to attach
+                    self._store_tail()
+                self._detach()
+
+    close = release
+
+    def discard(self) -> None:
+        """Close the connection of a file that is not used again."""
+        with self._mutex:
+            self.release()
+            self._connection.close()
+
+    def before_fork(self) -> None:
+        """Let go of the file, since a child that inherited it would write to it on its way out."""
+        self._mutex.acquire()
+        self.release()
+
+    def after_fork(self, in_child: bool) -> None:
+        if not in_child:
+            self._mutex.release()
+
+    def _begin_turn(self) -> None:
+        if self._tail and not self._is_in_place():
+            self.release()
+        if self._tail and time.monotonic() - self._turn_began > LINGER_SECONDS:
+            self._turn_began = time.monotonic()
+            if self._lock.is_wanted:
+                self.release()
+        if self._tail:
+            return
+        if not self._may_create and not self._is_in_its_folder():
+            raise LogError(
+                f"{self.path} or its folder was deleted or moved while in use. Put it back, or open the log where it "
+                "is now: with nb.Log, or in a notebook with %reload_ext agentnb."
+            )
+        try:
+            if not self._lock.acquire() or len(self.known) > MOST_KNOWN:
+                self.known.clear()
+            self._when_unlocked(self._attach)
+        except BaseException:
+            self.known.clear()
+            self._detach()
+            raise
+
+    def _when_unlocked(self, attach: Callable[[], None]) -> None:
+        """Attach, waiting for any program that has opened the file without taking its turn."""
+        began = time.monotonic()
+        # A run that fails tries several more writes, and need not wait at each.
+        patience = 0 if began < self._gave_up_at + RETRY_SECONDS else file_locks.PATIENCE_SECONDS
+        while True:
+            try:
+                with uninterrupted():
+                    return attach()
+            except duckdb.IOException as error:
+                if not re.search(tables.LOCKED, str(error)):
+                    raise
+                if time.monotonic() >= began + patience:
+                    self._gave_up_at = time.monotonic()
+                    raise
+            time.sleep(LINGER_SECONDS)
+
+    def _stamp(self) -> tuple[int, int, int] | None:
+        """Tells if a program that takes no lock has changed the file, as by restoring a copy."""
+        with suppress(OSError):
+            stat = os.stat(self.location)
+            return stat.st_ino, stat.st_size, stat.st_mtime_ns
+        return None
+
+    def _is_in_its_folder(self) -> bool:
+        """Another process may have written the file anew. But one in another folder of that name is another log."""
+        return self.path.exists() and self._folder_inode in (0, self.path.parent.stat().st_ino)
+
+    def _is_in_place(self) -> bool:
+        try:
+            return os.stat(self.location).st_ino == self._inode
+        except OSError:
+            return False
+
+    def _attach(self) -> None:
+        if not self._left_as or self._left_as != self._stamp():
+            self.known.clear()
+        if self._may_create and not (self.path.exists() and self.path.stat().st_size):
+            tables.create(self._connection, self.path)
+        self._inode, self._folder_inode = self.path.stat().st_ino, self.path.parent.stat().st_ino
+        tables.attach(self._connection, self.path)
+        version = self.known.get("format") or tables.format_of(self._connection, self.path)
+        self._tail = Tail(self._tail_path)
+        self._tail.rows = tables.not_yet_stored(self._connection, self._tail.rows)
+        if not self._tail.rows:
+            self._tail.contents.clear()
+        if version < len(schema.MIGRATIONS):
+            self._store_tail()  # first, since its rows are in the old format
+            tables.migrate(self._connection, version, self.path)
+        self.known["format"] = len(schema.MIGRATIONS)
+        self._may_create = False
+        self._last_used = self._turn_began = time.monotonic()
+        threading.Thread(target=self._release_when_idle, args=[self._tail], daemon=True, name="agentnb-log").start()
+
+    def _store_tail(self) -> None:
+        if self._tail and self._tail.size:
+            with uninterrupted():
+                tables.keep_wal_private(self.path)
+                with tables.transaction(self._connection):
+                    tables.insert_events(self._connection, self._tail.rows, self._tail.contents)
+                self._tail.clear()
+
+    def _detach(self) -> None:
+        if self._tail:
+            self._tail.close()
+            if self._tail.size:
+                self.known.clear()
+        self._tail = None
+        try:
+            self._connection.execute("DETACH DATABASE IF EXISTS log")
+        except duckdb.Error:  # a checkpoint that fails loses nothing, but may leave the connection unusable
+            self._connection.close()
+            self._connection = tables.connect()
+        finally:
+            self._left_as = self._stamp() if self._is_in_place() else None
+            self._lock.release()
+
+    def _release_when_idle(self, tail: Tail) -> None:
+        while self._tail is tail:
+            time.sleep(LINGER_SECONDS)
+            with self._mutex:
+                if time.monotonic() - self._last_used >= LINGER_SECONDS:
+                    self.release()

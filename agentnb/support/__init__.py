@@ -1,0 +1,1 @@
+"""Small helpers that any folder may use. They know nothing of agents or events."""

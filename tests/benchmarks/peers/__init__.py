@@ -1,1 +1,0 @@
-"""agentnb against its peers, on one loopback API: `make bench`, or `python -m tests.benchmarks.peers [--quick]`."""

@@ -1,0 +1,3 @@
+from tests.store.conftest import cluster, location, log, path, url
+
+__all__ = ["cluster", "location", "log", "path", "url"]
