@@ -193,7 +193,11 @@ def _parsed(path: Path, *stamp: int) -> list[Cell]:
 
 
 def code_cells(notebook: Any) -> list[Cell]:
-    code = (cell for cell in notebook["cells"] if cell["cell_type"] == "code")
-    # Colab keeps a cell's id in its metadata.
-    found = ((cell.get("id") or cell.get("metadata", {}).get("id"), "".join(cell["source"])) for cell in code)
-    return [Cell(cell_id if isinstance(cell_id, str) else None, source) for cell_id, source in found]
+    """A merge can leave two cells with one id. As in nbformat, the first keeps it."""
+    cells, taken = [], set()
+    for cell in (cell for cell in notebook["cells"] if cell["cell_type"] == "code"):
+        cell_id = cell.get("id") or cell.get("metadata", {}).get("id")  # Colab keeps it in the metadata
+        cell_id = cell_id if isinstance(cell_id, str) and cell_id not in taken else None
+        taken.add(cell_id)
+        cells.append(Cell(cell_id, "".join(cell["source"])))
+    return cells

@@ -79,6 +79,14 @@ def test_a_notebook_as_windows_saves_it_is_the_same_page(open_book):
     assert "Continues from “Café, please”" in book.restart().run(1) and len(book.api.requests) == 2
 
 
+@pytest.mark.parametrize("ids", ["position", "none"])
+def test_an_id_that_two_saved_cells_have_is_the_firsts(open_book, ids):
+    book = open_book(*ask("A", "B", "C"), origin="saved", ids=ids)
+    book.cells[1].id = book.cells[0].id
+    book.save(), book.run(0)
+    assert "Left out" in book.run(2) and book.sent == ["A", "C"]
+
+
 @pytest.mark.parametrize(
     "page",
     [7, {}, {"cells": 1}, {"cells": [["a"]]}, {"cells": [[1, 2]]}, {"cells": [["a", ""]] * 2}, {"cells": [["x", ""]]}],
