@@ -15,6 +15,7 @@ def test_closing_stops_all_that_the_process_started_and_work_goes_on(api, sessio
         return "Rested."
 
     nb.close()
+    threads = set(threading.enumerate())
     processes, agent = set(psutil.Process().children(recursive=True)), nb.Agent(tools=[nap])
     api.script(
         [call("python", code="x = 41"), call("nap")], "Done.", [call("python", code="x + 1"), call("nap")], "Done."
@@ -23,7 +24,7 @@ def test_closing_stops_all_that_the_process_started_and_work_goes_on(api, sessio
     assert set(psutil.Process().children(recursive=True)) > processes
     nb.close()
     assert set(psutil.Process().children(recursive=True)) <= processes
-    wait_until(lambda: not [t for t in threading.enumerate() if t.name in ("agentnb-log", "agentnb-async-tools")], 10)
+    wait_until(lambda: {t for t in threading.enumerate() if t.name.startswith("agentnb")} <= threads, 10)
     session.run("Go on.", agent)
     assert results(api.requests[-1])[-2:] == ["42\n", "Rested."]
 

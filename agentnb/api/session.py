@@ -14,7 +14,7 @@ from agentnb.errors import UsageError, require
 from agentnb.harness import journal, runs
 from agentnb.harness.agent import Agent, agent_from_settings, checked_agent
 from agentnb.harness.run import Run
-from agentnb.harness.wake import Decision, Options
+from agentnb.harness.wake import Decision, OnText, Options
 from agentnb.messages import Json, copied
 from agentnb.replay import commands
 from agentnb.replay.commands import AgentFinder, Command
@@ -110,23 +110,35 @@ class Session:
         key: str | None = None,
         fresh: bool = False,
         on_event: Listener | None = None,
+        on_text: OnText | None = None,
     ) -> Run:
         """Work on a new prompt. The sandbox gets copies of `variables` and `files`.
 
         steps: pause after so many.
         key: names this call: run again unchanged, it replays, or resumes if it was unfinished.
         fresh: show the model no history.
+        on_text: called with each piece of the model's text as it arrives. A replay gives its whole answer.
         """
         agent = checked_agent(agent) or Agent()
         offers = offers_of(variables, files, Path.cwd())
-        command = commands.prompt(self._store, prompt, agent, offers, Options(steps, on_event=on_event), fresh)
+        options = Options(steps, on_event=on_event, on_text=on_text)
+        command = commands.prompt(self._store, prompt, agent, offers, options, fresh)
         run: Run = self._perform(command) if key is None else self._play(key, command)
         run.read_as(agent.output)
+        if on_text and run.replayed and run.text:
+            on_text(run.text)
         return run
 
-    def wake(self, agent: Agent | None = None, *, steps: int | None = None, on_event: Listener | None = None) -> Run:
+    def wake(
+        self,
+        agent: Agent | None = None,
+        *,
+        steps: int | None = None,
+        on_event: Listener | None = None,
+        on_text: OnText | None = None,
+    ) -> Run:
         """Continue the unfinished run, in any process. If the last run is complete, it is returned as it is."""
-        return self._wake(agent, Options(steps, on_event=on_event))
+        return self._wake(agent, Options(steps, on_event=on_event, on_text=on_text))
 
     def step(self, agent: Agent | None = None, steps: int = 1) -> Run:
         return self.wake(agent, steps=steps)

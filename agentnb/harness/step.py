@@ -155,6 +155,8 @@ class Attempt:
             self.first_token_ms = since(self.began)
         if self.wake.options.on_delta:
             self.wake.options.on_delta(self.wake.progress.run_id, kind, text)
+        if self.wake.options.on_text and kind == "text" and text:
+            self.wake.options.on_text(text)
 
     def accept(self, reply: Reply) -> None:
         content = reply.content

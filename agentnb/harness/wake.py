@@ -13,6 +13,8 @@ from agentnb.harness.limits import Meter
 from agentnb.harness.observing import Observer, observers
 from agentnb.store.store import Listener
 
+OnText = Callable[[str], object]
+
 
 class Decision(NamedTuple):
     approved: bool
@@ -27,13 +29,15 @@ class Options:
     approve: bool = False  # an ancestor's every call needs approval, so this run's do too
     on_event: Listener | None = None
     on_delta: Callable[[str, str, str], None] | None = None  # run id, kind, text
+    on_text: OnText | None = None  # for this run's own text
     admit: Callable[[], None] | None = None  # called before each step, a child's too. It may raise `Pause`
 
     def __post_init__(self) -> None:
         if self.steps is not None and (not isinstance(self.steps, int) or self.steps < 0):
             raise UsageError(f"steps is a whole number, 0 or more, not {self.steps!r}.")
-        if not (self.on_event is None or callable(self.on_event)):
-            raise UsageError(f"on_event= takes a function, not {self.on_event!r:.60}.")
+        for name in ("on_event", "on_text"):
+            if not ((given := getattr(self, name)) is None or callable(given)):
+                raise UsageError(f"{name}= takes a function, not {given!r:.60}.")
 
 
 def since(began: float) -> float:

@@ -67,7 +67,7 @@ def place_of(place: Place, planned: Plan) -> str:
 def about(place: Place, planned: Plan, has_foreign_turns: bool) -> list[str]:
     """What a call's view says first."""
     head = place.above.head(place.session)
-    said = about_head(head)
+    said = [*about_head(head), *misshown([*place.above.misshown.values()], "above")]
     if isinstance(planned, Replay | Resume):
         return [*said, *about_match(planned.match, isinstance(planned, Resume))]
     if isinstance(planned, Perform):
@@ -89,6 +89,12 @@ def about_head(head: Head) -> list[str]:
     left_out = f"Left out, as never run or not in this log: {listed([*map(quoted, head.left_out)])}."
     as_answered = f"Out of date above, and taken as last answered: {labels_of(head.stale)}."
     return [said for said, cells in ((left_out, head.left_out), (as_answered, head.stale)) if cells]
+
+
+def misshown(labels: Sequence[str], where: str) -> list[str]:
+    """Name the cells whose outputs are not the answers that now count."""
+    cells = listed([*map(quoted, labels)])
+    return [f"An earlier answer now counts for {cells}, {where}. To see it, run that again, for free."] if cells else []
 
 
 def as_of(head: Head, page: Page) -> str:

@@ -53,6 +53,7 @@ class Reading:
         self.used = ChainMap[str, Entry]()  # the entries above, in their order, each under its session's name here
         self.unnamed = 0
         self.writers: tuple[Entry, ...] = ()  # those whose tools changed something
+        self.misshown: dict[int, str] = {}  # the cells that count with an earlier answer than the one in their output
         self.left: Mapping[str, Point] = {}  # where sessions stood, if the cells above may not have run in this kernel
         self._own = {notebook.id, *notebook.lineage}
         self._preferred = list(preferred)
@@ -60,7 +61,7 @@ class Reading:
 
     def copy(self) -> Self:
         twin = copy.copy(self)
-        twin.heads, twin.used = dict(self.heads), self.used.new_child()
+        twin.heads, twin.used, twin.misshown = dict(self.heads), self.used.new_child(), dict(self.misshown)
         return twin
 
     def remembered(self) -> Self:
@@ -98,9 +99,11 @@ class Reading:
         return self.session_of(Call("work", session, self.configured))
 
     def head(self, name: str) -> Head:
-        if head := self.heads.get((self.recording, name)):
+        head = self.heads.get((self.recording, name), Head(()))
+        if head.starts:
             return head
-        return Head((*self._bases(name), *([self.left[name]] if name in self.left and not self.recording else ())))
+        left = [self.left[name]] if name in self.left and not self.recording else []
+        return replace(head, starts=(*self._bases(name), *left))
 
     def _bases(self, name: str) -> tuple[Point, ...]:
         own = self.notebook.bases.get(name) if self.notebook.id != RUNNER else None
@@ -176,6 +179,8 @@ class Reading:
                 self.heads[self.recording, name] = replace(head, left_out=(*head.left_out, cell.text.gist))
             for call in answer.calls if answer else ():
                 self.take(call, index, cell.text.gist if is_edited else None)
+            if answer and not is_edited and self.has_shown_another(cell, answer):
+                self.misshown[index] = cell.text.gist
         return self
 
     def answer_of(self, cell: Cell, page: Page) -> tuple[Answer | None, bool]:
@@ -200,6 +205,16 @@ class Reading:
         may_lack_ids = page.origin == "saved" and page.is_whole
         replaced = self._last_answered_here(cell, page) if cell.text.sessions and may_lack_ids else None
         return replaced, bool(replaced)
+
+    def has_shown_another(self, cell: Cell, answer: Answer) -> bool:
+        """Whether the cell has had another answer since this one, as it has when an edit is undone."""
+        ids = self.memo.by_cell.get(answer.cell, {}) if answer.cell else {}
+        if len(ids) < 2:
+            return False
+        # Where ids follow positions, only the source tells that it was this cell.
+        own = (a for a in self.memo.among(ids) if answer.cell == cell.id or a.source == answer.source)
+        last = next((a for a in own if a.notebook == answer.notebook), answer)
+        return [call.entry for call in last.calls] != [call.entry for call in answer.calls]
 
     def is_agent_cell(self, cell: Cell) -> bool:
         """Whether it has an answer, or may get one."""

@@ -49,6 +49,11 @@ class RunningCell:
     def has_answered(self) -> bool:
         return bool(self._answer.calls)
 
+    @property
+    def _shows_earlier(self) -> bool:
+        """Whether the answer that it was found to have is the one that it last gave."""
+        return not (self._earlier and self.above.has_shown_another(self.page.running, self._earlier))
+
     def take_notices(self) -> list[str]:
         said, self.notices = self.notices, []
         return list(dict.fromkeys(said))
@@ -92,7 +97,7 @@ class RunningCell:
     def read_at(self, session: str | None) -> Point:
         """That point, for a command that only reads, with what there is to say of it."""
         point, head = self.point_of(session), self.above.head(self.name_of(session))
-        self.notices += notices.about_head(head)
+        self.notices += [*notices.about_head(head), *notices.misshown([*self.above.misshown.values()], "above")]
         self.place = notices.as_of(head, self.page)
         return point
 
@@ -124,7 +129,7 @@ class RunningCell:
         call, made = self._names.claim(call, self.above, self._is_on_a_page), len(self._answer.calls)
         place = self._place(call, command.kind == "prompt")
         planned = plan(place, command, line, call.anyway)
-        is_as_before = isinstance(planned, Replay) and planned.match.entry == place.last
+        is_as_before = isinstance(planned, Replay) and planned.match.entry == place.last and self._shows_earlier
         before = None if is_as_before else self.below()
         self.place, self.last_call = notices.place_of(place, planned), self._this_call()
         self.notices += notices.about(place, planned, self._names.has_foreign_turns(place.session))
@@ -229,6 +234,9 @@ class RunningCell:
             newly = [stale for stale in after.stale() if stale.cell > self.page.index and stale.cell not in known]
             self._named |= {stale.cell for stale in newly}
             self.notices += notices.stale_below(self._memo, newly)
+            below = {n: label for n, label in after.misshown.items() if n > self.page.index and n not in self._named}
+            self._named |= below.keys()
+            self.notices += notices.misshown([*below.values()], "below")
         self.notices += self._names.follow(after, self.page.is_whole, self._followed)
 
 

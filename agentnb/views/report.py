@@ -74,6 +74,15 @@ class Report:
         return [label for label, applies in labels.items() if applies]
 
     @property
+    def warnings(self) -> list[str]:
+        """What the reader would otherwise take for granted."""
+        if self.trace.agent.get("budget") is None or self.trace.total_spending.cost is not None:
+            return []
+        return [
+            "The budget does not count steps whose price is unknown. Give one, as in nb.model(NAME, price=(3, 15))."
+        ]
+
+    @property
     def facts(self) -> list[str]:
         trace, nested = self.trace, len(list(self.trace.family())) - 1
         facts = [
@@ -107,7 +116,7 @@ class Report:
     @cached_property
     def rows(self) -> list[Row]:
         """Those that ended in this view's own events, and the calls that are still open."""
-        rows = self.trace.rows
+        rows = sorted(self.trace.rows, key=extent)
         return [row for row in rows if extent(row)[1] >= self.first or (isinstance(row, CallSpan) and not row.closing)]
 
     def lines(self, space: Space) -> Iterator[Line | str]:

@@ -48,7 +48,14 @@ def run_view(
     space = Space(40, 8000, 1000, 300_000) if report.status == "running" else Space()
     html = render("run", report=report, annotations=annotations, labels=labels, answer=answer, draft=draft, space=space)
     paragraphs = [
-        "\n".join([*annotations.remarks, *plain_offer(annotations), *(f"Shared {share}" for share in report.shares)]),
+        "\n".join(
+            [
+                *annotations.remarks,
+                *report.warnings,
+                *plain_offer(annotations),
+                *(f"Shared {share}" for share in report.shares),
+            ]
+        ),
         answer or (f"(writing) {draft.text}" if draft and draft.text else ""),
         "\n".join(plain_stop(report)),
         "\n".join(
@@ -93,12 +100,8 @@ def plain_lines(report: Report, space: Space) -> Iterator[str]:
         yield str(line)
         yield from (f"      {alert}" for alert in line.alerts)
         yield from ["      [plot]"] * len(line.images)
-        yield from plain_children(line.children, space)
-    yield from plain_children(report.summaries, space)
-
-
-def plain_children(children: Sequence[Trace], space: Space) -> Iterator[str]:
-    for child in map(Report, children[: max(space.lines, 0)]):
-        space.lines -= 1
-        yield f"      {child.name}: {heading(child, child.labels)}"
-        yield from (f"      {nested}" for nested in plain_lines(child, space))
+        for child in map(Report, line.children[: max(space.lines, 0)]):
+            space.lines -= 1
+            yield f"      {child.name}: {heading(child, child.labels)}"
+            yield from (f"      {nested}" for nested in plain_lines(child, space))
+    yield from (f"      Summarised later: {heading(child, child.labels)}" for child in map(Report, report.summaries))

@@ -244,6 +244,6 @@ def test_events_with_any_value_replaced_are_refused_or_can_be_shown(log, worked,
         except Malformed:
             refused += 1
         else:
-            html_page.write(bundle, tmp_path / "page.html")
-            parquet.write(bundle, tmp_path / "table.parquet")
+            html_page.write(bundle, None, tmp_path / "page.html")
+            parquet.write(bundle, None, tmp_path / "table.parquet")
     assert 200 < refused < 390

@@ -187,7 +187,7 @@ def test_a_file_with_any_value_replaced_is_refused_or_works_everywhere(log, tmp_
         holder[key] = chance.choice(ODD_VALUES)
         path = write_lines(tmp_path / "in" / f"{number}.jsonl", lines)
         try:
-            conversations_in(path, Notes(), set())
+            conversations_in(path, Notes())
         except nb.UsageError:
             refused += 1
             path.unlink()

@@ -10,8 +10,8 @@ from functools import partial
 from unittest import mock
 
 import agentnb as nb
-from agentnb.formats.log_file import scratch_store
 from agentnb.store import schema
+from agentnb.store.store import scratch_store
 from tests.helpers import ROOT
 from tests.kill_campaign.operations import LOG, copy_of, format_of, kill_during
 from tests.kill_campaign.workers import watched, workers
@@ -31,7 +31,8 @@ NOTES = 2000
 
 def load():
     import agentnb.api.log
-    import agentnb.store.format_1  # noqa: F401
+    import agentnb.store.format_1.events
+    import agentnb.store.format_1.records  # noqa: F401
 
 
 def work(location):

@@ -72,7 +72,7 @@ def load():
     import agentnb.models
     import agentnb.sandbox.local.box
 
-    agentnb.models.Claude.warm_up()
+    agentnb.Claude.warm_up()
 
 
 def lines_of(path):

@@ -86,12 +86,13 @@ def test_a_pickled_model_never_falls_back_from_its_client_to_the_default(api):
 def test_sdks_load_only_when_asked_for():
     program = """
 import sys
-from agentnb import models
+import agentnb as nb
+from agentnb.models.registry import resolve
 heavy = lambda: sorted({"anthropic", "openai", "genai_prices", "httpx2"} & sys.modules.keys())
-for model in map(models.resolve, ["claude-sonnet-5-6", "openai:gpt-5.4"]):
+for model in map(resolve, ["claude-sonnet-5-6", "openai:gpt-5.4"]):
     model.name, model.settings
 print(heavy())
-models.Claude.warm_up()
+nb.Claude.warm_up()
 print(heavy())
 """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)

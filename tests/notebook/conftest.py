@@ -1,3 +1,4 @@
+import atexit
 import os
 import sys
 
@@ -24,6 +25,7 @@ class Shell:
         InteractiveShell.clear_instance()
         self.ipython = InteractiveShell.instance(config=Config({"HistoryManager": {"hist_file": ":memory:"}}))
         self.ipython.history_manager.outputs.clear()  # all shells share it
+        atexit.unregister(self.ipython.atexit_operations)  # hundreds of these would take minutes
         self.batch = batch
         self.run("%load_ext agentnb\nimport agentnb as nb")
 

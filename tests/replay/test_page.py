@@ -491,3 +491,19 @@ def test_a_magic_inside_another_is_a_cell_like_any_other(api, open_book, wrap):
         book.sent == ["A", "B", "C"]
         and [book.restart(o).cost_of_run_all() for o in ("live", "saved", "runner")] == [0] * 3
     )
+
+
+def test_a_cell_with_two_calls_runs_under_one_that_never_ran(api, open_book):
+    book = open_book(*ask("A"), "%agent ask B\n%agent ask C")
+    book.run(1)
+    assert book.sent == ["B", "C"]
+
+
+def test_undoing_an_edit_names_the_cells_that_still_show_its_answers(api, open_whole):
+    book = open_whole(*ask("Load", "Drop", "Total"))
+    first = book.run_all()
+    book.edit(1, *ask("Double")).run_all()
+    assert "An earlier answer now counts for “Total”, below." in book.edit(1, *ask("Drop")).run(1)
+    assert "An earlier answer now counts for “Total”, above." in book.append(*ask("More"))
+    assert answer(book.run(2)) == answer(first[2])
+    assert "earlier answer" not in "".join(book.run_all())

@@ -15,7 +15,7 @@ from agentnb.store.store import store_at
 from tests.store.helpers import call, fill, output_of, scripted
 
 KILLED_AFTER_THREE = """
-    from agentnb.store import duckdb_file
+    from agentnb.store.duckdb import database
     database.LINGER_SECONDS = 600
     session = nb.Log(location).session("main")
     for n in range(3):
@@ -77,7 +77,7 @@ def test_what_a_process_remembers_ends_when_the_file_is_restored(log, path):
 def test_reading_the_file_drops_duckdbs_lock_but_not_ours(log, store, path, spawn):
     session = log.session("main")
     code = """
-        from agentnb.store import file_locks
+        from agentnb.store.duckdb import file_locks
         file_locks.PATIENCE_SECONDS = 0.1
         try:
             nb.Log(location).session("main").emit("note", {"n": "intruder"})

@@ -102,7 +102,7 @@ def test_a_proxy_that_dies_is_replaced_and_the_variables_stay(api, session, serv
 
 def test_describing_an_agent_contacts_nothing(monkeypatch):
     monkeypatch.setattr(client.Proxy, "__init__", lambda self: pytest.fail("the proxy was started"))
-    monkeypatch.setattr(client, "_running", {})
+    monkeypatch.setattr(client.RunningProxy.get(), "proxy", None)
 
     def agent(push=False, server="https://tools.test/mcp"):
         tools = [nb.MCP(server, credential="unset"), nb.ToolSearch([nb.MCP("serve --stdio")])]
@@ -110,7 +110,7 @@ def test_describing_an_agent_contacts_nothing(monkeypatch):
 
     prints = [agent(), pickle.loads(pickle.dumps(agent())), agent(push=True), agent(server="https://tools.test/2")]
     assert len({str(each.fingerprint()) for each in prints}) == 3 and Reach(agent()).unchecked
-    assert agent().trace()["sandbox"] is True and len(agent().trace()["tools"]) == 4
+    assert agent().settings()["sandbox"] is True and len(agent().settings()["tools"]) == 4
     assert "tools.test" in repr(agent()) and not agent().sandbox_recipe.isolated
 
 

@@ -6,7 +6,6 @@ import psutil
 import pytest
 
 import agentnb as nb
-from agentnb.analysis.check import check
 from agentnb.tools import mcp
 from agentnb.tools.mcp_results import result_of
 from agentnb.vault import client
@@ -52,7 +51,7 @@ def test_checking_a_session_calls_the_server_again_and_writes_nothing(api, log, 
     api.script(call("add", a=1, b=2), "Done.")
     session.run("Go.", agent=agent)
     before = len(log.sql("select 1 from events"))
-    assert check(session, agent, all_tools=True).same == 1 and len(log.sql("select 1 from events")) == before
+    assert session.check(agent, all_tools=True).same == 1 and len(log.sql("select 1 from events")) == before
 
 
 def test_inside_a_tool_search_and_with_approval(api, session, mcp_server):

@@ -4,8 +4,6 @@ import pytest
 
 import agentnb as nb
 from agentnb import events as ev
-from agentnb.formats.event_writer import NO_RESULT
-from agentnb.harness import calls
 from agentnb.harness.toolbox import record_use
 from agentnb.state.trace import Trace
 from agentnb.views.markup import markdown
@@ -24,7 +22,7 @@ def test_the_answer_comes_before_the_steps_and_is_markdown(session):
     run = session.run("Go", scripted(call("echo", text="ping"), "It is **done**.", tools=[echo]), variables={"n": 3})
     html = run._repr_mimebundle_()["text/html"]
     assert html.index("<strong>done</strong>") < html.index("Step 1")
-    for shown in both(run, margin=Annotations(["A remark."]), replayed=True):
+    for shown in both(run, annotations=Annotations(["A remark."]), replayed=True):
         for expected in ("A remark.", "@n: int", "replayed", "scripted model", "2 steps", "positions 0–7", "ping"):
             assert expected in shown
 
@@ -87,7 +85,7 @@ def test_a_broken_stream_leaves_no_answer(api, session):
 
 
 def test_a_draft_is_marked_as_one():
-    view = run_view(Trace(live=True), draft=Draft(text="So far"))
+    view = run_view(Trace(is_live=True), draft=Draft(text="So far"))
     assert "Writing…So far" in words(view["text/html"]) and "(writing) So far" in view["text/plain"]
 
 
@@ -116,19 +114,10 @@ def test_a_nested_runs_plot_goes_by_the_call_that_the_reader_can_see():
     assert "From the artist call at position 2" in words(run_view(parent)["text/html"])
 
 
-@pytest.mark.parametrize(
-    ("error", "status"),
-    [
-        (calls.UNKNOWN, "unknown"),
-        (NO_RESULT, "unknown"),
-        (calls.NOT_RUN, "skipped"),
-        (calls.INTERRUPTED, "interrupted"),
-        ("ValueError: no", "failed"),
-    ],
-)
-def test_only_a_call_that_went_wrong_is_called_failed(session, error, status):
+@pytest.mark.parametrize("status", ["unknown", "skipped", "interrupted", "denied", "failed"])
+def test_only_a_call_that_went_wrong_is_called_failed(session, status):
     head = ("call_1", 1, 0, "order")
-    write(session, ev.RunStarted("Go"), ev.ToolStarted(*head, {}), ev.ToolFailed(*head, error, None))
+    write(session, ev.RunStarted("Go"), ev.ToolStarted(*head, {}), ev.ToolFailed(*head, "No.", None, outcome=status))
     view = run_view(Trace.of(session[:]))
     assert f"({status})" in view["text/plain"] and f">{status}</b>" in view["text/html"]
 
