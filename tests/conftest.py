@@ -14,7 +14,9 @@ SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
 def no_live_api(monkeypatch, tmp_path):
     """No test sees a real key or profile."""
     for name in list(os.environ):
-        if name.startswith(("ANTHROPIC_", "OPENAI_", "AGENTNB_", "JPY_")):
+        if name.startswith(
+            ("ANTHROPIC_", "OPENAI_", "GOOGLE_", "GEMINI_", "OLLAMA_", "OPENROUTER_", "AGENTNB_", "JPY_")
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path / "no-profiles"))
 

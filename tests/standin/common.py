@@ -1,4 +1,4 @@
-"""What the two APIs' stand-ins share."""
+"""What the APIs' stand-ins share."""
 
 import hashlib
 import json
@@ -9,7 +9,7 @@ from tests.standin.turns import BrokenRule
 
 BYTES_PER_TOKEN = 4
 MEDIA_TOKENS = 1500
-MEDIA_TYPES = {"image", "document", "input_image", "input_file"}
+MEDIA_TYPES = {"image", "document", "input_image", "input_file", "image_url", "file"}
 
 
 def require(condition, message):
@@ -28,7 +28,7 @@ def digest(*values):
 def tokens(value):
     """About four bytes a token, and a flat price for an image or a PDF."""
     if isinstance(value, dict):
-        if isinstance(kind := value.get("type"), str) and kind in MEDIA_TYPES:
+        if "inlineData" in value or (isinstance(kind := value.get("type"), str) and kind in MEDIA_TYPES):
             return MEDIA_TOKENS
         return sum(tokens(item) for key, item in value.items() if key not in ("signature", "cache_control"))
     if isinstance(value, list):

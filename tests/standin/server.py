@@ -15,12 +15,15 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
+from tests.standin.chat_api import ChatApi
+from tests.standin.gemini_api import GeminiApi
 from tests.standin.messages_api import MessagesApi
 from tests.standin.responses_api import ResponsesApi
 from tests.standin.turns import BrokenRule, HangUp, HttpError, as_turn, http_error
 
-# Bedrock and Vertex name the model in the path.
-CLOUD_PATH = re.compile(r"/models?/(.+)(?:/invoke-with-response-stream|:streamRawPredict)$")
+# Bedrock, Vertex and Gemini name the model in the path.
+MODEL_IN_PATH = re.compile(r"/models?/(.+)(?:/invoke-with-response-stream|:streamRawPredict|:(\w+)Content)$")
+PING_SECONDS = 0.02
 
 
 class StandIn:
@@ -38,7 +41,9 @@ class StandIn:
         self.usages = []  # for each answer, in the Messages API's words
         self.connections = 0
         self.seconds = 0.0  # spent parsing, checking and composing, for a benchmark to subtract
+        self.pages = {}  # JSON by path, for what a server says of itself, such as llama.cpp's /props
         self.messages_api, self.responses_api = MessagesApi(), ResponsesApi()
+        self.chat_api, self.gemini_api = ChatApi(), GeminiApi()
         self._turns = deque()
 
     def __enter__(self):
@@ -57,10 +62,16 @@ class StandIn:
             "ANTHROPIC_API_KEY": "dummy-anthropic-key-for-the-stand-in",
             "OPENAI_BASE_URL": f"{self.url}/v1",
             "OPENAI_API_KEY": "dummy-openai-key-for-the-stand-in",
+            "GOOGLE_GEMINI_BASE_URL": self.url,
+            "GOOGLE_API_KEY": "dummy-google-key-for-the-stand-in",
         }
 
     def script(self, *turns):
         self._turns.extend(turns)
+
+    def api_at(self, path):
+        endings = {"/responses": self.responses_api, "/completions": self.chat_api, "Content": self.gemini_api}
+        return next((api for ending, api in endings.items() if path.endswith(ending)), self.messages_api)
 
     def check(self, api, body):
         if self.keep_requests:
@@ -121,6 +132,10 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *arguments):
         pass
 
+    def do_GET(self):
+        page = self.server.standin.pages.get(self.path.partition("?")[0])
+        self._send_json(404 if page is None else 200, page or {}, {})
+
     def do_POST(self):
         standin, length = self.server.standin, int(self.headers.get("Content-Length", 0))
         raw = self.rfile.read(length)
@@ -128,7 +143,10 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         path = unquote(self.path.partition("?")[0])
-        api = standin.responses_api if path.endswith("/responses") else standin.messages_api
+        if path in standin.pages:
+            self.do_GET()
+            return
+        api = standin.api_at(path)
         try:
             self._answer(standin, api, path, raw)
         except HttpError as error:
@@ -137,11 +155,11 @@ class Handler(BaseHTTPRequestHandler):
     def _answer(self, standin, api, path, raw):
         started = time.perf_counter()
         body = json.loads(raw)
-        if cloud := CLOUD_PATH.search(path):
-            body |= {"model": cloud[1], "stream": True}
-        elif not path.endswith(("/v1/messages", "/v1/responses")):
+        if named := MODEL_IN_PATH.search(path):
+            body |= {"model": named[1], "stream": named[2] != "generate"}
+        elif not path.endswith(("/v1/messages", "/v1/responses", "/v1/chat/completions")):
             raise http_error(404, f"No such path: {path}")
-        if not (self.headers["Authorization"] or self.headers["X-Api-Key"]):
+        if not any(self.headers[name] for name in ("Authorization", "X-Api-Key", "X-Goog-Api-Key")):
             raise http_error(401, "No key was sent.")
         checked = standin.check(api, body)
         turn = standin.next_turn(body)
@@ -172,13 +190,15 @@ class Handler(BaseHTTPRequestHandler):
         head = _head(200, {"Content-Type": content_type, "Transfer-Encoding": "chunked"})
         ending = b"" if turn.cut == "broken" else _chunk(b"")
         self.close_connection |= turn.cut == "broken"
-        if not turn.pace:
+        if not (turn.pace or turn.pings):
             self.wfile.write(head + _chunk(b"".join(frames)) + ending)
             return
         self.wfile.write(head)
         for frame in frames:
             self.wfile.write(_chunk(frame))
             self.server.stopping.wait(turn.pace)
+        while turn.pings and not self.server.stopping.wait(PING_SECONDS):
+            self.wfile.write(_chunk(turn.pings))
         self.wfile.write(ending)
 
 
@@ -192,7 +212,8 @@ def _chunk(content):
 
 
 def _sse_frame(event):
-    return f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
+    name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
+    return f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
 
 
 def _bedrock_frame(event):

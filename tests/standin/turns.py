@@ -1,6 +1,6 @@
-"""What a test tells the stand-in to answer. The same turn plays on either API."""
+"""What a test tells the stand-in to answer. The same turn plays on every API."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 ERROR_TYPES = {
     400: "invalid_request_error",
@@ -40,6 +40,7 @@ class Turn:
     pace: float = 0
     cut: str | None = None  # "clean", "broken" or "error": how the stream ends, halfway through its last block
     error: HttpError | None = None
+    pings: bytes = b""  # sent again and again after the last event, in place of the stream's end
 
 
 def say(text):
@@ -76,6 +77,16 @@ def stream_error(*blocks, message="Overloaded", type="overloaded_error", code=No
     return Turn(
         _as_blocks(blocks or ["The answer is about to"]), cut="error", error=HttpError(200, message, type, code)
     )
+
+
+def early_error(message="Overloaded", type="overloaded_error", code=None):
+    """A 200 stream with an error event before any output."""
+    return Turn([], cut="error", error=HttpError(200, message, type, code))
+
+
+def endless(given, pings=b": keep-alive\n\n"):
+    """The turn, whole or cut, and then only pings."""
+    return replace(as_turn(given), pings=pings)
 
 
 def cut_stream(*blocks, broken=False):
