@@ -24,6 +24,7 @@ _HOMES = {
     "models.human": "HumanModel",
     "models.openai.model": "OpenAI",
     "models.protocol": "Model Reply Request",
+    "models.registry": "model",
     "models.scripted": "ScriptedModel",
     "sandbox.grants": "Git Network",
     "sandbox.local": "LocalSandbox",

@@ -1,7 +1,7 @@
 """Every error that agentnb raises on purpose. Each message names the cause and, where there is one, the way on."""
 
 from types import UnionType
-from typing import Literal
+from typing import Any, Literal
 
 # Why a step or a run failed, as its event records it.
 FailureKind = Literal[
@@ -85,12 +85,21 @@ class StreamError(ModelError):
     """The reply broke off after it had begun. What had arrived is no answer."""
 
     failure = "stream"
+    usage: Any = None  # the `Usage` that the server had reported by then
+    cost: float | None = None
 
 
 class ContextOverflow(ModelError):
     """The request is larger than the model accepts."""
 
     failure = "overflow"
+    window: int | None = None  # in tokens, if the server names it
+
+
+class MediaRejected(ModelError):
+    """The model cannot take images, or cannot take PDFs."""
+
+    block_type = "image"
 
 
 class ThinkingRejected(ModelError):

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import agentnb as nb
+from agentnb.models.traits import Learned
 from tests.kernels import Kernel
 from tests.standin import StandIn
 
@@ -19,6 +20,7 @@ def no_live_api(monkeypatch, tmp_path):
         ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path / "no-profiles"))
+    Learned.get().close()  # a later stand-in may get the same port
 
 
 @pytest.fixture(scope="session")

@@ -19,12 +19,14 @@ class Layout:
         self.setup = setup
         self.pieces: list[Shown | Gap] = []
         self.without_thinking: list[Turn] = []
-        preface = json.dumps([setup[part] for part in ("system", "tools", "phrases", "max_result_chars")])
+        preface = json.dumps(
+            [setup.get(part) for part in ("system", "tools", "phrases", "max_result_chars", "unreadable")]
+        )
         self.identity = hash(preface)
         self.tokens = text_tokens(
             json.dumps([setup["system"], [t for t in setup["tools"] if not t.get("defer_loading")]])
         )
-        self.media_bytes = 0
+        self.media_bytes = self.pictures = 0
         self._declared = {tool.get("name") for tool in setup["tools"]}
         self._next_turn = first_turn
         self._messages: list[Json] = []
@@ -57,6 +59,7 @@ class Layout:
         size = size_of(message)
         self.tokens += size.tokens
         self.media_bytes += size.media_bytes
+        self.pictures += size.pictures
 
     def _add_gap(self, gap: Gap) -> None:
         if gap.summary and any(isinstance(piece, Gap) and piece.summary is gap.summary for piece in self.pieces):

@@ -1,9 +1,10 @@
 """Turns as messages that the API accepts. Every word of ours comes from the step's setup, which the log keeps."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from agentnb import events as ev
+from agentnb.context import media
 from agentnb.context.turns import Item, Turn, is_server_block
 from agentnb.messages import THINKING_BLOCKS, Json, Message, text_block
 
@@ -35,31 +36,39 @@ class Gap(NamedTuple):
 
 class Size(NamedTuple):
     tokens: int  # an estimate
-    media_bytes: int
+    media_bytes: int = 0
+    pictures: int = 0
+
+    def minus(self, other: "Size") -> "Size":
+        return Size(*(mine - theirs for mine, theirs in zip(self, other, strict=True)))
+
+
+def total(sizes: Iterable[Size], tokens: int = 0) -> Size:
+    return Size(*map(sum, zip(Size(tokens), *sizes, strict=True)))
 
 
 def render(piece: Shown | Gap, setup: Json) -> list[Message]:
     if isinstance(piece, Gap):
         summary = piece.summary.body.text if piece.summary else None  # type: ignore[union-attr]
         phrase = setup["phrases"]["summary" if summary else "gap"]
-        return [user([text_block(phrase.format(start=piece.start, stop=piece.stop, text=summary))])]
+        return [user([text_block(phrase.format(start=piece.start, stop=piece.stop, text=summary))], setup)]
     turn = piece.turn
     body = turn.head.event.body
     if isinstance(body, ev.RunStarted):
-        return [user([*body.preamble, text_block(turn.head.edited_text or body.prompt)])]
+        return [user([*body.preamble, text_block(turn.head.edited_text or body.prompt)], setup)]
     if isinstance(body, ev.ModelReminded):
-        return [user([text_block(body.text)])]
+        return [user([text_block(body.text)], setup)]
     assert isinstance(body, ev.StepCompleted)
     content = reply_blocks(body.content, piece)
     messages = [Message(role="assistant", content=content)] if content else []
     if turn.results:
         pairs = zip(turn.call_ids, turn.results, strict=True)
-        messages.append(user([result_block(call_id, result, setup) for call_id, result in pairs]))
+        messages.append(user([result_block(call_id, result, setup) for call_id, result in pairs], setup))
     return messages
 
 
-def user(content: list[Json]) -> Message:
-    return Message(role="user", content=content)
+def user(content: list[Json], setup: Json) -> Message:
+    return Message(role="user", content=media.readable(content, setup.get("unreadable", {})))
 
 
 def reply_blocks(content: list[Json], piece: Shown) -> list[Json]:
@@ -81,7 +90,7 @@ def reply_blocks(content: list[Json], piece: Shown) -> list[Json]:
 
 
 def result_text(body: ev.CallEnd) -> str:
-    """The whole of what a call has to tell the model."""
+    """Join all that a call has to tell the model."""
     notice = body.sandbox.get("notice") if body.sandbox else None
     error = body.error if isinstance(body, ev.ToolFailed) else None
     return "\n".join(part for part in (notice, body.output, error) if part)
@@ -107,7 +116,7 @@ def result_block(call_id: str, result: Item | None, setup: Json) -> Json:
 
 
 def clipped(text: str, position: int, limit: int, phrases: Mapping[str, str]) -> str:
-    """Keeps the end too, where errors and totals are."""
+    """Shorten a result to `limit`. It keeps the end too, where errors and totals are."""
     if len(text) <= limit:
         return text
     head = limit * 2 // 3
@@ -116,16 +125,18 @@ def clipped(text: str, position: int, limit: int, phrases: Mapping[str, str]) ->
 
 
 def size_of(block: Json) -> Size:
-    """Of a message or of one of its blocks."""
+    """Measure a message, or one of its blocks."""
     kind, content = block.get("type"), block.get("content")
-    if kind in ("image", "document"):
-        data = len(block["source"].get("data", ""))
-        return Size(IMAGE_TOKENS if kind == "image" else IMAGE_TOKENS + data // PDF_BYTES_PER_TOKEN, data)
+    if kind in media.MEDIA:
+        data, pictures = len(block["source"].get("data", "")), media.pictures_in(block)
+        tokens = IMAGE_TOKENS * pictures
+        return Size(
+            tokens if kind == "image" else max(tokens, IMAGE_TOKENS + data // PDF_BYTES_PER_TOKEN), data, pictures
+        )
     if isinstance(content, list):
-        sizes = [size_of(part) for part in content]
-        return Size(8 + sum(size.tokens for size in sizes), sum(size.media_bytes for size in sizes))
+        return total(map(size_of, content), tokens=8)
     text = str(block.get("text") or block.get("thinking") or content or block.get("input", ""))
-    return Size((8 if kind == "text" else 24) + text_tokens(text), 0)
+    return Size((8 if kind == "text" else 24) + text_tokens(text))
 
 
 def text_tokens(text: str) -> int:

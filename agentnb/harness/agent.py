@@ -6,9 +6,10 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
+from agentnb.context import media
 from agentnb.context.rendering import DEFAULT_SETUP
 from agentnb.context.transcript import default_context
-from agentnb.errors import Refusal, ToolError, UsageError, require
+from agentnb.errors import ModelUnavailable, Refusal, ToolError, UsageError, require
 from agentnb.events import AgentSettings, Event
 from agentnb.harness import output
 from agentnb.harness.toolbox import RECALL, Toolbox
@@ -17,6 +18,7 @@ from agentnb.models import registry
 from agentnb.models.claude.model import DEFAULT_MODEL
 from agentnb.models.hosted import HostedModel
 from agentnb.models.protocol import Model, Reply, Request
+from agentnb.models.traits import traits_of
 from agentnb.sandbox import grants
 from agentnb.sandbox.grants import Git, Grant
 from agentnb.sandbox.local import LocalSandbox
@@ -116,11 +118,11 @@ class Agent:
         return f"<Agent {self.name}: {' → '.join(model.name for model in self.models)}; {tools}>"
 
     def replace(self, **changes: Any) -> "Agent":
-        """A copy with some settings changed."""
+        """Make a copy with some settings changed."""
         return dataclasses.replace(self, **changes)
 
     def run(self, prompt: str) -> Any:
-        """Inside a tool: run as a child of the call, in a session of its own. Returns the `Run`."""
+        """Run as a child of the tool's call that this is inside, in a session of its own. Returns the `Run`."""
         try:
             call = current_call()
         except UsageError as error:
@@ -155,16 +157,17 @@ class Agent:
         return self.sandbox
 
     def toolbox(self) -> dict[str, Tool]:
-        """Every tool by name. This asks MCP servers for theirs."""
+        """Collect every tool by name. This asks MCP servers for theirs."""
         return self._toolbox.every()
 
     def unrecorded_uses(self) -> list[Json]:
-        """The uses of credentials that listing its MCP servers' tools has taken."""
+        """List the uses of credentials that listing its MCP servers' tools has taken."""
         return [use for server, _ in self._toolbox.servers for use in server.unrecorded_uses()]
 
     def setup(self, model: Model) -> Json:
-        """All that shapes a request but its messages."""
-        tools = self._toolbox.definitions()
+        """Gather all that shapes a request but its messages."""
+        traits = traits_of(model)
+        tools = self._toolbox.definitions(traits.hosted_searches)
         network = "only the network that its tools describe" if self._grants() else "no network"
         ours = DEFAULT_SYSTEM + SANDBOX_SYSTEM.format(network=network) if self.sandbox else DEFAULT_SYSTEM
         system = ours if self.system is None else self.system
@@ -172,16 +175,24 @@ class Agent:
             system = f"{system}\n\n{output.instructions(self.output)}".lstrip()
         result_chars = min(int(self.max_result_chars or 0) or model.context_window, model.context_window // 2)
         own = {"system": system, "tools": tools, "settings": model.settings, "max_result_chars": result_chars}
+        if traits.unreadable:
+            own["unreadable"] = media.notes_for(traits.unreadable)
         setup: Json = json.loads(redact(json.dumps(DEFAULT_SETUP | own)))
         return setup
 
     def check(self) -> None:
-        """Raise now, before anything is written or sent, if a model lacks a key or cannot serve the tools."""
+        """Raise before anything is written, if a model lacks a key or cannot serve the tools, or none answers."""
         guard_notebook()
         for grant in self._grants():
             grants.check(grant)
-        for model in self.models:
-            model.check(self.setup(model)["tools"])
+        models, down = self.models, []
+        for model in models:
+            try:
+                model.check(self.setup(model)["tools"])
+            except ModelUnavailable as error:
+                down.append(error)
+        if len(down) == len(models):
+            raise down[0]
 
     def settings(self) -> AgentSettings:
         """Describe the agent as a run records it."""
@@ -210,7 +221,7 @@ class Agent:
         }
 
     def fingerprint(self) -> Parts:
-        """What a replay must match. Tools count by name here, so that a failed run resumes with a fixed one."""
+        """Digest what a replay must match. Tools count by name, so that a failed run resumes with a fixed one."""
         toolbox, chain = self._toolbox, self.models
         addresses = [model.address for model in chain if isinstance(model, HostedModel)]
         providers = [type(model).__qualname__ for model in chain if not type(model).__module__.startswith("agentnb.")]
@@ -232,11 +243,11 @@ class Agent:
         }
 
     def own_tools(self) -> dict[str, "Tool | Agent"]:
-        """The functions, agents and tool objects that the user gave, by name."""
+        """Collect the functions, agents and tool objects that the user gave, by name."""
         return {tool.name: tool.agent if isinstance(tool, AgentTool) else tool for tool, _ in self._toolbox.own}
 
     def outside(self) -> list[str]:
-        """What it reads that no fingerprint covers, in words."""
+        """Name what it reads that no fingerprint covers."""
         toolbox = self._toolbox
         return [
             *(f"the MCP server {server.name}" for server, _ in toolbox.servers),

@@ -1,15 +1,13 @@
 """The bridges between the one, blocking core and `async` code. No event loop is patched or re-entered."""
 
 import asyncio
-import concurrent.futures
 import contextlib
-import threading
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from agentnb.support.interrupts import POLL_SECONDS, Job
-from agentnb.support.runtime import Service
+from agentnb.support.interrupts import Job
+from agentnb.support.loops import BackgroundLoops, result_of
 
 T = TypeVar("T")
 
@@ -17,32 +15,6 @@ T = TypeVar("T")
 callers_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("callers_loop", default=None)
 # An async tool that starts a blocking run stalls its loop, so that run's tools get the next one.
 loop_level: ContextVar[int] = ContextVar("loop_level", default=0)
-
-
-class BackgroundLoops(Service):
-    """An event loop for each level. They last, so that a tool can keep a client or a lock from call to call."""
-
-    def __init__(self) -> None:
-        self._loops: dict[int, asyncio.AbstractEventLoop] = {}
-        self._lock = threading.Lock()
-
-    def at(self, level: int) -> asyncio.AbstractEventLoop:
-        with self._lock:
-            if level not in self._loops:
-                loop = self._loops[level] = asyncio.new_event_loop()
-                threading.Thread(target=serve, args=[loop], daemon=True, name="agentnb-async-tools").start()
-            return self._loops[level]
-
-    def close(self) -> None:
-        with self._lock:
-            for level, loop in list(self._loops.items()):
-                if not asyncio.all_tasks(loop):  # or else a run is waiting for one
-                    self._loops.pop(level).call_soon_threadsafe(loop.stop)
-
-
-def serve(loop: asyncio.AbstractEventLoop) -> None:
-    with contextlib.closing(loop):
-        loop.run_forever()
 
 
 def wait_on(awaitable: Awaitable[T]) -> T:
@@ -55,14 +27,8 @@ def wait_on(awaitable: Awaitable[T]) -> T:
             return None, error
 
     loop = callers_loop.get() or BackgroundLoops.get().at(loop_level.get())
-    future = asyncio.run_coroutine_threadsafe(settled(), loop)
-    try:
-        while not concurrent.futures.wait([future], POLL_SECONDS).done:
-            pass
-    finally:
-        future.cancel()
     value: T
-    value, error = future.result()
+    value, error = result_of(asyncio.run_coroutine_threadsafe(settled(), loop))
     if error:
         raise error
     return value

@@ -7,13 +7,17 @@ from collections.abc import Sequence
 
 from agentnb import events as ev
 from agentnb.context import custom_requests
+from agentnb.context.layout import Layout
+from agentnb.context.rendering import size_of
 from agentnb.context.transcript import default_context
 from agentnb.context.trimming import next_trim
 from agentnb.errors import (
     ContextOverflow,
+    MediaRejected,
     ModelError,
     ModelUnavailable,
     Refusal,
+    StreamError,
     ThinkingRejected,
     failure_kind,
     require,
@@ -21,7 +25,9 @@ from agentnb.errors import (
 from agentnb.harness.wake import Wake, since
 from agentnb.messages import Json, copied
 from agentnb.models.protocol import Reply, Request
+from agentnb.models.traits import traits_of
 from agentnb.support import interrupts
+from agentnb.tools.search import with_found_tools
 
 FIRST_WAIT_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 30.0
@@ -65,9 +71,11 @@ def take_step(wake: Wake) -> None:
             attempt.fail(error)
             wake.meter.admit_step()
             max_tokens = attempt.model.output_limit
-        except ContextOverflow as error:
+        except (ContextOverflow, MediaRejected) as error:
             attempt.fail(error)
-            if not attempt.trim(overflowed=True):
+            if traits_of(attempt.model) != attempt.traits:  # the refusal has taught what the model can take
+                wake.chain[0], max_tokens = (attempt.model, wake.agent.setup(attempt.model)), None
+            elif isinstance(error, MediaRejected) or not attempt.trim(overflowed=True):
                 raise
         except ThinkingRejected as error:
             attempt.fail(error)
@@ -87,7 +95,9 @@ class Attempt:
     def __init__(self, wake: Wake, max_tokens: int | None) -> None:
         self.wake = wake
         self.journal, self.transcript = wake.journal, wake.journal.transcript
-        self.model, self.setup = wake.chain[0]
+        self.model, setup = wake.chain[0]
+        self.setup = with_found_tools(setup, self.transcript.turns)
+        self.traits = traits_of(self.model)
         self.max_tokens = max_tokens or self.model.max_tokens
         self.step = wake.progress.step + 1
         self.reply: Reply | None = None
@@ -146,9 +156,27 @@ class Attempt:
     def send(self, request: Request) -> Reply:
         self.fail(Discarded("Middleware asked again."))
         announced = self.announce(request)
-        self.reply = interrupts.interruptibly(lambda: self.model.complete(announced, self.on_delta))
-        self.wake.meter.charge(self.reply.cost)
+        if self.traits.truncates:
+            size = Layout(self.setup, 0).tokens + sum(size_of(message).tokens for message in announced.messages)
+            self.require_room(size * self.transcript.tokens_per_estimate)
+        try:
+            self.reply = interrupts.interruptibly(lambda: self.model.complete(announced, self.on_delta))
+        except StreamError as error:
+            self.reply = Reply([], usage=error.usage, cost=error.cost) if error.usage else None
+            raise
+        finally:
+            self.wake.meter.charge(self.reply.cost if self.reply else None)
+        if self.traits.truncates:
+            self.require_room(self.reply.usage.context_tokens + self.reply.usage.output_tokens)
         return self.reply
+
+    def require_room(self, tokens: float) -> None:
+        """Refuse what the server would cut short without a word."""
+        if tokens >= (window := self.traits.window or self.model.context_window):
+            raise ContextOverflow(
+                f"This step needs about {tokens:,.0f} tokens, and {self.model.name} was loaded with room for "
+                f"{window:,}. Start Ollama with a larger OLLAMA_CONTEXT_LENGTH."
+            )
 
     def on_delta(self, kind: str, text: str) -> None:
         if self.first_token_ms is None:

@@ -1,6 +1,6 @@
 """From what a user lists as `tools` to the tools that a run can call."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from agentnb.errors import UsageError
@@ -14,7 +14,7 @@ from agentnb.tools.function import FunctionTool
 from agentnb.tools.mcp import MCP
 from agentnb.tools.protocol import Tool, ToolCall
 from agentnb.tools.recall import recall
-from agentnb.tools.search import ToolSearch
+from agentnb.tools.search import SearchTool, ToolSearch
 
 RECALL = FunctionTool(recall, idempotent=True)
 
@@ -46,16 +46,22 @@ class Toolbox:
         return self._by_name(self.own)
 
     def every(self) -> dict[str, Tool]:
-        return self._by_name(self.own + self._served())
+        users = self.own + self._served()
+        return self._search(users) | self._by_name(users)
 
-    def definitions(self) -> list[Json]:
+    def definitions(self, hosted_searches: Collection[str]) -> list[Json]:
+        """Describe the tools to a model, whose provider may host a search of these strategies."""
         users = self.own + self._served()
         deferred = {tool.name: {"defer_loading": True} for tool, is_deferred in users if is_deferred}
-        return [
-            *({"type": "tool_search", "strategy": search.strategy} for search in self.searches),
-            *self.providers,
-            *(tool.definition | deferred.get(name, {}) for name, tool in self._by_name(users).items()),
+        hosted = [
+            {"type": "tool_search", "strategy": s.strategy} for s in self.searches if s.strategy in hosted_searches
         ]
+        tools = self._by_name(users if hosted else [*((tool, False) for tool in self._search(users).values()), *users])
+        return [*hosted, *self.providers, *(tool.definition | deferred.get(name, {}) for name, tool in tools.items())]
+
+    def _search(self, users: list[tuple[Tool, bool]]) -> dict[str, Tool]:
+        deferred = [tool.definition for tool, is_deferred in users if is_deferred]
+        return {SearchTool.name: SearchTool(deferred, self.searches[0].strategy)} if self.searches else {}
 
     def _served(self) -> list[tuple[Tool, bool]]:
         return [(tool, deferred) for server, deferred in self.servers for tool in server.tools(record_use)]

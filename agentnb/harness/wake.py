@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from agentnb.errors import UsageError
@@ -11,6 +12,8 @@ from agentnb.harness.agent import Agent
 from agentnb.harness.journal import Journal
 from agentnb.harness.limits import Meter
 from agentnb.harness.observing import Observer, observers
+from agentnb.messages import Json
+from agentnb.models.protocol import Model
 from agentnb.store.store import Listener
 
 OnText = Callable[[str], object]
@@ -58,12 +61,15 @@ class Wake:
         self.observers: list[Observer] = list(dict.fromkeys([*(parent.observers if parent else ()), *observers.get()]))
         self.toolbox = agent.toolbox()
         self.own_tools = agent.own_tools() if self.observers else {}
-        # Once a model has failed, the rest of this wake goes straight to the next.
-        self.chain = [(model, agent.setup(model)) for model in agent.models]
         self.waiting = self.progress.state.approvals
         self.suspended: list[str] = []
         self.steps_taken = 0
         self._began = time.perf_counter()
+
+    @cached_property
+    def chain(self) -> list[tuple[Model, Json]]:
+        """The models that have not failed in this wake, each with its setup. That follows from the agent's `check`."""
+        return [(model, self.agent.setup(model)) for model in self.agent.models]
 
     @property
     def gated(self) -> bool:

@@ -53,7 +53,7 @@ def _client(sdk: Sdk, needs_key: bool, environment: Hashable) -> Any:
     except ModuleNotFoundError:
         raise UsageError(f"This model needs the {sdk.package} package: pip install {sdk.package}") from None
     make_client = getattr(module, sdk.client_class)
-    key, url = _checked_key(sdk.variable("API_KEY")), _checked_url(sdk.variable("BASE_URL"))
+    key, url = checked_key(sdk.variable("API_KEY")), checked_url(sdk.variable("BASE_URL"))
     try:
         client = make_client(api_key=key)
     except getattr(module, f"{sdk.client_class}Error") as error:
@@ -73,15 +73,15 @@ def _client(sdk: Sdk, needs_key: bool, environment: Hashable) -> Any:
     )
 
 
-def _checked_key(variable: str) -> str | None:
-    """The HTTP library would quote a badly pasted key in its error, escaped so that redaction misses it."""
+def checked_key(variable: str) -> str | None:
+    """Read a key. The HTTP library would quote a badly pasted one, escaped so that redaction misses it."""
     key = os.environ.get(variable, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise MissingKey(f"{variable} holds a line break or another character that no key has. Set it again.")
     return key or None
 
 
-def _checked_url(variable: str) -> str | None:
+def checked_url(variable: str) -> str | None:
     import httpx2
 
     url = os.environ.get(variable)

@@ -1,19 +1,18 @@
-"""What the models behind an SDK share: the client, one streamed request, and its faults."""
+"""What the models behind a server share: their options, their limits, and what is learned from that server."""
 
-import json
-import os
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from importlib import import_module
-from typing import Any, ClassVar, Literal, Protocol
+from dataclasses import replace
+from typing import Any, Literal
 
-from agentnb.errors import ModelError, ModelUnavailable, UsageError, require
-from agentnb.messages import Json, copied
-from agentnb.models import http_errors
-from agentnb.models.clients import Sdk, default_client, protect_keys_of
+from agentnb.errors import ContextOverflow, MediaRejected, StreamError, UsageError, require
+from agentnb.messages import Json, Usage, copied
+from agentnb.models import prices
+from agentnb.models.clients import protect_keys_of
 from agentnb.models.protocol import OnDelta, Reply, Request
-from agentnb.support.redaction import redact
+from agentnb.models.traits import UNKNOWN, Key, Learned, Traits
 
 Delta = tuple[Literal["text", "thinking", "other"], str]
 
@@ -21,32 +20,37 @@ Delta = tuple[Literal["text", "thinking", "other"], str]
 MODEST_WINDOW = 128_000
 MODEST_OUTPUT = 16_000
 USUAL_MAX_TOKENS = 32_000
-
-
-class Reader(Protocol):
-    """Builds a reply from one API's stream."""
-
-    @property
-    def finished(self) -> bool: ...
-
-    def read(self, event: Json) -> Delta | None: ...
-
-    def reply(self) -> Reply: ...
+STALL_SECONDS = 300.0
 
 
 class HostedModel(ABC):
-    sdk: ClassVar[Sdk]
-    path: ClassVar[str]
-    prefix: ClassVar[str] = ""
+    """A model that a server runs.
+
+    Args:
+        name: The model's name, as its server knows it.
+        client: What reaches the server, or a function that makes it. By default, the provider's usual variables choose
+            the key and the server.
+        effort: How hard the model thinks, such as "low" or "high".
+        max_tokens: The output to allow in one step.
+        context_window: The model's window in tokens, where neither its name nor its server tells.
+        price: Dollars for a million tokens: (input, output), or (input, output, cache read, cache write).
+        timeout: The seconds that a reply may go without progress.
+        extra_body: Further parameters for each request. They replace ours.
+    """
+
+    prefix = ""
 
     def __init__(
         self,
         name: str,
-        client: Any,
-        effort: str | None,
-        max_tokens: int | None,
-        context_window: int | None,
-        extra_body: Json | None,
+        *,
+        client: Any = None,
+        effort: str | None = None,
+        max_tokens: int | None = None,
+        context_window: int | None = None,
+        price: Sequence[float] | None = None,
+        timeout: float = STALL_SECONDS,
+        extra_body: Json | None = None,
     ) -> None:
         require(name, str, "A model's name is text")
         require(extra_body, dict | None, "extra_body= takes a dict")
@@ -56,12 +60,16 @@ class HostedModel(ABC):
         for setting, value in (("max_tokens", max_tokens), ("context_window", context_window)):
             if value is not None and (not isinstance(value, int) or value < 1):
                 raise UsageError(f"{setting} is a positive number of tokens, not {value!r}.")
+        if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
+            raise UsageError(f"timeout is a positive number of seconds, not {timeout!r}.")
         self.effort = effort
+        self.price = None if price is None else prices.checked(price)
+        self.timeout = timeout
         self.extra_body: Json = copied(extra_body or {})
         self._max_tokens = max_tokens
         self._context_window = context_window
         self._make_client = client if callable(client) else None
-        self._client = None if callable(client) else client
+        self._client: Any = None if callable(client) else client
         self._has_own_client = client is not None
         protect_keys_of(self._client)
 
@@ -85,16 +93,20 @@ class HostedModel(ABC):
     def address(self) -> str | None:
         """The server that it would ask, empty for the provider's own. None while nothing says, as with no key set."""
         if not self._has_own_client:
-            url, *keys = (os.environ.get(self.sdk.variable(name)) for name in ("BASE_URL", "API_KEY", "AUTH_TOKEN"))
-            return url.rstrip("/") if url else "" if any(keys) else None
+            return self._address_in_environment()
         try:
             return str(self._connect().base_url).rstrip("/")
         except Exception:  # making its client may need a key, which a replay does not
             return None
 
     @property
+    def traits(self) -> Traits:
+        return replace(self._learned, hosted_searches=self._hosted_searches())
+
+    @property
     def context_window(self) -> int:
-        return self._context_window or self._known_window() or MODEST_WINDOW
+        served = self._learned.window  # a server that has a smaller one is believed before its user
+        return min(filter(None, (self._context_window, served)), default=0) or self._known_window() or MODEST_WINDOW
 
     @property
     def max_tokens(self) -> int:
@@ -106,45 +118,67 @@ class HostedModel(ABC):
         return max(limit, self._max_tokens or 0)
 
     def check(self, tools: Sequence[Json]) -> None:
-        searches = [tool for tool in tools if tool.get("type") == "tool_search"]
-        if len(searches) > 1:
-            raise UsageError("An agent takes one ToolSearch. Put all the deferred tools in it.")
-        if not searches and any(tool.get("defer_loading") for tool in tools):
-            raise UsageError("A deferred tool needs a ToolSearch to find it.")
-        if searches and (obstacle := self._obstacle_to_search(searches[0])):
-            raise UsageError(f"ToolSearch cannot be used with {self.name}: {obstacle}")
         self._connect()
+        if not (self._known_window() or Learned.get().is_fresh(self._key)):
+            Learned.get().note_answer(self._key, self._ask_server() or UNKNOWN)
 
     def complete(self, request: Request, on_delta: OnDelta) -> Reply:
-        client = self._client or self._connect()
-        with closing(self._stream(client, self._body(request), self._reader(request))) as stream:
-            while not isinstance(arrived := next(stream), Reply):
-                on_delta(*arrived)
-        return arrived
+        try:
+            # As a generator, the stream never mistakes an error in `on_delta` for the provider's.
+            with closing(self._stream(request)) as stream:
+                while not isinstance(arrived := next(stream), Reply):
+                    on_delta(*arrived)
+        except MediaRejected as error:
+            Learned.get().amend(self._key, unreadable=self._learned.unreadable | {error.block_type})
+            raise
+        except ContextOverflow as error:
+            if error.window and not (self._known_window() or self._context_window):
+                Learned.get().amend(self._key, window=error.window)
+            raise
+        except StreamError as error:
+            error.cost = error.usage and self._cost(error.usage, error.cost)
+            raise
+        cost = self._cost(arrived.usage, arrived.cost)
+        return arrived if cost is arrived.cost else replace(arrived, cost=cost)
+
+    @abstractmethod
+    def _connect(self) -> Any:
+        """Return the client, made if need be. It sends nothing."""
+
+    @abstractmethod
+    def _address_in_environment(self) -> str | None: ...
+
+    @abstractmethod
+    def _ask_server(self) -> Traits | None: ...
+
+    @abstractmethod
+    def _stream(self, request: Request) -> Generator[Delta | Reply]:
+        """Yield deltas, then the reply."""
 
     @abstractmethod
     def _known_window(self) -> int | None: ...
 
-    @abstractmethod
-    def _known_output_limit(self) -> int | None: ...
+    def _known_output_limit(self) -> int | None:
+        return None
 
-    @abstractmethod
-    def _obstacle_to_search(self, search: Json) -> str | None: ...
+    def _hosted_searches(self) -> frozenset[str]:
+        return frozenset()
 
-    @abstractmethod
-    def _needs_key(self) -> bool:
-        """Whether the name is one of the provider's own models, and not one that only another server can have."""
+    @property
+    def _key(self) -> Key:
+        return self.address or "", self.name
 
-    @abstractmethod
-    def _body(self, request: Request) -> bytes: ...
+    @property
+    def _learned(self) -> Traits:
+        return Learned.get().of(self._key)
 
-    @abstractmethod
-    def _reader(self, request: Request) -> Reader: ...
+    def _cost(self, usage: Usage, listed: float | None) -> float | None:
+        if self.price:
+            return prices.cost_at(self.price, usage) if usage != Usage() else None
+        return 0.0 if listed is None and self._learned.is_free else listed
 
-    def _connect(self) -> Any:
-        if not self._has_own_client:
-            self._client = default_client(self.sdk, self._needs_key())  # until the next run's `check`
-        elif self._client is None:
+    def _own_client(self) -> Any:
+        if self._client is None:
             if self._make_client is None:
                 raise UsageError(
                     f"{self.name} lost its client when it was pickled, because a client holds a key. "
@@ -152,51 +186,4 @@ class HostedModel(ABC):
                 )
             self._client = self._make_client()
             protect_keys_of(self._client)
-        kind = type(self._client)
-        if kind.__name__.startswith("Async") or not any(
-            base.__module__.startswith(f"{self.sdk.package}.") for base in kind.__mro__
-        ):
-            raise UsageError(f"{self.name} needs a plain client of the {self.sdk.package} SDK, not {kind.__name__}.")
         return self._client
-
-    def _stream(self, client: Any, body: bytes, reader: Reader) -> Generator[Delta | Reply]:
-        """Deltas, then the reply. As a generator, it never mistakes an error in `on_delta` for the provider's."""
-        with self._post(client, body) as events:
-            try:
-                # Reading to the very end lets the next request reuse the connection.
-                for event in events:
-                    if delta := reader.read(event):
-                        yield delta
-            except ModelError:
-                raise
-            except Exception as error:
-                if not reader.finished:
-                    raise http_errors.from_stream(self.name, getattr(error, "body", None) or repr(error)) from None
-        if not reader.finished:
-            raise http_errors.from_stream(self.name, "the stream ended early")
-        yield reader.reply()
-
-    def _post(self, client: Any, body: bytes) -> Any:
-        sdk = import_module(self.sdk.package)
-        # Cloud clients and middleware rewrite the body, so they need it as data.
-        plain = type(client) is getattr(sdk, self.sdk.client_class) and not getattr(client, "middleware", None)
-        payload = {"content": body} if plain else {"body": json.loads(body)}
-        try:
-            return client.post(
-                self.path,
-                **payload,
-                cast_to=object,
-                options=self._options(),
-                stream=True,
-                stream_cls=sdk.Stream[object],
-            )
-        except sdk.APIStatusError as error:
-            raise http_errors.from_status(self.name, error.status_code, error.body, error.response.headers) from None
-        except sdk.APIConnectionError as error:
-            reason = error.__cause__ or error
-            raise ModelUnavailable(redact(f"Cannot reach {self.name} at {client.base_url.host}: {reason}")) from None
-        except getattr(sdk, f"{self.sdk.client_class}Error") as error:
-            raise ModelError(redact(f"{self.name}: {error}")) from None
-
-    def _options(self) -> Json:
-        return {"max_retries": 0}  # the harness retries, so that each attempt is in the log

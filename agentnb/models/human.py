@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from agentnb.errors import ModelError
 from agentnb.messages import Json, text_block
 from agentnb.models.protocol import OnDelta, Reply, Request
+from agentnb.models.tool_search import best_matches
 from agentnb.models.wire import blocks_of
 from agentnb.support.redaction import redact
 
 HOW_TO = 'Type your answer, or call a tool: /NAME {"parameter": "value"}, or /NAME TEXT if it takes one parameter.'
 HOW_TO_SEARCH = "More tools can be found with /? and then {}."
 QUERIES = {"bm25": ("query", "a few words"), "regex": ("pattern", "a regular expression")}
-MOST_FOUND = 5
 NO_INPUT = (
     "HumanModel needs someone to type its turn, and nothing here takes input. Run this in a notebook or a terminal,"
     " or use nb.ScriptedModel."
@@ -51,7 +51,7 @@ class HumanModel:
             sections = list(sections_of(request))
             # Only a request that goes on from the last one is shortened. After a slice or a fork, all is shown.
             known = len(self._printed) if sections[:-1][: len(self._printed)] == self._printed else 0
-            say("\n\n".join([*["── as before, and then ──"] * bool(known), *sections[known:]]))
+            say("\n\n".join(["── as before, and then ──", *sections[known:]] if known else sections))
             content = Turn(request).ask()
             self._printed = sections
         is_call = content[-1]["type"] == "tool_use"
@@ -94,14 +94,9 @@ class Turn:
         return {"type": "tool_use", "id": f"toolu_{secrets.token_hex(12)}", "name": name, "input": arguments}
 
     def search(self, strategy: str, query: str) -> None:
-        """It goes into the history as a provider's search does, so that any model can take over."""
-        patterns = [query] if strategy == "regex" else list(map(re.escape, query.split()))
-        hits = {
-            name: sum(bool(re.search(pattern, described(tool), re.IGNORECASE)) for pattern in patterns)
-            for name, tool in self.tools.items()
-            if tool.get("defer_loading")
-        }
-        found = [name for name in sorted(hits, key=lambda name: -hits[name]) if hits[name]][:MOST_FOUND]
+        """Find tools. The search goes into the history as a provider's search does, so that any model can take over."""
+        deferred = [tool for tool in self.tools.values() if tool.get("defer_loading")]
+        found = [tool["name"] for tool in best_matches(deferred, query, strategy)]
         say("\n".join(described(self.tools[name]) for name in found) or "No tool matches.")
         search_id, asked = f"srvtoolu_{secrets.token_hex(12)}", {QUERIES[strategy][0]: query}
         references = [{"type": "tool_reference", "tool_name": name} for name in found]

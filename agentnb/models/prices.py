@@ -1,10 +1,13 @@
 """Prices and context windows, from the data that ships with genai-prices."""
 
+import math
+from collections.abc import Sequence
 from datetime import date
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from agentnb.messages import Usage
+from agentnb.errors import UsageError
+from agentnb.messages import Json, Usage
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
@@ -32,6 +35,24 @@ def cost(provider: str, model: str, usage: Usage, *, hour_writes: int = 0, web_s
     if web_searches:
         charges.append((price.web_searches_kcount, web_searches, 1000))
     return float(sum(calc_unit_price(rate, count, usage.context_tokens, per) for rate, count, per in charges))
+
+
+def reported(usage: Json) -> float | None:
+    """Read the dollars that a gateway, such as OpenRouter, says it charged."""
+    return float(dollars) if isinstance(dollars := usage.get("cost"), int | float) and dollars >= 0 else None
+
+
+def checked(price: Sequence[float]) -> tuple[float, ...]:
+    """Make a user's price into four rates. Cached tokens cost as much as other input, unless it says otherwise."""
+    is_rates = isinstance(price, list | tuple) and len(price) in (2, 4)
+    if not (is_rates and all(isinstance(rate, int | float) and 0 <= rate < math.inf for rate in price)):
+        raise UsageError(f"price= takes dollars for a million tokens in and out, such as (3, 15), not {price!r:.60}.")
+    return (*price, price[0], price[0])[:4]
+
+
+def cost_at(rates: Sequence[float], usage: Usage) -> float:
+    counts = (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
+    return sum(rate * count for rate, count in zip(rates, counts, strict=True)) / 1_000_000
 
 
 def context_window(provider: str, model: str) -> int | None:

@@ -61,7 +61,7 @@ class Model(Protocol):
         """The most output that it can be allowed, when a tool call was cut off."""
 
     def check(self, tools: Sequence[Json]) -> None:
-        """Raise `UsageError` if it cannot serve these tools, or `MissingKey`. Sends nothing."""
+        """Raise `UsageError` if it cannot serve these tools, `MissingKey` or `ModelUnavailable`. It costs nothing."""
 
     def complete(self, request: Request, on_delta: OnDelta) -> Reply:
         """Make one attempt, calling `on_delta` as output arrives. Raises a `ModelError`; never retries."""

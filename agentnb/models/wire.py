@@ -1,6 +1,7 @@
 """Request bodies as bytes. Each message is encoded once, so a step's cost barely grows with the history."""
 
 import json
+import re
 from collections.abc import Callable, Iterable
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -37,3 +38,8 @@ def join_body(parameters: Json, key: str, parts: Iterable[bytes]) -> bytes:
 
 def blocks_of(content: str | list[Json]) -> list[Json]:
     return [text_block(content)] if isinstance(content, str) else content
+
+
+def valid_tool_name(name: str) -> str:
+    """Mend a name that a model made up, which an API would refuse in the history."""
+    return re.sub(r"[^a-zA-Z0-9_-]", "_", name)

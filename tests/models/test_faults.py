@@ -91,7 +91,7 @@ def test_a_prompt_past_the_window(model, api):
 )
 @pytest.mark.parametrize(("model_class", "client_class"), [(Claude, anthropic.Anthropic), (OpenAI, openai.OpenAI)])
 def test_a_200_that_is_no_reply(model_class, client_class, stream):
-    with pytest.raises(StreamError):
+    with pytest.raises(ModelUnavailable, match="gave no reply"):
         Chat().step(model_class(client=replaying(client_class, stream)))
 
 

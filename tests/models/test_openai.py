@@ -74,7 +74,12 @@ def test_reasoning_goes_back_with_the_ids_that_it_needs_and_without_them_once_st
     chat.strip_thinking()
     chat.user("Sure?")
     chat.step(OpenAI())
-    assert api.requests[2]["input"][1] == {"role": "assistant", "content": "Adding.", "phase": "commentary"}
+    assert api.requests[2]["input"][1] == {
+        "type": "message",
+        "role": "assistant",
+        "content": "Adding.",
+        "phase": "commentary",
+    }
 
 
 def test_reasoning_that_led_to_nothing_is_left_out(api):

@@ -8,6 +8,7 @@ import anthropic
 import openai
 import pytest
 
+import agentnb as nb
 from agentnb.errors import UsageError
 from agentnb.models.claude.model import Claude
 from agentnb.models.openai.model import OpenAI
@@ -30,7 +31,11 @@ def test_names_and_objects_resolve_with_no_environment():
         lambda: resolve(Claude),
         lambda: resolve(""),
         lambda: resolve("openai:"),
-        lambda: resolve("gpt-5.4").check([]),
+        lambda: resolve("gogle:gemini-3-pro").check([]),
+        lambda: nb.model("google:gemini-3-pro", cache="1h"),
+        lambda: nb.model("openai-chat:qwen3", client="a key").check([]),
+        lambda: nb.model("openai-chat:qwen3", price=3),
+        lambda: nb.model("openai-chat:qwen3", timeout=0),
         lambda: Claude(effort="extreme"),
         lambda: Claude(max_tokens=0),
         lambda: Claude(cache="1d"),

@@ -1,7 +1,7 @@
 """Chat Completions: OpenAI's rules for messages, and replies as JSON or as chunks.
 
-Thinking comes as `reasoning_content`, as from llama.cpp and vLLM. A model named "maker/name" answers as OpenRouter's do:
-with signed `reasoning_details`, and a cost.
+Thinking comes as `reasoning_content`, as from llama.cpp and vLLM. A model named "maker/name" answers as OpenRouter's
+do: with signed `reasoning_details`, and a cost.
 """
 
 import json

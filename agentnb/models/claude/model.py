@@ -4,16 +4,18 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from difflib import get_close_matches
 from typing import Any
 
 from agentnb.errors import MissingKey, UsageError
 from agentnb.messages import Json, Usage
 from agentnb.models import prices
+from agentnb.models.adapter import providers
 from agentnb.models.claude.reply import ClaudeReader
 from agentnb.models.claude.request import claude_body
 from agentnb.models.clients import Sdk, default_client
-from agentnb.models.hosted import HostedModel
 from agentnb.models.protocol import Request
+from agentnb.models.sdk import SdkModel
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
@@ -23,37 +25,29 @@ VERSION = re.compile(r"claude-[a-z]+-(\d+)(?:[-.](\d{1,2})\b)?")
 TOOL_TYPE = re.compile(r".+_\d{8}|custom|mcp_toolset|tool_search.*")
 
 
-class Claude(HostedModel):
+def has_compatible_server() -> bool:
+    """Whether the environment sends Messages requests somewhere other than to Anthropic."""
+    url = os.environ.get("ANTHROPIC_BASE_URL")
+    return bool(url) and not re.match(r"https://api\.anthropic\.com(/|:|$)", url or "")
+
+
+class Claude(SdkModel):
     """A model behind the `anthropic` SDK.
 
     Args:
         name: The model's name, as its server knows it.
-        client: An SDK client, such as `AnthropicBedrock()`, or a function that makes one. By default, the SDK's own
-            variables choose the key and the server.
-        effort: "low", "medium", "high", "xhigh" or "max".
-        max_tokens: The output to allow in one step.
-        context_window: The model's window in tokens, where its name does not tell.
         cache: How long the prompt cache lasts, "5m" or "1h". None turns it off.
-        extra_body: Further parameters for each request. They replace ours.
+        options: Those of `nb.model`. `client=` is an SDK client, such as `AnthropicBedrock()`, or a function that
+            makes one. `effort=` is "low", "medium", "high", "xhigh" or "max".
     """
 
     sdk = Sdk("anthropic", "Anthropic")
     path = "/v1/messages"
 
-    def __init__(
-        self,
-        name: str = DEFAULT_MODEL,
-        *,
-        client: Any = None,
-        effort: str | None = None,
-        max_tokens: int | None = None,
-        context_window: int | None = None,
-        cache: str | None = "5m",
-        extra_body: Json | None = None,
-    ) -> None:
-        super().__init__(name, client, effort, max_tokens, context_window, extra_body)
-        if effort not in (None, *EFFORTS):
-            raise UsageError(f"effort is one of {', '.join(EFFORTS)}, not {effort!r}.")
+    def __init__(self, name: str = DEFAULT_MODEL, *, cache: str | None = "5m", **options: Any) -> None:
+        super().__init__(name, **options)
+        if self.effort not in (None, *EFFORTS):
+            raise UsageError(f"effort is one of {', '.join(EFFORTS)}, not {self.effort!r}.")
         if cache not in (None, "5m", "1h"):
             raise UsageError(f'cache is "5m", "1h" or None, not {cache!r}.')
         self.cache = cache
@@ -68,10 +62,15 @@ class Claude(HostedModel):
         prices.cost("anthropic", DEFAULT_MODEL, Usage())
 
     def check(self, tools: Sequence[Json]) -> None:
-        if not (self._needs_key() or self._has_own_client or os.environ.get("ANTHROPIC_BASE_URL")):
+        if not (self._needs_key() or self._has_own_client or has_compatible_server()):
+            prefix, _, name = self.name.partition(":")
+            meant = (
+                get_close_matches(prefix, ["anthropic", "openai", *sorted(providers.NAMES)], 1, 0.75) if name else []
+            )
+            example = f"{meant[0]}:{name}" if meant else f"ollama:{self.name}"
             raise UsageError(
-                f'Nothing serves a model named {self.name!r}. Name a Claude model ("{DEFAULT_MODEL}"), an OpenAI one '
-                '("openai:gpt-5.4"), or set ANTHROPIC_BASE_URL to a compatible server that has it.'
+                f'Nothing serves a model named {self.name!r}. Name its provider, as in "{example}", '
+                "or set ANTHROPIC_BASE_URL to a compatible server that has it."
             )
         for tool in tools:
             if not TOOL_TYPE.fullmatch(tool.get("type") or "custom"):
@@ -84,12 +83,11 @@ class Claude(HostedModel):
     def _known_output_limit(self) -> int | None:
         return 128_000 if self._version >= (4, 6) else 64_000 if self._version >= (4, 5) else None
 
-    def _obstacle_to_search(self, search: Json) -> str | None:
+    def _hosted_searches(self) -> frozenset[str]:
         if self._version < (4, 5):
-            return "it has no hosted tool search. Pass the tools directly, or use Claude 4.5 or later."
-        if search["strategy"] == "bm25" and self._has_own_client and self._client_kind() == "AnthropicBedrock":
-            return 'this Bedrock endpoint has no BM25 search. Use strategy="regex".'
-        return None
+            return frozenset()
+        is_bedrock = self._has_own_client and self._client_kind() == "AnthropicBedrock"
+        return frozenset({"regex"} if is_bedrock else {"regex", "bm25"})
 
     def _needs_key(self) -> bool:
         return "claude-" in self.name
@@ -110,4 +108,4 @@ class Claude(HostedModel):
         return ClaudeReader(self.name, seller)
 
     def _client_kind(self) -> str:
-        return type(self._connect()).__name__
+        return type(self._client).__name__  # one that a function makes is known from `check` on

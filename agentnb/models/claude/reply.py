@@ -43,21 +43,19 @@ class ClaudeReader:
                 block[field] = (block.get(field) or "") + text
             elif text:
                 block[field] = parse_tool_input(self._model, text, stop_reason)
-        usage = Usage(
-            self._usage.get("input_tokens", 0),
-            self._usage.get("output_tokens", 0),
-            self._usage.get("cache_read_input_tokens", 0),
-            self._usage.get("cache_creation_input_tokens", 0),
-        )
-        cost = prices.cost(
-            self._seller,
-            self._model,
-            usage,
-            hour_writes=self._usage.get("cache_creation", {}).get("ephemeral_1h_input_tokens", 0),
-            web_searches=self._usage.get("server_tool_use", {}).get("web_search_requests", 0),
-        )
-        content = list(self._blocks.values())
-        return Reply(content, stop_reason, usage, cost if self._usage else None, self._stop.get("stop_details"))
+        usage, cost = self.spent() or (Usage(), None)
+        return Reply(list(self._blocks.values()), stop_reason, usage, cost, self._stop.get("stop_details"))
+
+    def spent(self) -> tuple[Usage, float | None] | None:
+        if not (counts := self._usage):
+            return None
+        names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+        usage = Usage(*(counts.get(name, 0) for name in names))
+        if (charged := prices.reported(counts)) is not None:
+            return usage, charged
+        hour_writes = counts.get("cache_creation", {}).get("ephemeral_1h_input_tokens", 0)
+        searches = counts.get("server_tool_use", {}).get("web_search_requests", 0)
+        return usage, prices.cost(self._seller, self._model, usage, hour_writes=hour_writes, web_searches=searches)
 
     def _extend(self, index: int, delta: Json) -> Delta | None:
         block = self._blocks[index]

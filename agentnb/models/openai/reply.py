@@ -35,22 +35,32 @@ class OpenAIReader:
             case "response.completed" | "response.incomplete":
                 self._response, self.finished = event["response"], True
             case "response.failed":
-                raise http_errors.from_stream(self._model, event["response"].get("error"))
+                self._response = event["response"]
+                raise http_errors.Reported(self._response.get("error"))
             case "error":
-                raise http_errors.from_stream(self._model, event)
+                raise http_errors.Reported(event)
         return None
 
     def reply(self) -> Reply:
-        # Those that were streamed are the ones to send back. Some servers give them only then, or only at the end.
-        items = max(self._items, self._response.get("output") or [], key=len)
+        items = self._output()
         stop_reason, stop_details = self._stop(items)
-        counts = self._response.get("usage") or {}
+        usage, cost = self.spent() or (Usage(), None)
+        return Reply(list(self._blocks(items, stop_reason)), stop_reason, usage, cost, stop_details)
+
+    def spent(self) -> tuple[Usage, float | None] | None:
+        if not (counts := self._response.get("usage")):
+            return None
         details = counts.get("input_tokens_details") or {}
         read, written = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
         usage = Usage(counts.get("input_tokens", 0) - read - written, counts.get("output_tokens", 0), read, written)
-        searches = sum(item["type"] == "web_search_call" for item in items)
-        cost = prices.cost("openai", self._model, usage, web_searches=searches) if counts else None
-        return Reply(list(self._blocks(items, stop_reason)), stop_reason, usage, cost, stop_details)
+        if (charged := prices.reported(counts)) is not None:
+            return usage, charged
+        searches = sum(item["type"] == "web_search_call" for item in self._output())
+        return usage, prices.cost("openai", self._model, usage, web_searches=searches)
+
+    def _output(self) -> list[Json]:
+        # Those that were streamed are the ones to send back. Some servers give them only then, or only at the end.
+        return max(self._items, self._response.get("output") or [], key=len)
 
     def _stop(self, items: list[Json]) -> tuple[str, Json | None]:
         reason = (self._response.get("incomplete_details") or {}).get("reason")

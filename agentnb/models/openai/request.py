@@ -1,7 +1,6 @@
 """A request in the Responses API's form. Each of our blocks becomes an input item, or a part of one."""
 
 import json
-import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import groupby
@@ -9,7 +8,7 @@ from itertools import groupby
 from agentnb.errors import UsageError
 from agentnb.messages import Json
 from agentnb.models.protocol import Request
-from agentnb.models.wire import Encoder, blocks_of, encode, encode_each, join_body
+from agentnb.models.wire import Encoder, blocks_of, encode, encode_each, join_body, valid_tool_name
 
 HOSTED = {"call_id": None, "execution": "server", "status": "completed"}
 
@@ -101,21 +100,21 @@ def _identified(item: Json, item_id: str) -> Json:
     if "role" not in item:
         return {**item, "id": item_id}
     content = [{"type": "output_text", "text": item["content"], "annotations": []}]
-    return {**item, "type": "message", "id": item_id, "status": "completed", "content": content}
+    return {**item, "id": item_id, "status": "completed", "content": content}
 
 
 def _assistant_item(block: Json, deferred: Json) -> Json | None:
-    """None for what only Claude can read: its thinking, and the work of its other server tools."""
+    """Translate a block. None for other providers' thinking, and the work of their other server tools."""
     own: Json = {key: value for key, value in block.get("openai", {}).items() if key != "id"}
     match block["type"]:
         case "text" if block["text"]:
-            return {"role": "assistant", "content": block["text"], **own}
-        case "reasoning" | "openai_item":
+            return {"type": "message", "role": "assistant", "content": block["text"], **own}
+        case "reasoning" | "openai_item" if "openai" in block:
             return dict(block["openai"])
         case "tool_use":
             # A tool that a search loaded lives in a namespace of its own name.
             namespace = {"namespace": block["name"]} if block["name"] in deferred else {}
-            name = re.sub(r"[^a-zA-Z0-9_-]", "_", block["name"])  # a model can make up one that the API refuses
+            name = valid_tool_name(block["name"])
             call = {"call_id": block["id"], "name": name, "arguments": encode(block["input"]).decode()}
             return {"type": "function_call", **call, **namespace}
         case "server_tool_use" if deferred and block["name"].startswith("tool_search"):

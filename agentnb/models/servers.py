@@ -1,0 +1,60 @@
+"""Asks a server what its model can take: llama.cpp and Ollama in their own ways, and others by their list of models."""
+
+from collections.abc import Callable
+from typing import Any
+
+from agentnb.errors import UsageError
+from agentnb.messages import Json
+from agentnb.models.traits import Traits
+
+# Gets a URL, or posts a body to it. It returns None if the server has no such page.
+Fetch = Callable[[str, Json | None], Any]
+
+PAGE_SECONDS = 5.0
+WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_input_tokens")
+
+
+def ask_server(fetch: Fetch, api_url: str, model: str) -> Traits | None:
+    """Learn a model's traits. `api_url` is what its API's paths hang from, and as a rule ends in /v1."""
+    root = api_url.removesuffix("/v1").removesuffix("/v1")
+    listing = fetch(f"{api_url}/models", None)
+    if listing is None and api_url != f"{root}/v1" and fetch(f"{root}/v1/models", None) is not None:
+        remedy = "Take /v1 off" if api_url.endswith("/v1") else "Add /v1 to"
+        raise UsageError(f"The server of {model} has its API elsewhere. {remedy} the end of its base URL.")
+    return _llama_cpp(fetch, root) or _ollama(fetch, root, model) or _listed(listing, model)
+
+
+def _llama_cpp(fetch: Fetch, root: str) -> Traits | None:
+    match fetch(f"{root}/props", None):
+        case {"default_generation_settings": {"n_ctx": int(window)}, "modalities": {"vision": vision}} if window:
+            return Traits(window, _unreadable(vision), is_free=True)
+    return None
+
+
+def _ollama(fetch: Fetch, root: str, model: str) -> Traits | None:
+    if not _list_in(fetch(f"{root}/api/tags", None), "models"):
+        return None
+    shown = fetch(f"{root}/api/show", {"model": model})
+    if not isinstance(shown, dict):
+        raise UsageError(f"Ollama has no model named {model}. Get it with: ollama pull {model}")
+    # The window is chosen when the model is loaded, which a request with no prompt does.
+    fetch(f"{root}/api/generate", {"model": model, "stream": False})
+    loaded = _list_in(fetch(f"{root}/api/ps", None), "models")
+    window = next((one.get("context_length") for one in loaded if one.get("name") in (model, f"{model}:latest")), None)
+    is_local = window is not None
+    return Traits(window, _unreadable("vision" in shown.get("capabilities", ())), truncates=is_local, is_free=is_local)
+
+
+def _listed(listing: Any, model: str) -> Traits | None:
+    entry = next((entry for entry in _list_in(listing, "data") if entry.get("id") == model), {})
+    window = next((entry[name] for name in WINDOW_FIELDS if isinstance(entry.get(name), int) and entry[name]), None)
+    return Traits(window) if window else None
+
+
+def _unreadable(sees_images: bool) -> frozenset[str]:
+    return frozenset({"document"} if sees_images else {"document", "image"})
+
+
+def _list_in(page: Any, key: str) -> list[Json]:
+    items = page.get(key) if isinstance(page, dict) else None
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
