@@ -45,7 +45,7 @@ WAITING = "model.plan(call('send')); waiting = session.run('Send.', agent).appro
 DROPPED = "session.drop(f'{middle}:{middle + 9}')"
 EXPORTED = "for line in ['replay off', f'use {new}', 'ask -a agent More.', f'export {new}.duckdb']: magic(line)"
 LAST = "run = session.last_run"
-RUN_FIELDS = "status text output reason error approvals ms usage cost children total_usage total_cost outline()"
+RUN_FIELDS = "status text output reason error failure approvals ms usage cost children total_usage total_cost trace()"
 
 # Those that look at the whole log come first, before the other cases fill it with forks.
 CASES = [

@@ -30,9 +30,9 @@ def first_token_ms(log, agent, frame, eager):
     session, heard_at = log.session(os.urandom(8).hex()), {}
 
     def provision_first(request, call_next):
-        box, missing = open_box(log._store, session.id, agent.sandbox_recipe, Progress.of(session[:]))
-        with closing(box), box.online(session.id, lambda use: None) as uncloned:
-            assert not missing and not uncloned
+        running = open_box(log._store, agent.sandbox_recipe, Progress.of(session[:]), None)
+        with closing(running.box), running.box.online(session.id, lambda use: None) as uncloned:
+            assert not running.missing and not uncloned
             return call_next(request)
 
     start = time.perf_counter()

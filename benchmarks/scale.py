@@ -74,7 +74,6 @@ def file(folder):
         def cold(work):
             def afresh():
                 log.close()
-                store._recent = [], []
                 work()
 
             return timed(afresh, 9)
@@ -83,7 +82,7 @@ def file(folder):
         print(f"  fork of 10,000 events: {timed(lambda: long.fork(5000), 20)}")
         print(f"  attach and read 10,000 events: {cold(lambda: store.history(long.id))}")
         print(f"  the same, 50 forks deep: {cold(lambda: store.history(deep))}")
-        print(f"  let go and attach: {cold(store.db.open)}")
+        print(f"  let go and attach: {cold(store.open)}")
         print(f"  let go, attach and append: {cold(lambda: log.session('short').emit('note'))}")
 
     report(20_000)
