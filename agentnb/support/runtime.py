@@ -4,6 +4,7 @@ import atexit
 import os
 import sys
 import threading
+from contextlib import ExitStack
 from typing import Self
 
 
@@ -15,7 +16,8 @@ class Service:
     @classmethod
     def get(cls) -> Self:
         """Return this process's instance."""
-        return _runtime.services.get(cls.__name__) or _runtime.add(cls)  # type: ignore[return-value]
+        name = cls.__module__, cls.__qualname__  # not the class, which `%autoreload` makes anew
+        return _runtime.services.get(name) or _runtime.add(name, cls)  # type: ignore[return-value]
 
     def close(self) -> None:
         """Give up whatever can be made again."""
@@ -27,7 +29,7 @@ class Service:
 
 class Runtime:
     def __init__(self) -> None:
-        self.services: dict[str, Service] = {}
+        self.services: dict[tuple[str, str], Service] = {}
         self._forking: list[Service] = []
         self._parents: list[Service] = []  # kept alive, since their destructors would close what is the parent's
         self._lock = threading.RLock()
@@ -37,15 +39,15 @@ class Runtime:
                 before=self._before_fork, after_in_parent=self._in_parent, after_in_child=self._in_child
             )
 
-    def add(self, kind: type[Service]) -> Service:
+    def add(self, name: tuple[str, str], kind: type[Service]) -> Service:
         with self._lock:
-            if kind.__name__ not in self.services:
-                self.services[kind.__name__] = kind()
-            return self.services[kind.__name__]
+            return self.services.get(name) or self.services.setdefault(name, kind())
 
     def close(self) -> None:
-        for service in reversed(list(self.services.values())):
-            service.close()
+        """Close every service, the newest first, even if one of them raises."""
+        with ExitStack() as closing:
+            for service in list(self.services.values()):
+                closing.callback(service.close)
 
     def _before_fork(self) -> None:
         services = list(self.services.values())
