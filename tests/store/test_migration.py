@@ -9,8 +9,8 @@ import psycopg
 import pytest
 
 import agentnb as nb
-from agentnb.store import schema
-from tests.helpers import results
+from agentnb.store import payloads, schema
+from tests.helpers import of_kind, results
 from tests.store.make_format_1_facts import BOSS
 
 KILLED = """
@@ -96,6 +96,33 @@ def test_an_old_export_has_them_too_and_adds_nothing_to_its_own_log(old, log):
     log.import_(old / "export.duckdb")
     assert_migrated(log, old)
     assert nb.Log(old / "log.duckdb").import_(old / "export.duckdb").added == 0
+
+
+def test_each_old_compaction_finds_its_own_summary_among_equal_ones(old, location):
+    with duckdb.connect(old / "log.duckdb") as file:
+        [(compacted,)] = file.sql("SELECT session_id FROM names WHERE name = 'compacted'").fetchall()
+        [(summary,)] = file.sql("""SELECT session_id FROM events WHERE contains(payload, '"summariser"')""").fetchall()
+        # The same again an hour later, in sessions whose ids come first.
+        ids = f"WHERE session_id IN ('{compacted}', '{summary}')"
+        twin = "replace(session_id, 'ses_', 'ses_!') AS session_id"
+        file.sql(f"INSERT INTO sessions SELECT * REPLACE ({twin}, serial + 100 AS serial) FROM sessions {ids}")
+        later = "created_at + 3600 AS created_at, run_id || '!' AS run_id, parent_run_id || '!' AS parent_run_id"
+        file.sql(f"INSERT INTO events SELECT * REPLACE ({twin}, {later}) FROM events {ids}")
+    log = nb.Log(placed(old, location))
+    for prefix in "ses_", "ses_!":
+        assert log[prefix + compacted[4:]][-1].payload["summary_session_id"] == prefix + summary[4:]
+
+
+def test_an_old_event_stays_whole_when_its_new_field_makes_it_large(old, location):
+    with duckdb.connect(old / "log.duckdb") as file:
+        denial = "kind = 'tool_failed' AND contains(payload, 'this call: No.')"
+        [(payload,)] = file.sql(f"SELECT payload FROM events WHERE {denial}").fetchall()
+        fields = json.loads(payload) | {"input": {"setup": "Quick."}}  # that name is stored apart in a large payload
+        fields["error"] += "!" * (payloads.LARGE - len(payloads.dumps(fields)))
+        file.execute(f"UPDATE events SET payload = ? WHERE {denial}", [payloads.dumps(fields)])
+    log = nb.Log(placed(old, location))
+    assert [event.body.input for event in of_kind(log["denied"], "tool_failed")] == [fields["input"]]
+    assert log.sql("select error from tool_calls where status = 'denied'").error.tolist() == [fields["error"]]
 
 
 @pytest.mark.parametrize("statements", range(1, 6))

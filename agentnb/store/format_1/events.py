@@ -40,19 +40,21 @@ RUN_FAILURES = {  # the error's class stood first
     r"^(LogError|Conflict):": "log",
 }
 TELLING = """
-    SELECT session_id, position, kind, run_id, payload FROM log.events
+    SELECT session_id, position, kind, run_id, created_at, payload FROM log.events
     WHERE kind IN ('run_started', 'run_paused', 'run_failed', 'step_failed', 'tool_failed', 'context_edited')
         OR kind IN ('approval_requested', 'approval_decided')
     ORDER BY session_id, position
 """
 SUMMARIES = """
-    SELECT opening.session_id, closing.payload FROM log.events AS opening JOIN log.events AS closing USING (run_id)
+    SELECT opening.session_id, coalesce(closing.created_at, 0), closing.payload
+    FROM log.events AS opening JOIN log.events AS closing USING (run_id)
     WHERE opening.parent_run_id IS NOT NULL AND strpos(opening.payload, '"parent_tool_call_id":') = 0
         AND closing.kind = 'run_completed'
-    ORDER BY closing.created_at
 """
+NEW_COLUMNS = ("outcome", "failure", "withdrawn")
 UPDATE = """
-    UPDATE log.events SET payload = new.payload, outcome = new.outcome, failure = new.failure, withdrawn = new.withdrawn
+    UPDATE log.events SET payload = new.payload, has_contents = strpos(new.payload, chr(1)) > 0,
+        outcome = new.outcome, failure = new.failure, withdrawn = new.withdrawn
     FROM (
         SELECT unnest(?::text[]) AS session_id, unnest(?::integer[]) AS position, unnest(?::text[]) AS payload,
             unnest(?::text[]) AS outcome, unnest(?::text[]) AS failure, unnest(?::boolean[]) AS withdrawn
@@ -62,47 +64,47 @@ UPDATE = """
 
 
 def migrate(rows: Rows, history: History) -> None:
+    contents: dict[str, str] = {}  # a payload that grows may come to have parts that are stored apart
     changed = [
-        # Only strings are stored apart, and none is new, so the large parts stay as they are.
-        (
-            session_id,
-            position,
-            payloads.without_large_parts(fields, {}),
-            *map(fields.get, ("outcome", "failure", "withdrawn")),
-        )
+        (session_id, position, payloads.without_large_parts(fields, contents), *map(fields.get, NEW_COLUMNS))
         for session_id, position, fields in with_facts(rows, history)
     ]
+    for stored, _ in rows(payloads.CONTENTS, [*contents]) if contents else ():
+        contents.pop(stored, None)
+    if contents:
+        rows("INSERT INTO log.contents SELECT unnest(?::text[]), unnest(?::text[])", [*contents], [*contents.values()])
     if changed:
         rows(UPDATE, *map(list, zip(*changed, strict=True)))
 
 
 def with_facts(rows: Rows, history: History) -> Iterator[tuple[str, int, Json]]:
     """Yield the session, the position and the new payload of each event that gains a field."""
-    summaries: dict[str, list[str]] = {}  # the sessions that wrote each text
-    for session_id, payload in rows(SUMMARIES):
-        summaries.setdefault(loaded(rows, payload)["text"], []).append(session_id)
-    waiting: dict[
-        str, set[object]
-    ] = {}  # by run: the slots of its calls that wait, and the ids of those whose child does
-    broken: set[str] = set()  # the runs whose last failure was a tool's own
-    for session_id, position, kind, run_id, payload in rows(TELLING):
+    summaries: dict[str, list[tuple[float, str]]] = {}  # by text: when it was written, and in which session
+    for session_id, written_at, payload in rows(SUMMARIES):
+        summaries.setdefault(loaded(rows, payload)["text"], []).append((written_at, session_id))
+    waiting: dict[str, set[object]] = {}  # by run: the slots of calls that wait, and the ids of those whose child does
+    broken: set[str] = set()  # the runs that a tool's own fault is about to fail
+    for session_id, position, kind, run_id, created_at, payload in rows(TELLING):
         fields, facts, waits = loaded(rows, payload), {}, waiting.setdefault(run_id, set())
         if kind == "approval_requested":
             waits.add(fields["slot"])
         elif kind == "approval_decided":
             waits.discard(fields["slot"])
         elif kind == "run_paused":
+            broken.discard(run_id)
             waiting[run_id] = {request.get("within", request.get("slot")) for request in fields.get("approvals", ())}
         elif kind == "tool_failed":
             facts = call_facts(fields, waits)
-            (broken.add if fields.get("again") else broken.discard)(run_id)
+            broken |= {run_id} if fields.get("again") else set()
         elif kind == "step_failed":
             facts = {"failure": first_match(STEP_FAILURES, fields["error"]) or "model"}
-            broken.discard(run_id)
         elif kind == "run_failed":
             facts = {"failure": first_match(RUN_FAILURES, fields["error"]) or ("tool" if run_id in broken else "other")}
-        elif kind == "context_edited" and fields["operation"] == "compact" and summaries.get(fields.get("text", "")):
-            facts = {"summary_session_id": summaries[fields["text"]].pop(0)}
+            broken.discard(run_id)
+        elif kind == "context_edited" and fields["operation"] == "compact":
+            # Sessions may have the same summary, as a scripted model's do. This one's was written just before it.
+            before = [found for found in summaries.get(fields.get("text", ""), ()) if found[0] <= (created_at or 0)]
+            facts = {"summary_session_id": max(before)[1]} if before else {}
         elif kind == "run_started" and fields.get("agent") and (setup := history.setup_of(session_id, run_id)):
             limit = setup["max_result_chars"]
             facts = {"agent": fields["agent"] | {"max_result_chars": limit}} if limit != DEFAULT_RESULT_CHARS else {}
