@@ -17,7 +17,7 @@ from benchmarks.sandbox import run
 from tests.vault.helpers import API_SECRET, isolated, keep
 from tests.vault.servers import Api, Forge, git
 
-REQUESTS, PASSES = 300, 200
+REQUESTS, TOKENS = 300, 200
 BACKENDS = ["bubblewrap", "landlock"]
 
 # The same client code runs here, straight to the server, and in a sandbox, through the proxy.
@@ -56,10 +56,10 @@ def report_requests(authority):
                 print(f"  {label:26} {direct:5.2f}  {added[0]:+5.2f}  {added[1]:+5.2f}")
 
 
-def report_passes():
+def report_tokens():
     with closing(nb.LocalSandbox(grants=(nb.Network("localhost", credential="dummy"),)).provision(None)) as box:
         times = []
-        for _ in range(PASSES):
+        for _ in range(TOKENS):
             start = time.perf_counter()
             with box.online("benchmark", print):
                 pass
@@ -96,7 +96,7 @@ def main(folder):
     client.proxy().ask("certificate")
     print(f"Starting the proxy: {(time.perf_counter() - start) * 1000:.0f} ms")
     report_requests(authority)
-    report_passes()
+    report_tokens()
     report_clones(folder, authority)
 
 

@@ -25,7 +25,7 @@ class ToErase(NamedTuple):
 
 
 @contextmanager
-def alone(store: Store) -> Iterator[None]:
+def while_idle(store: Store) -> Iterator[None]:
     """Hold the log, unless a run or a share is under way: those refer to blobs that no event names yet."""
     with store.exclusive():
         if store.claims.live() or store.claims.is_storing():
@@ -46,7 +46,8 @@ def reserve(store: Store, session_id: str, started: ev.RunStarted | None) -> Non
 
 
 def gc(store: Store, given_up: Sequence[str], branches: bool, history: bool, dry_run: bool) -> int:
-    with alone(store):
+    """Delete the blobs that no remaining session needs, and return the bytes freed."""
+    with while_idle(store):
         left_behind = [id for name, id in store.sessions.names().items() if branches and LEFT_BEHIND.fullmatch(name)]
         everything = roots_of(store)
         kept = roots_of(store, {*given_up, *left_behind}, history) if given_up or left_behind or history else everything
@@ -58,9 +59,10 @@ def gc(store: Store, given_up: Sequence[str], branches: bool, history: bool, dry
 
 
 def forget(store: Store, session_id: str, confirm: bool) -> list[ToErase]:
+    """List a session's family, and with `confirm` erase it."""
     if store.records.has(Export):  # its data is among its records, where nothing tells whose it is
         raise UsageError(f"{store.location} is an export. Delete it, and export only the sessions to keep.")
-    with alone(store) if confirm else store.exclusive():
+    with while_idle(store) if confirm else store.exclusive():
         family = relations.family_of(store, session_id)
         names = {member: name for name, member in store.sessions.names().items()}
         own = {

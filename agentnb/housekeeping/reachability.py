@@ -21,20 +21,20 @@ class Reserved:
 
 
 class Roots(NamedTuple):
-    """What events and reservations name."""
+    """The snapshots and shares that events and reservations name."""
 
     snapshots: dict[str, str | None]  # each with the blob that lists its needs, if there is one
     shares: set[str]
 
 
 def roots_of(store: Store, given_up: Collection[str] = (), latest_only: bool = False) -> Roots:
-    """Find those of every session that is not given up. With `latest_only`, just what each needs to go on."""
+    """Find the roots of every session that is not given up. With `latest_only`, just what each needs to go on."""
     written: dict[str, list[ev.Event]] = {}
     reserved = {found.key: found.value for found in store.records.read(Reserved)}
     for event in erasure.events_with_blobs(store):
         written.setdefault(event.session_id, []).append(event)
         reserved.pop(getattr(event.body, "child_key", ""), None)
-    kept = relations.lineages(store, relations.reachable(store, given_up))
+    kept = relations.lineages(store, relations.sessions_except(store, given_up))
     shares = {share for waiting in reserved.values() if waiting.session_id in kept for share in waiting.shares}
     snapshots: dict[str, str | None] = {}
     for spans in kept.values():
@@ -69,10 +69,10 @@ def reached(blobs: StoredBlobs, roots: Roots) -> tuple[set[str], bool]:
             pass
         except (LogError, SandboxError):
             unreadable.append(root)
-    return found | _spelled_out(blobs, unreadable), not unreadable
+    return found | _mentioned_in(blobs, unreadable), not unreadable
 
 
-def _spelled_out(blobs: StoredBlobs, texts: list[str]) -> set[str]:
+def _mentioned_in(blobs: StoredBlobs, texts: list[str]) -> set[str]:
     """Find the blobs whose digests appear in these texts, or in those blobs in turn."""
     found: set[str] = set()
     stored = blobs.digests() if texts else set()

@@ -1,4 +1,4 @@
-"""A PostgreSQL log is known by its address: its URL less the password, which stays in this process's memory."""
+"""PostgreSQL addresses. A log is known by its URL less the password, which stays in this process's memory."""
 
 import re
 from urllib.parse import unquote
@@ -28,6 +28,7 @@ def is_address(location: object) -> bool:
 
 
 def address_of(url: str) -> str:
+    """Return a URL without its secrets, and remember those for `secrets_for`."""
     if not (parts := URL.fullmatch(url)):
         raise UsageError(
             "That is not a URL such as postgresql://user:password@host:5432/database."

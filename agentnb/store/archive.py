@@ -12,7 +12,7 @@ import duckdb
 
 from agentnb.errors import LogError
 from agentnb.store.duckdb.blob_folder import BlobFolder
-from agentnb.store.duckdb.file_locks import TurnLock, beside
+from agentnb.store.duckdb.file_locks import AttachLock, beside
 from agentnb.store.records import Export, record
 from agentnb.store.store import Store, scratch_store
 from agentnb.support.blobs import Blobs
@@ -36,7 +36,7 @@ class PackedBlob:
 
 
 class NotALog(LogError):
-    """A file is not safe to open as a log. The message says why, of "it"."""
+    """A file is not safe to open as a log. The message gives the reason, as in "it is damaged"."""
 
 
 class Archive:
@@ -47,7 +47,7 @@ class Archive:
         self.blobs = BlobFolder(beside(Path(store.location), "packed"))
 
     def finish(self, about: Export) -> int:
-        """Copy every blob into the log's records, and return their bytes."""
+        """Copy every blob into the log's records, and return their size in bytes."""
         self.store.records.add(about)
         files = list(self.blobs.folder.glob("*"))
         for start in range(0, len(files), BLOBS_AT_A_TIME):
@@ -69,7 +69,7 @@ def opened(path: Path) -> Iterator[tuple[Store, Blobs]]:
     with tempfile.TemporaryDirectory(prefix="agentnb-") as folder:
         copy, real = Path(folder, "given.duckdb"), path.resolve()
         # It may be a database that the user has open.
-        with kept_still(real), Reader() as reader, reader.readable(real) as source:
+        with locked_if_in_use(real), Reader() as reader, reader.readable(real) as source:
             shutil.copyfile(source, copy)
             for suffix in ("wal", "tail"):  # what a log that was not closed has yet to take in
                 if beside(real, suffix).is_file():
@@ -90,12 +90,12 @@ def unpacked(store: Store) -> Blobs:
 
 
 @contextmanager
-def kept_still(path: Path) -> Iterator[None]:
+def locked_if_in_use(path: Path) -> Iterator[None]:
     """Keep a log that is in use from being written meanwhile. An export has no lock, and gets none."""
     if not os.access(beside(path, "lock"), os.W_OK):
         yield
         return
-    (lock := TurnLock(path)).acquire()
+    (lock := AttachLock(path)).acquire()
     try:
         yield
     finally:
@@ -103,6 +103,7 @@ def kept_still(path: Path) -> Iterator[None]:
 
 
 def refuse_code(copy: Path) -> None:
+    """Raise `NotALog` if the file defines anything that reading it would run."""
     quoted = str(copy).replace("'", "''")
     with duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}) as probe:
         try:

@@ -1,4 +1,4 @@
-"""What the store offers of its blobs, wherever they lie."""
+"""The interface to a log's blobs, in a folder or in a table."""
 
 import hashlib
 import re
@@ -13,7 +13,7 @@ DIGEST = re.compile(r"[0-9a-f]{64}")
 
 class StoredBlobs(Blobs, Protocol):
     def has(self, digest: str) -> bool:
-        """False only for a blob that is gone: a sandbox of the user's own may name its snapshots as it likes."""
+        """Whether the blob is there. True for any other string, since a user's sandbox names its own snapshots."""
 
     def digests(self) -> set[str]: ...
 

@@ -1,10 +1,10 @@
-"""One harness to a session. A claim is a lock and not a heartbeat, so it outlasts a sleep and ends with a crash."""
+"""Gives a session one harness at a time. A claim is a lock, so it outlasts a sleep and ends with a crash."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from agentnb.errors import LogError, SessionBusy
-from agentnb.store.database import Database
+from agentnb.store.database import Database, cached
 from agentnb.support.interrupts import uninterrupted
 
 NEXT_EPOCH = """INSERT INTO log.claims SELECT ?, coalesce(max(epoch), 0) + 1 FROM log.claims WHERE session_id = ?
@@ -17,44 +17,40 @@ class Claims:
 
     @contextmanager
     def claim(self, session_id: str) -> Iterator[int]:
-        """Yields the epoch, which each append must present."""
+        """Lock a session for the block, and yield the epoch that each append must present."""
         with ExitStack() as ending:
-            with self._db.held(), uninterrupted():
+            with self._db.exclusive(), uninterrupted():
                 if not self._db.locks.acquire(session_id):
                     raise busy()
                 ending.callback(self._release, session_id)
                 [(epoch,)] = self._db.rows(NEXT_EPOCH, session_id, session_id)
-                self._db.known["epoch", session_id] = epoch
+                self._db.cache["epoch", session_id] = epoch
             yield epoch
 
     @contextmanager
     def storing(self) -> Iterator[None]:
         """Announce that blobs are being stored which nothing names yet."""
         with ExitStack() as ending:
-            with self._db.held(), uninterrupted():
+            with self._db.exclusive(), uninterrupted():
                 self.is_storing()  # which clears away what earlier locks left
                 ending.callback(self._db.locks.acquire_shared())
             yield
 
     def is_storing(self) -> bool:
-        with self._db.turn():
+        with self._db.access():
             return self._db.locks.is_shared_locked()
 
     def epoch(self, session_id: str) -> int:
-        with self._db.turn():
-            if ("epoch", session_id) not in self._db.known:
-                query = "SELECT coalesce(max(epoch), 0) FROM log.claims WHERE session_id = ?"
-                self._db.known["epoch", session_id] = self._db.rows(query, session_id)[0][0]
-            epoch: int = self._db.known["epoch", session_id]
-            return epoch
+        query = "SELECT coalesce(max(epoch), 0) FROM log.claims WHERE session_id = ?"
+        return cached(self._db, ("epoch", session_id), lambda: int(self._db.rows(query, session_id)[0][0]))
 
     def is_live(self, session_id: str) -> bool:
         """Whether a harness is at work on it."""
-        with self._db.turn():
+        with self._db.access():
             return self._db.locks.is_locked(session_id)
 
     def live(self) -> list[str]:
-        with self._db.turn():
+        with self._db.access():
             return self._db.locks.locked()
 
     def require_idle(self, session_id: str) -> None:

@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -19,7 +20,7 @@ class Page(Generic[T]):
 
 
 def page_of(numbered: Iterable[tuple[int, T]], listing: str, cursor: str | None, limit: int) -> Page[T]:
-    """A cursor holds the last serial number seen, so rows that come or go meanwhile shift nothing."""
+    """Return the page after `cursor`. That holds the last serial number seen, so other rows may come and go."""
     if limit < 1:
         raise UsageError(f"A page's limit is at least 1, not {limit}.")
     after = serial_in(cursor, listing) if cursor else 0
@@ -29,14 +30,11 @@ def page_of(numbered: Iterable[tuple[int, T]], listing: str, cursor: str | None,
 
 
 def serial_in(cursor: str, listing: str) -> int:
-    try:
+    fault = "That is not a cursor of this listing."
+    with suppress(ValueError, TypeError):
         version, made_for, serial = json.loads(base64.urlsafe_b64decode(cursor))
         if version != len(MIGRATIONS):
-            raise UsageError("That cursor is from another log format. Start the listing again, without a cursor.")
-        if made_for == listing:
+            fault = "That cursor is from another log format."
+        elif made_for == listing:
             return int(serial)
-    except UsageError:
-        raise
-    except (ValueError, TypeError):
-        pass
-    raise UsageError("That is not a cursor of this listing. Start the listing again, without a cursor.")
+    raise UsageError(f"{fault} Start the listing again, without a cursor.")

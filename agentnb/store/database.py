@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from agentnb.store.blobs import StoredBlobs
 from agentnb.support.interrupts import uninterrupted
@@ -16,7 +16,10 @@ RowsToErase = Mapping[str, tuple[str, Collection[Any]]]  # a table -> a column, 
 
 
 class SessionLocks(Protocol):
-    """A lock ends with its process, however that ends. All but releasing needs a turn, and acquiring a held one."""
+    """Locks that end with their process, however that ends.
+
+    Acquiring one needs `Database.exclusive`, and asking about one needs `Database.access`.
+    """
 
     def acquire(self, session_id: str) -> bool: ...
 
@@ -33,10 +36,10 @@ class SessionLocks(Protocol):
 
 
 class Database(Protocol):
-    """Its tables are in the schema `log`. Every failure is a `LogError` that names the cause."""
+    """A database with the log's tables, in the schema `log`. Every failure is a `LogError` that names the cause."""
 
     location: str  # a real path, or an address with no password
-    known: dict[Any, Any]  # answers worth keeping; emptied whenever another process may have changed them
+    cache: dict[Any, Any]  # of queries' answers; emptied whenever another process may have changed them
     in_transaction: bool
 
     @property
@@ -48,50 +51,58 @@ class Database(Protocol):
     def open(self) -> None:
         """Make the log if there is none, and bring its format up to date."""
 
-    def turn(self) -> AbstractContextManager[None]:
-        """No other thread gets in meanwhile. Enough for reading, and for writing to a claimed session."""
+    def access(self) -> AbstractContextManager[None]:
+        """Keep this process's other threads out. Enough for reading, and for writing to a claimed session."""
 
-    def held(self) -> AbstractContextManager[None]:
-        """A turn in which no other process changes anything either, except the sessions that it has claimed."""
+    def exclusive(self) -> AbstractContextManager[None]:
+        """Keep other processes from changing anything too, except the sessions that they have claimed."""
 
     def transaction(self) -> AbstractContextManager[None]:
-        """Held, and all or nothing. An inner one is part of the outer."""
+        """Make the block exclusive, and all or nothing. An inner one is part of the outer."""
 
-    def persistently(self, work: Callable[[], T]) -> T:
+    def retrying(self, work: Callable[[], T]) -> T:
         """Do `work`, and again if the connection is lost. Doing it twice must be harmless."""
 
     def rows(self, query: str, *parameters: Any) -> list[Any]:
-        """A statement that writes needs the database to be held."""
+        """Run a statement and return its rows. One that writes needs `exclusive`."""
 
     def insert(self, table: str, rows: Sequence[Row]) -> None: ...
 
     def write_events(self, rows: Sequence[Row], contents: Mapping[str, str]) -> None:
-        """All or none, with whichever of their large parts are new."""
+        """Insert all of these events or none, with whichever of their large parts are new."""
 
     def sync(self) -> None:
-        """Make the events that were written durable. It needs no turn, so threads wait for the disk together."""
+        """Make the written events durable. It needs no `access`, so threads wait for the disk together."""
 
     def erase(self, to_erase: RowsToErase) -> None:
         """Delete rows, all or none, and leave nothing of them in the tables' files."""
 
     def as_duckdb(self) -> AbstractContextManager["DuckDBPyConnection"]:
-        """A DuckDB connection that has the log's tables, for the views."""
+        """Give a DuckDB connection that has the log's tables, for the views."""
 
     def release(self) -> None:
         """Let go now of whatever keeps other processes out, rather than in a moment."""
 
     def close(self) -> None:
-        """Also give up any connection that nothing depends on. The next use makes another."""
+        """Release, and give up any connection that nothing depends on. The next use makes another."""
 
     def before_fork(self) -> None: ...
 
     def after_fork(self, in_child: bool) -> None: ...
 
 
+def cached(database: Database, key: object, fetch: Callable[[], T]) -> T:
+    """Return an answer from the database's cache, fetching it if it is not there."""
+    with database.access():
+        if key not in database.cache:
+            database.cache[key] = fetch()
+        return cast(T, database.cache[key])
+
+
 @contextmanager
 def transaction_in(database: Database, begin: Callable[[], AbstractContextManager[object]]) -> Iterator[None]:
-    """`Database.transaction`, given the way to begin the outermost one."""
-    with database.held(), uninterrupted():
+    """Implement `Database.transaction`, given the way to begin the outermost one."""
+    with database.exclusive(), uninterrupted():
         if database.in_transaction:
             yield
             return
@@ -100,7 +111,7 @@ def transaction_in(database: Database, begin: Callable[[], AbstractContextManage
                 database.in_transaction = True
                 yield
         except BaseException:
-            database.known.clear()
+            database.cache.clear()
             raise
         finally:
             database.in_transaction = False

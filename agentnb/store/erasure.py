@@ -38,7 +38,7 @@ def why_missing(store: Store, digest: str) -> str:
 def erase(store: Store, session_ids: Collection[str], more_records: Collection[int] = ()) -> None:
     """Erase the sessions, their names, the large parts that only they used, and each record that mentions one."""
     gone = set(session_ids)
-    with store.db.held():
+    with store.db.exclusive():
         names = store.db.rows("SELECT serial, name, session_id FROM log.names ORDER BY serial")
         now = {name: session_id for _, name, session_id in names}
         kept = {name for _, name, id in names if id and id not in gone and now[name] not in gone}

@@ -1,4 +1,4 @@
-"""Payloads as rows: escaped JSON text with its large parts stored once, beside the figures that queries need."""
+"""Payloads as rows: escaped JSON text with its large parts stored once, beside the fields that queries need."""
 
 import hashlib
 import json
@@ -24,14 +24,14 @@ def row_of(event: Event, contents: dict[str, str]) -> Row:
     """Make an event's row, and add its large parts to `contents`."""
     payload = without_large_parts(event.stored_payload, contents)
     head = (event.session_id, event.position, event.kind, event.run_id, event.timestamp, event.id)
-    return (*head, payload, MARK in payload, *figures_of(event.body))
+    return (*head, payload, MARK in payload, *columns_of(event.body))
 
 
-def figures_of(body: Body) -> Row:
+def columns_of(body: Body) -> Row:
     """Copy the fields that have a column. Models and files are their source, so one that does not fit is left out."""
     fields = {} if isinstance(body, Emitted) else body._asdict()
     given = (usage | fields) if (usage := fields.get("usage")) else fields
-    return [fitted(given[name]) if name in given else None for name, fitted in FIGURES.items()]
+    return [fitted(given[name]) if name in given else None for name, fitted in COLUMN_FIELDS.items()]
 
 
 def as_text(value: object) -> str | None:
@@ -46,7 +46,7 @@ def as_number(value: object) -> float | None:
     return float(value) if isinstance(value, int | float) and abs(value) < 1e300 else None
 
 
-FIGURES: dict[str, Callable[[object], object]] = {  # in the order of their columns
+COLUMN_FIELDS: dict[str, Callable[[object], object]] = {  # in the order of their columns
     "parent_run_id": as_text,
     **dict.fromkeys(("step", "started"), as_count),
     **dict.fromkeys(("model", "tool_call_id", "name"), as_text),
@@ -70,6 +70,7 @@ def events_of(rows: Sequence[Row], contents: Mapping[str, str]) -> list[Event]:
 
 
 def without_large_parts(value: Any, contents: dict[str, str]) -> str:
+    """Encode a value as JSON, with a hash in place of each large part and each setup. Those go into `contents`."""
     text = dumps(value)
     if isinstance(value, dict) and (len(text) > LARGE or "setup" in value):
         members = (

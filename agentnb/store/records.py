@@ -46,13 +46,7 @@ class Records:
     def add(self, *records: object, key: str = "") -> None:
         """Append records, all or none. `key` groups them, as by their job's name."""
         rows = [(TOPICS[type(record)], key, redact(dumps(msgspec.to_builtins(record)))) for record in records]
-        if len(rows) > 1:
-            add_numbered(self._db, "records", rows)
-        elif rows:
-            with self._db.held():
-                self._db.rows(
-                    "INSERT INTO log.records SELECT coalesce(max(serial), 0) + 1, ?, ?, ? FROM log.records", *rows[0]
-                )
+        add_numbered(self._db, "records", rows)
 
     def read(self, *kinds: type[R], key: str | None = None, after: int = 0) -> list[Stored[R]]:
         """Return the records of these classes that come after a serial number, oldest first."""

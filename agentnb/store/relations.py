@@ -67,7 +67,7 @@ def child_sessions(store: Store) -> list[tuple[str, str]]:
 
 
 def lineages(store: Store, session_ids: Collection[str]) -> dict[str, list[Point]]:
-    """For each of these that there is, oldest first: what it inherits from each ancestor, and last its own head."""
+    """Give what each of these sessions inherits from each ancestor, and last its own head. The oldest is first."""
     found = {}
     for session_id, inherited, length in store.db.rows(LINEAGES, list(session_ids)) if session_ids else ():
         spans = [Point(**span) for span in json.loads(inherited)]
@@ -76,7 +76,7 @@ def lineages(store: Store, session_ids: Collection[str]) -> dict[str, list[Point
 
 
 def with_descendants(members: Iterable[str], links: Iterable[tuple[str, str]]) -> list[str]:
-    """A link is a session and one below it."""
+    """List these sessions and all below them. A link is a session and one directly below it."""
     below: dict[str, list[str]] = {}
     for above, member in links:
         below.setdefault(above, []).append(member)
@@ -86,14 +86,14 @@ def with_descendants(members: Iterable[str], links: Iterable[tuple[str, str]]) -
     return list(dict.fromkeys(found))
 
 
-def reachable(store: Store, given_up: Collection[str]) -> list[str]:
-    """Every session but these and their children."""
+def sessions_except(store: Store, given_up: Collection[str]) -> list[str]:
+    """List every session but these and their children."""
     gone = set(with_descendants(given_up, child_sessions(store)))
     return [session_id for _, session_id in store.sessions.numbered() if session_id not in gone]
 
 
 def family_of(store: Store, session_id: str) -> dict[str, str]:
-    """The session, all that its name has pointed at, and whatever descends from those, each with its relation."""
+    """Give the relation of the session, of all that its name has pointed at, and of whatever descends from those."""
     name = store.sessions.name_of(session_id)
     # A branch such as `main~1` was named that only after a rewind, and `main` is a fork of it.
     earlier = store.db.rows("SELECT session_id FROM log.names WHERE name = ? AND session_id IS NOT NULL", name)

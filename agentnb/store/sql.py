@@ -17,6 +17,7 @@ VIEWS = ("sessions", "events", "runs", "steps", "tool_calls")
 
 
 def select(store: Store, query: str, parameters: Sequence[Any], frames: Mapping[str, Any]) -> "DataFrame":
+    """Run a user's query, with `frames` as extra tables."""
     if taken := [name for name in frames if name.lower() in VIEWS]:
         raise UsageError(f"{taken[0]} is one of the log's views. Pass the frame under another name.")
     # A cursor is a connection of its own, so nothing that a query sets or registers outlives it.
@@ -37,15 +38,17 @@ def select(store: Store, query: str, parameters: Sequence[Any], frames: Mapping[
             for name, frame in frames.items():
                 cursor.register(name, frame)
             cursor.execute("BEGIN TRANSACTION READ ONLY")
-            return answer(cursor, statements[0], parameters)
+            return run_interruptibly(cursor, statements[0], parameters)
         except duckdb.CatalogException as error:
             raise UsageError(f"{str(error).splitlines()[0]} The views are {', '.join(VIEWS)}.") from None
         except duckdb.Error as error:
             raise UsageError(str(error)) from None
 
 
-def answer(cursor: duckdb.DuckDBPyConnection, query: duckdb.Statement, parameters: Sequence[Any]) -> "DataFrame":
-    """In a thread: left to itself, DuckDB often sits out an interrupt until the query ends, with the log held."""
+def run_interruptibly(
+    cursor: duckdb.DuckDBPyConnection, query: duckdb.Statement, parameters: Sequence[Any]
+) -> "DataFrame":
+    """Run a query in a thread. Left to itself, DuckDB often ignores an interrupt until the end, with the log held."""
     job = Job(lambda: cursor.execute(query, parameters).df())
     try:
         job.start()

@@ -13,7 +13,7 @@ from agentnb.events import Event, RunStarted
 from agentnb.store import payloads
 from agentnb.store.addresses import is_address
 from agentnb.store.claims import Claims
-from agentnb.store.database import Database
+from agentnb.store.database import Database, cached
 from agentnb.store.duckdb.database import DuckDBFile
 from agentnb.store.records import Erasure, Records
 from agentnb.store.sessions import Point, Sessions
@@ -32,6 +32,8 @@ WITHIN_SPANS = """JOIN (SELECT unnest(?::text[]) AS session_id, unnest(?::intege
 
 
 class Store:
+    """One log, with its sessions, claims, records and blobs. A process has one for each location: see `store_at`."""
+
     def __init__(self, database: Database) -> None:
         self.db = database  # for this folder alone
         self.location = database.location
@@ -59,11 +61,11 @@ class Store:
 
     def reading(self) -> AbstractContextManager[None]:
         """Keep this process's other threads out during the block."""
-        return self.db.turn()
+        return self.db.access()
 
     def exclusive(self) -> AbstractContextManager[None]:
         """Keep other processes from changing anything too, except the sessions that they have claimed."""
-        return self.db.held()
+        return self.db.exclusive()
 
     def transaction(self) -> AbstractContextManager[None]:
         """Make the block exclusive, and all or nothing."""
@@ -71,8 +73,7 @@ class Store:
 
     def version(self) -> object:
         """Return a token that stays the same object for as long as no other process can have changed the log."""
-        with self.db.turn():
-            return self.db.known.setdefault("version", object())
+        return cached(self.db, "version", object)
 
     def derived(self, kind: Callable[["Store"], T]) -> T:
         """Return this log's one instance of a class that keeps track of it, such as its memo."""
@@ -91,16 +92,16 @@ class Store:
         rows = [payloads.row_of(event, contents) for event in events]
 
         def write() -> None:
-            with self.db.held() if epoch is None else self.db.turn(), uninterrupted():
+            with self.db.exclusive() if epoch is None else self.db.access(), uninterrupted():
                 if epoch is None:
                     self.claims.require_idle(session_id)
                 elif epoch != self.claims.epoch(session_id):
                     raise Conflict("Another harness has taken this session over.")
                 if first == (length := self.sessions.length(session_id)):
-                    known = self.db.known
-                    self.db.write_events(rows, {h: text for h, text in contents.items() if ("content", h) not in known})
-                    known.update({("content", h): True for h in contents})
-                    known["length", session_id] = first + len(events)
+                    cache = self.db.cache
+                    self.db.write_events(rows, {h: text for h, text in contents.items() if ("content", h) not in cache})
+                    cache.update({("content", h): True for h in contents})
+                    cache["length", session_id] = first + len(events)
                     self._note_parents(events)
                     return
                 written = self.read(Point(session_id, min(length, first + len(events))), first)
@@ -108,7 +109,7 @@ class Store:
                     raise Conflict(f"Cannot append at position {first}: the session has {length} events.")
 
         self.blobs.sync()
-        self.db.persistently(write)
+        self.db.retrying(write)
         self.db.sync()
 
     def append_many(self, events: Sequence[Event]) -> None:
@@ -126,45 +127,46 @@ class Store:
                     raise Conflict(f"Cannot append at position {event.position}: the session has {length} events.")
                 lengths[event.session_id] += 1
             self.db.write_events(rows, contents)
-            self.db.known.update({("length", session_id): length for session_id, length in lengths.items()})
+            self.db.cache.update({("length", session_id): length for session_id, length in lengths.items()})
             self._note_parents(events)
 
     def _note_parents(self, events: Sequence[Event]) -> None:
         for event in events:
             if isinstance(event.body, RunStarted):
-                self.db.known.pop(("childless", event.body.parent_run_id), None)
+                self.db.cache.pop(("childless", event.body.parent_run_id), None)
 
     def read(self, end: Point, start: int = 0) -> list[Event]:
-        """The events from position `start` to `end`, inherited ones included."""
+        """Return the events from position `start` to `end`, inherited ones included."""
         if start >= end.length:
             return []
-        if (kept := self._kept(end)) is not None:
-            return kept[start : end.length]
-        return self._read(end, start) if start or end.length < LONG_HISTORY else list(self._keep(end))
+        if (history := self._cached_history(end)) is not None:
+            return history[start : end.length]
+        return self._read(end, start) if start or end.length < LONG_HISTORY else list(self._cache_history(end))
 
     def read_ahead(self, end: Point) -> None:
         """Make reads up to `end` and further on cost no query, as when cell after cell is about to replay."""
-        with self.db.turn():
+        with self.db.access():
             head = self.sessions.head(end.session_id)
-            if self._kept(end) is None and 0 < head.length <= MOST_READ_AHEAD:
-                run_ids = {event.run_id for event in self._keep(head) if event.run_id}
-                self.db.known.update({("childless", id): True for id in run_ids - self.with_children([*run_ids])})
+            if self._cached_history(end) is None and 0 < head.length <= MOST_READ_AHEAD:
+                run_ids = {event.run_id for event in self._cache_history(head) if event.run_id}
+                self.db.cache.update({("childless", id): True for id in run_ids - self.with_children([*run_ids])})
 
-    def _kept(self, end: Point) -> list[Event] | None:
-        """The history that was last kept, if it reaches `end` and no other process has had the log since."""
-        with self.db.turn():
+    def _cached_history(self, end: Point) -> list[Event] | None:
+        """Return the cached history, if it reaches `end` and no other process has had the log since."""
+        with self.db.access():
             spans, events = self._recent
-            is_fresh = self.db.known.get("recent") is events
+            is_fresh = self.db.cache.get("recent") is events
             return events if is_fresh and shared_length(self.sessions.spans(end), spans) >= end.length else None
 
-    def _keep(self, end: Point) -> list[Event]:
-        with self.db.turn():
+    def _cache_history(self, end: Point) -> list[Event]:
+        """Read and cache the history up to `end`, reusing what it shares with the last one."""
+        with self.db.access():
             spans, (recent_spans, recent) = self.sessions.spans(end), self._recent
             shared = shared_length(spans, recent_spans)
             # The last shared event is read again: the log may have been replaced, or the session imported anew.
             rest = self._read(end, shared - 1) if shared else []
             events = recent[: shared - 1] + rest if shared and rest[0] == recent[shared - 1] else self._read(end, 0)
-            self._recent, self.db.known["recent"] = (spans, events), events
+            self._recent, self.db.cache["recent"] = (spans, events), events
             return events
 
     def _read(self, end: Point, start: int) -> list[Event]:
@@ -177,13 +179,13 @@ class Store:
         return self.read(self.sessions.head(session_id))
 
     def latest(self, end: Point, kind: str) -> Event | None:
-        if (kept := self._kept(end)) is not None:
-            return next((kept[at] for at in reversed(range(end.length)) if kept[at].kind == kind), None)
+        if (history := self._cached_history(end)) is not None:
+            return next((history[at] for at in reversed(range(end.length)) if history[at].kind == kind), None)
         return next(iter(self._select_before(end, "AND kind = ? ORDER BY position DESC LIMIT 1", kind)), None)
 
     def of_kind(self, end: Point, kind: str) -> list[Event]:
-        if (kept := self._kept(end)) is not None:
-            return [event for event in kept[: end.length] if event.kind == kind]
+        if (history := self._cached_history(end)) is not None:
+            return [event for event in history[: end.length] if event.kind == kind]
         return self._select_before(end, "AND kind = ? ORDER BY position", kind)
 
     def run_events(self, run_id: str) -> list[Event]:
@@ -191,8 +193,8 @@ class Store:
 
     def child_runs(self, run_ids: Collection[str]) -> list[list[Event]]:
         """Return the events of each run that one of these started, the oldest run first."""
-        with self.db.turn():
-            parents = [run_id for run_id in run_ids if ("childless", run_id) not in self.db.known]
+        with self.db.access():
+            parents = [run_id for run_id in run_ids if ("childless", run_id) not in self.db.cache]
         query = f"SELECT run_id, created_at FROM log.events WHERE parent_run_id IN ({', '.join('?' * len(parents))})"
         started = sorted(self.db.rows(query, *parents), key=lambda row: row[1] or 0) if parents else []
         runs: dict[str | None, list[Event]] = {child: [] for child, _ in started}
@@ -203,16 +205,17 @@ class Store:
         return list(runs.values())
 
     def with_children(self, run_ids: Sequence[str]) -> set[str]:
+        """Pick the runs that have started others."""
         query = "SELECT parent_run_id FROM log.events WHERE parent_run_id = ANY(?)"
         return {run_id for (run_id,) in self.db.rows(query, list(run_ids))}
 
     def own_events(self, session_ids: Sequence[str]) -> list[Event]:
-        """What these sessions wrote, without what they inherited."""
+        """Return what these sessions wrote, without what they inherited."""
         return self.select("WHERE session_id = ANY(?) ORDER BY position", list(session_ids))
 
     def select(self, clauses: str, *parameters: Any) -> list[Event]:
         try:
-            with self.db.turn():
+            with self.db.access():
                 rows = self.db.rows(f"SELECT {COLUMNS} FROM log.events {clauses}", *parameters)
                 hashes = payloads.hashes_in_rows(rows)
                 contents = dict(self.db.rows(payloads.CONTENTS, hashes)) if hashes else {}
@@ -239,15 +242,11 @@ class Store:
 
     def last_erasure(self) -> int:
         """Return a number that changes whenever something is forgotten, the only time that records go away."""
-        with self.db.turn():
-            if "erasure" not in self.db.known:
-                self.db.known["erasure"] = max((found.serial for found in self.records.read(Erasure)), default=0)
-            erasure: int = self.db.known["erasure"]
-            return erasure
+        return cached(self.db, "erasure", lambda: max((e.serial for e in self.records.read(Erasure)), default=0))
 
 
 def shared_length(one: Sequence[Point], other: Sequence[Point]) -> int:
-    """How many events two histories begin with in common, given their spans."""
+    """Count the events that two histories begin with in common, given their spans."""
     pairs = zip(one, other, strict=False)
     return max((min(a.length, b.length) for a, b in pairs if a.session_id == b.session_id), default=0)
 

@@ -12,7 +12,7 @@ class Blobs(Protocol):
         """Store `data` and return its hex digest. It is durable before the next event is."""
 
     def get(self, digest: str) -> bytes:
-        """The bytes, verified. Raises `LogError` if they are missing or damaged."""
+        """Return the bytes, verified. Raises `LogError` if they are missing or damaged."""
 
 
 def put_chunks(blobs: Blobs, data: bytes | memoryview) -> list[str]:

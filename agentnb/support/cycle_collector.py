@@ -9,9 +9,9 @@ RARELY = 1_000_000  # new objects between collections
 
 @contextmanager
 def collector_slowed() -> Iterator[None]:
-    """Otherwise, reading a long history sets off a walk over every object of every loaded library.
+    """Make collections rare in the block. Reading a long history would set off walks over every loaded library.
 
-    It is slowed and not switched off, since other threads go on meanwhile, and a forked child stays as it was.
+    The collector is not switched off, since other threads go on meanwhile, and a forked child stays as it was.
     """
     usual = gc.get_threshold()
     if not 0 < usual[0] < RARELY:
@@ -25,7 +25,7 @@ def collector_slowed() -> Iterator[None]:
 
 
 def treat_all_as_old() -> None:
-    """After large imports, whose objects are there to stay. The next two collections would each walk them all."""
+    """Move every object to the oldest generation. After large imports, two collections would each walk them all."""
     if not gc.get_freeze_count():
         gc.freeze()
         gc.unfreeze()  # into the oldest generation, at no cost

@@ -16,10 +16,10 @@ def digest(*values: Any) -> str:
 
 
 def normalized(text: str) -> str:
-    """`text` without what editors differ in: line ends, the last newline, and how accents are composed."""
+    """Return `text` without what editors differ in: line ends, the last newline, and how accents are composed."""
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").strip())
 
 
 def text_digest(text: str) -> str:
-    """The digest of a text as the log has it, with any key struck."""
+    """Digest a text as the log has it, with any key struck."""
     return digest(redact(normalized(text)))

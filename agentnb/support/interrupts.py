@@ -57,7 +57,7 @@ class Job(threading.Thread, Generic[T]):
         self._when_done()
 
     def wait(self, seconds: float) -> bool:
-        """Whether it is done."""
+        """Wait up to `seconds`, and return whether it is done."""
         return self.is_done or self._until_done.acquire(timeout=seconds) or self.is_done
 
     def interrupt(self) -> None:
@@ -91,7 +91,7 @@ class Job(threading.Thread, Generic[T]):
 
 
 def run_all(jobs: Sequence[Job[Any]], grace: float = GRACE_SECONDS) -> None:
-    """An interrupt is passed on to the jobs. One that is stuck in a system call is left behind after `grace`."""
+    """Run jobs to their end, passing on an interrupt. One stuck in a system call is left behind after `grace`."""
     if isinstance(caller := threading.current_thread(), Job) and caller.is_interrupted:
         raise KeyboardInterrupt  # again: a tool caught it, or it fell in a destructor
     try:
@@ -106,6 +106,7 @@ def run_all(jobs: Sequence[Job[Any]], grace: float = GRACE_SECONDS) -> None:
 
 
 def stop_all(jobs: Sequence[Job[Any]], grace: float) -> None:
+    """Interrupt the jobs, and wait up to `grace` seconds for them."""
     started = [job for job in jobs if job.ident]
     for job in started:
         job.interrupt()
@@ -124,6 +125,7 @@ def interruptibly(work: Callable[[], T], grace: float = 0.0) -> T:
 
 
 def sleep(seconds: float) -> None:
+    """Sleep in short spells, so that a job can be interrupted."""
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
         time.sleep(min(left, POLL_SECONDS))

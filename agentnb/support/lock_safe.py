@@ -82,7 +82,7 @@ def _copy_into(path: Path, folder: Path) -> Path:
 
 
 def open_files() -> set[tuple[int, int]]:
-    """The device and inode of each file that this process has open. On Windows a lock belongs to its handle."""
+    """List the device and inode of each file that this process has open. None on Windows, where closing is safe."""
     found = set()
     for descriptor in os.listdir("/dev/fd") if os.name == "posix" else ():
         with suppress(OSError):  # it has been closed since

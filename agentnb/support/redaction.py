@@ -60,7 +60,7 @@ def redact(text: str) -> str:
 
 @contextmanager
 def keys_struck_from_errors() -> Iterator[None]:
-    """What the block raises shows no key, nor do its notes and causes. It keeps its class and its traceback."""
+    """Strike keys from what the block raises, and from its notes and causes. It keeps its class and traceback."""
     try:
         yield
     except BaseException as error:
@@ -81,7 +81,7 @@ def _shows_a_key(error: BaseException) -> bool:
 
 
 def _struck(value: Any, seen: dict[int, Any]) -> Any:
-    """An exception is changed in place. A list or dict is copied, since the user may still need it."""
+    """Return a value without keys. An exception is changed in place; a list or dict is copied, as it may be in use."""
     if isinstance(value, str | bytes):
         text = value if isinstance(value, str) else value.decode("latin-1")
         clean = redact(text)

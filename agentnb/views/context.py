@@ -19,16 +19,16 @@ def holds(preview: Preview) -> str:
 
 def plain_context(preview: Preview, rows: Sequence[Row]) -> str:
     def plain(row: Row) -> str:
-        marks = " (pinned)" * row.pinned + " (edited)" * row.edited
+        marks = (" (pinned)" if row.pinned else "") + (" (edited)" if row.edited else "")
         return f"{row.position:>5} {row.state:<10} {row.tokens:>7} {row.label}{marks}: {row.excerpt}"
 
     hidden = len(preview.rows) - len(rows)
-    others = [f"    … {plural(hidden, 'more item')}"] * bool(hidden)
-    return "\n".join(filter(None, [*others, *map(plain, rows), holds(preview), cost_of_edits(preview)]))
+    others = f"    … {plural(hidden, 'more item')}" if hidden else ""
+    return "\n".join(filter(None, [others, *map(plain, rows), holds(preview), cost_of_edits(preview)]))
 
 
 def shares_of_tokens(preview: Preview) -> dict[str, int]:
-    """Where the tokens go."""
+    """Count a request's tokens by what they are spent on."""
     shares = {"system and tools": preview.setup_tokens, "prompts": 0, "replies": 0, "results": 0, "left out": 0}
     for row in preview.rows:
         kind = {"reply": "replies", "result": "results"}.get(row.kind, "prompts")
@@ -37,10 +37,10 @@ def shares_of_tokens(preview: Preview) -> dict[str, int]:
 
 
 def message_parts(messages: Sequence[Json]) -> list[Part]:
-    """The last messages."""
+    """Make a part of each of the last messages."""
     parts = [
         Part(message["role"], "\n".join(text_of_block(block) or f"[{block['type']}]" for block in message["content"]))
         for message in messages[-MOST_MESSAGES:]
     ]
     earlier = len(messages) - len(parts)
-    return [Part("…", plural(earlier, "earlier message"), "plain")] * bool(earlier) + parts
+    return [Part("…", plural(earlier, "earlier message"), "plain"), *parts] if earlier else parts

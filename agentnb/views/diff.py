@@ -21,6 +21,8 @@ MOST_EVENTS = 120
 
 @dataclass
 class Side:
+    """One branch of a diff, from where the two part."""
+
     name: str
     facts: str
     labels: Sequence[str]
@@ -53,5 +55,5 @@ def diff_view(store: Store, one: tuple[str, Point], other: tuple[str, Point]) ->
     plain = [heading]
     for side in sides:
         plain += ["", " · ".join([f"{side.name}: {side.facts}", *side.labels]), *map(str, side.lines)]
-        plain += [f"   … {plural(side.hidden, 'more event')}"] * bool(side.hidden)
+        plain += [f"   … {plural(side.hidden, 'more event')}"] if side.hidden else []
     return bundle("\n".join(plain), render("diff", heading=heading, sides=sides))

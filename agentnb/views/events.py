@@ -1,4 +1,4 @@
-"""A slice of a session."""
+"""The view of a slice of a session: its events as they are stored."""
 
 from collections.abc import Sequence
 

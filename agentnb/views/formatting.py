@@ -18,7 +18,7 @@ def listed(words: Sequence[str]) -> str:
 
 
 def not_checked(unchecked: Sequence[str], answered_at: float | None) -> list[str]:
-    """What a replay could not check, if anything, with the age of its answer."""
+    """Say what a replay could not check, if anything, with the age of its answer."""
     seconds = time.time() - (answered_at or 0)
     ages = (plural(int(seconds // length), unit) for unit, length in UNITS if seconds >= length)
     age = f"Answered {next(ages, 'less than a minute')} ago. " if answered_at else ""
@@ -32,6 +32,7 @@ def dollars(cost: float | None) -> str:
 
 
 def cost_of_edits(preview: Preview) -> str:
+    """Say what the edits since the last request give up, if anything."""
     costs = []
     if preview.uncached_tokens:
         costs.append(f"about {preview.uncached_tokens:,} tokens of the last request's cache")
@@ -41,7 +42,7 @@ def cost_of_edits(preview: Preview) -> str:
 
 
 def duration(ms: float | None) -> str:
-    """Empty if it was not recorded."""
+    """Format milliseconds. Empty if they were not recorded."""
     if ms is None:
         return ""
     if ms < 999.5:
@@ -64,6 +65,6 @@ def spent(spending: Spending) -> str:
 
 
 def quoted(name: str) -> str:
-    """A name as one word of a command."""
+    """Write a name as one word of a command."""
     mark = "'" if '"' in name else '"'
     return f"{mark}{name}{mark}" if " " in name or name[0] in "-'\"" else name

@@ -18,7 +18,7 @@ TAG_OR_DOLLAR = re.compile(r"(<[^>]*>)|\$")
 
 @cache
 def asset(name: str) -> str:
-    """A file of the front end, which is inside the package in a wheel and beside it in a checkout."""
+    """Read a file of the front end, which is inside the package in a wheel and beside it in a checkout."""
     package = Path(__file__).parents[1]
     folder = package / "extensions" if (package / "extensions").is_dir() else package.parent / "extensions"
     return (folder / name).read_text(encoding="utf-8")
@@ -26,7 +26,7 @@ def asset(name: str) -> str:
 
 @cache
 def stylesheet(name: str = "view.css") -> str:
-    """Squeezed, since every saved output holds a copy."""
+    """Read a stylesheet without its comments and line breaks, since every saved output holds a copy."""
     return re.sub(r"/\*.*?\*/|\n\s*", "", asset(name), flags=re.DOTALL)
 
 
@@ -56,6 +56,7 @@ def render(template: str, **values: Any) -> str:
 
 def bundle(plain: str, html: str, classes: str = "") -> Bundle:
     # MathJax looks for pairs of dollars within one element, and a sanitiser may drop the class that turns it off.
+    """Make a view's mime bundle: its plain text, and its HTML with the stylesheet."""
     html = TAG_OR_DOLLAR.sub(lambda found: found[1] or "<span>$</span>", html) if "$" in html else html
     frame = f'<style>{stylesheet()}</style><div class="anb mathjax_ignore tex2jax_ignore {classes}">{html}</div>'
     return {"text/plain": readable(plain), "text/html": frame}

@@ -44,7 +44,7 @@ def code(text: str, language: str = "") -> Markup:
 
 
 def image_as_link(_renderer: object, tokens: Sequence[Token], index: int, *_: object) -> str:
-    """A link fetches nothing until it is clicked."""
+    """Render a Markdown image as a link, which fetches nothing until it is clicked."""
     image = tokens[index]
     source = str(image.attrs["src"])
     label = escape(f"[Image: {image.content or gist(source, 60)}]")

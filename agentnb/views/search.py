@@ -54,7 +54,7 @@ def words_in(row: Row) -> str:
 
 
 def flat(value: Any) -> str:
-    """JSON data with its strings as they are, so that a search finds quotes and backslashes."""
+    """Write JSON data with its strings as they are, so that a search finds quotes and backslashes."""
     if isinstance(value, dict):
         return "\n".join([f"{name}={flat(item)}" for name, item in value.items()])
     return "\n".join(map(flat, value)) if isinstance(value, list) else str(value)

@@ -16,4 +16,4 @@ def session_view(store: Store, head: Point, name: str | None) -> Bundle:
 
 def plain_timeline(name: str, window: Window) -> str:
     heading = " · ".join([f"Session {name}: {plural(window.head.length, 'event')}", *window.labels])
-    return "\n".join([heading, *["   …"] * bool(window.start), *map(str, window.lines)])
+    return "\n".join([heading, *(["   …"] if window.start else []), *map(str, window.lines)])

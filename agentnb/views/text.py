@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from agentnb.support.redaction import redact
+from agentnb.support.words import shortened
 
 COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 MARKS = re.compile(r"\*\*|`+|^#+ ", re.MULTILINE)
@@ -14,17 +15,18 @@ UNPRINTABLE = re.compile(
 
 
 def exact(text: str) -> str:
-    """Every character, with those that would not show written as escapes."""
+    """Return every character, with those that would not show written as escapes."""
     return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], redact(text))
 
 
 def readable(text: str) -> str:
+    """Make text safe to show, without its terminal colours and carriage returns."""
     return exact(COLOURS.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def gist(text: str, length: int = 110) -> str:
-    words = " ".join(COLOURS.sub("", text[: 4 * length]).split())
-    return words[:length] + "…" * (len(words) > length)
+    """Cut text down to the start of it, on one line."""
+    return shortened(" ".join(COLOURS.sub("", text[: 4 * length]).split()), length)
 
 
 def prose_gist(markdown: str) -> str:
@@ -32,7 +34,7 @@ def prose_gist(markdown: str) -> str:
 
 
 def clipped(text: str, limit: int) -> str:
-    """Keeps the end too, where errors and totals are."""
+    """Cut the middle out of a long text. The end stays, since errors and totals are there."""
     if len(text) <= limit:
         return text
     head, tail = text[: limit * 2 // 3], text[len(text) - limit // 3 :]
@@ -60,11 +62,11 @@ class Space:
 
     def takes_image(self, data: str) -> bool:
         fits = len(data) <= self.image_bytes
-        self.image_bytes -= len(data) * fits
+        self.image_bytes -= len(data) if fits else 0
         return fits
 
     def share_of(self, count: int) -> tuple[int, int]:
-        """How many of `count` lines to show from the start, and how many from the end."""
+        """Take space for `count` lines. Returns how many to show from the start, and how many from the end."""
         shown = min(count, max(self.lines // 2, 0))
         self.lines -= shown
         return (count, 0) if shown == count else (shown // 4, shown - shown // 4)

@@ -38,7 +38,7 @@ class Node(NamedTuple):
 
 
 def arranged(sessions: Sequence[Branch], current: str, only_family: bool) -> list[Branch]:
-    """The named sessions, each under the nearest named one that it comes from."""
+    """Order the named sessions, each under the nearest named one that it comes from."""
     children = defaultdict(list)
     for session in sessions:
         children[session.parent].append(session)
@@ -60,7 +60,7 @@ def latest(branches: Sequence[Branch], current: str) -> list[Branch]:
 
 
 def nodes_of(store: Store, head: Point) -> tuple[list[Node], int]:
-    """The latest runs, and how many runs there are besides."""
+    """List the latest runs, and how many runs there are besides."""
     starts = store.of_kind(head, "run_started")
     events = store.read(head, starts[-MOST_RUNS:][0].position) if starts else []
     traces = [trace for trace in traces_of(events, store.claims.is_live(head.session_id)) if trace.started]

@@ -12,7 +12,7 @@ SHORTEST_AXIS_MS = 1.0
 
 
 class Bar(NamedTuple):
-    """In percent: `left` and `width` of the axis, and `waiting`, for the first token, of the bar."""
+    """A line's bar, in percent: `left` and `width` of the axis, and `waiting`, for the first token, of the bar."""
 
     left: float
     width: float
@@ -27,7 +27,7 @@ def rows_of(events: Sequence[ev.Event], is_live: bool = False) -> list[Row]:
 
 
 class Waterfall:
-    """The axis is working time: it stands still between runs and during pauses, which may last for days."""
+    """Places lines on an axis of working time, which stands still between runs and during pauses."""
 
     def __init__(self, events: Sequence[ev.Event], lines: Sequence[Line]) -> None:
         self._clock: dict[int, float] = {}

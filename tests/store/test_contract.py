@@ -35,7 +35,7 @@ def test_an_append_comes_at_the_end_or_not_at_all(store):
         store.append([note("ses_unknown", 0)])
     store.append(events)
     store.append(events[1:2])
-    store.db.known.clear()
+    store.db.cache.clear()
     assert store.history(id) == events
     assert store.read(Point(id, 2), 1) == events[1:2]
 
@@ -116,7 +116,7 @@ def test_forks_share_their_past_however_deep(log, store):
         parent, at_parent = id, [*expected, *fill(store, id, 3)]
         expected = at_parent[:-1]
         id = store.sessions.create(Point(parent, len(expected)))
-    store.db.known.clear()
+    store.db.cache.clear()
     assert (store.history(id), store.history(parent)) == (expected, at_parent)
     assert store.read(Point(id, 20), 5) == expected[5:20]
     assert store.latest(Point(id, 7), "note") == expected[6]
@@ -133,7 +133,7 @@ def test_a_name_moves_and_what_it_leaves_is_still_listed(log, store):
     session.rewind(1)
     assert store.sessions.names() == {"it's é?%s": session.id, "it's é?%s~1": first}
     store.sessions.move_name("other", first)
-    store.db.known.clear()
+    store.db.cache.clear()
     assert (store.sessions.named("it's é?%s~1"), store.sessions.name_of(first)) == (None, "other")
     assert log.sql("select name, length from sessions").values.tolist() == [["other", 3], ["it's é?%s", 1]]
 
@@ -143,7 +143,7 @@ def test_payloads_come_back_exactly_and_large_parts_are_stored_once(log, store):
     payload = {odd: odd, "large": [odd * 500, {"again": odd * 500}], "numbers": [2**80, 0.1, -0.0, math.inf, None]}
     for name in "ab":
         log.session(name).emit("note", payload)
-        store.db.known.clear()
+        store.db.cache.clear()
         assert log[name][0].payload == payload
     assert [json.loads(text) for text in log.sql("from events").payload] == [payload] * 2
     assert len(store.db.rows("SELECT hash FROM log.contents")) == 1

@@ -85,7 +85,7 @@ def test_reading_the_file_drops_duckdbs_lock_but_not_ours(log, store, path, spaw
             say(error)
     """
     log.close()
-    with store.db.held():
+    with store.db.exclusive():
         path.read_bytes()
         assert f"Process {os.getpid()} has held" in output_of(spawn(code, path))
         session.emit("note", {"n": 0})
@@ -95,7 +95,7 @@ def test_reading_the_file_drops_duckdbs_lock_but_not_ours(log, store, path, spaw
 def test_a_suspended_holder_is_named_and_an_idle_one_keeps_nobody_out(path, spawn, monkeypatch):
     code = """
         log = nb.Log(location)
-        with log._store.db.held():
+        with log._store.exclusive():
             log.session("main").emit("note", {"n": 0})
             os.kill(os.getpid(), signal.SIGSTOP)
         input()
@@ -111,7 +111,7 @@ def test_a_suspended_holder_is_named_and_an_idle_one_keeps_nobody_out(path, spaw
 
 
 def test_a_busy_holder_is_waited_for_and_then_named(path, spawn, monkeypatch):
-    holder = spawn("with nb.Log(location)._store.db.held(): say('held'); input()", path)
+    holder = spawn("with nb.Log(location)._store.exclusive(): say('held'); input()", path)
     holder.stdout.readline()
     monkeypatch.setattr(file_locks, "SUSPENSION_SECONDS", 0.02)
     monkeypatch.setattr(file_locks, "PATIENCE_SECONDS", 0.1)
@@ -352,7 +352,7 @@ def test_a_run_whose_folder_is_renamed_stops_and_goes_on_in_the_new_place(tmp_pa
 
 
 def test_the_write_ahead_log_is_private_too(log, store, path):
-    with store.db.held():
+    with store.db.exclusive():
         for _ in range(2):
             log.session().emit("note")
             log.sql("from events")

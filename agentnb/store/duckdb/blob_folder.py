@@ -13,7 +13,7 @@ from agentnb.store.blobs import DIGEST, verified
 
 
 class BlobFolder:
-    """A blob gets its final name only once it is synced, so a file with that name is always whole."""
+    """A folder with a file for each blob. That gets its final name only once it is synced, so it is always whole."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -70,7 +70,7 @@ class BlobFolder:
         return freed
 
     def _path(self, digest: str) -> Path:
-        """Where the blob is, if anywhere: another process's gc frees one that is not yet synced like any other."""
+        """Find a blob's file, which may be gone: another process's gc frees unsynced ones like any other."""
         unsynced = self._unsynced.get(digest)
         return Path(unsynced) if unsynced and os.path.exists(unsynced) else self.folder / digest
 

@@ -20,31 +20,31 @@ from agentnb.store import schema
 from agentnb.store.database import Row, RowsToErase, T, transaction_in
 from agentnb.store.duckdb import file_locks, tables
 from agentnb.store.duckdb.blob_folder import BlobFolder, sync_path
-from agentnb.store.duckdb.file_locks import SessionFileLocks, TurnLock, beside
+from agentnb.store.duckdb.file_locks import AttachLock, SessionFileLocks, beside
 from agentnb.store.duckdb.tail import Tail
 from agentnb.support.interrupts import uninterrupted
 
-LINGER_SECONDS = 0.025  # also the shortest turn, when others are waiting
+LINGER_SECONDS = 0.025  # how long an idle file stays attached, and a busy one while others wait
 RETRY_SECONDS = 1.0
-MOST_KNOWN = 100_000
+MOST_CACHED = 100_000
 LONGEST_TAIL_BYTES = 4 << 20
 
 
 class DuckDBFile:
     def __init__(self, path: Path, may_create: bool = True) -> None:
         self.path, self.location = path, str(path)
-        self.known: dict[Any, Any] = {}
+        self.cache: dict[Any, Any] = {}
         self.locks = SessionFileLocks(beside(path, "claims"))
         self.blobs = BlobFolder(beside(path, "blobs"))
         self._connection = tables.connect()
         self._mutex = threading.RLock()
-        self._lock = TurnLock(path)
+        self._lock = AttachLock(path)
         self._tail_path = beside(path, "tail")
         self._tail: Tail | None = None  # there is one while the file is attached
-        self._left_as: tuple[int, int, int] | None = None
+        self._stamp_at_detach: tuple[int, int, int] | None = None
         self._inode = self._folder_inode = self._depth = 0
         self._may_create, self.in_transaction = may_create, False
-        self._last_used = self._turn_began = 0.0
+        self._last_used = self._queue_checked_at = 0.0
         self._gave_up_at = -math.inf
         self._process = os.getpid()
 
@@ -54,17 +54,17 @@ class DuckDBFile:
                 self.release()
             self._may_create = True
             try:
-                with self.turn():
+                with self.access():
                     pass
             finally:
                 self._may_create = False
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def access(self) -> Iterator[None]:
         with self._mutex:
             try:
                 if not self._depth:
-                    self._begin_turn()
+                    self._ensure_attached()
                 self._depth += 1
                 try:
                     yield
@@ -72,11 +72,11 @@ class DuckDBFile:
                     self._depth -= 1
                     self._last_used = time.monotonic()
             except (duckdb.Error, OSError) as error:
-                self.known.clear()
+                self.cache.clear()
                 self.release()
-                raise tables.explained(error, self.path) from error
+                raise tables.as_log_error(error, self.path) from error
 
-    held = turn
+    exclusive = access  # only one process can have the file attached
 
     def transaction(self) -> AbstractContextManager[None]:
         def begin() -> AbstractContextManager[None]:
@@ -86,11 +86,11 @@ class DuckDBFile:
 
         return transaction_in(self, begin)
 
-    def persistently(self, work: Callable[[], T]) -> T:
+    def retrying(self, work: Callable[[], T]) -> T:
         return work()
 
     def rows(self, query: str, *parameters: Any) -> list[Any]:
-        with self.turn(), uninterrupted():
+        with self.access(), uninterrupted():
             if "log.events" in query or "log.contents" in query:
                 self._store_tail()
             if not query.lstrip().startswith("SELECT"):
@@ -103,7 +103,7 @@ class DuckDBFile:
             tables.insert(connection, table, rows)
 
     def write_events(self, rows: Sequence[Row], contents: Mapping[str, str]) -> None:
-        with self.turn():
+        with self.access():
             assert self._tail
             if self.in_transaction:
                 return tables.insert_events(self._connection, rows, contents)
@@ -115,18 +115,18 @@ class DuckDBFile:
         try:
             sync_path(self._tail_path, os.O_RDWR)
         except OSError as error:
-            raise tables.explained(error, self.path) from error
+            raise tables.as_log_error(error, self.path) from error
 
     def erase(self, to_erase: RowsToErase) -> None:
         with self.as_duckdb() as connection, uninterrupted():
-            self.known.clear()
+            self.cache.clear()
             tables.rewrite_without(connection, self.path, to_erase)
             self._inode = self.path.stat().st_ino
             self._when_unlocked(lambda: tables.attach(connection, self.path))
 
     @contextmanager
     def as_duckdb(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        with self.turn():
+        with self.access():
             self._store_tail()
             yield self._connection
 
@@ -156,11 +156,12 @@ class DuckDBFile:
         if not in_child:
             self._mutex.release()
 
-    def _begin_turn(self) -> None:
+    def _ensure_attached(self) -> None:
+        """Attach the file if it is not attached. First let in any process that has been waiting for it."""
         if self._tail and not self._is_in_place():
             self.release()
-        if self._tail and time.monotonic() - self._turn_began > LINGER_SECONDS:
-            self._turn_began = time.monotonic()
+        if self._tail and time.monotonic() - self._queue_checked_at > LINGER_SECONDS:
+            self._queue_checked_at = time.monotonic()
             if self._lock.is_wanted:
                 self.release()
         if self._tail:
@@ -171,16 +172,16 @@ class DuckDBFile:
                 "is now: with nb.Log, or in a notebook with %reload_ext agentnb."
             )
         try:
-            if not self._lock.acquire() or len(self.known) > MOST_KNOWN:
-                self.known.clear()
+            if not self._lock.acquire() or len(self.cache) > MOST_CACHED:
+                self.cache.clear()
             self._when_unlocked(self._attach)
         except BaseException:
-            self.known.clear()
+            self.cache.clear()
             self._detach()
             raise
 
     def _when_unlocked(self, attach: Callable[[], None]) -> None:
-        """Attach, waiting for any program that has opened the file without taking its turn."""
+        """Attach, waiting for any program that has opened the file without taking the `AttachLock`."""
         began = time.monotonic()
         # A run that fails tries several more writes, and need not wait at each.
         patience = 0 if began < self._gave_up_at + RETRY_SECONDS else file_locks.PATIENCE_SECONDS
@@ -197,30 +198,31 @@ class DuckDBFile:
             time.sleep(LINGER_SECONDS)
 
     def _stamp(self) -> tuple[int, int, int] | None:
-        """Tells if a program that takes no lock has changed the file, as by restoring a copy."""
+        """Return what changes when a program that takes no lock changes the file, as by restoring a copy."""
         with suppress(OSError):
             stat = os.stat(self.location)
             return stat.st_ino, stat.st_size, stat.st_mtime_ns
         return None
 
     def _is_in_its_folder(self) -> bool:
-        """Another process may have written the file anew. But one in another folder of that name is another log."""
+        """Whether the file is still in the same folder, if perhaps written anew. A new folder means another log."""
         return self.path.exists() and self._folder_inode in (0, self.path.parent.stat().st_ino)
 
     def _is_in_place(self) -> bool:
+        """Whether the path still leads to the very file that was attached."""
         try:
             return os.stat(self.location).st_ino == self._inode
         except OSError:
             return False
 
     def _attach(self) -> None:
-        if not self._left_as or self._left_as != self._stamp():
-            self.known.clear()
+        if not self._stamp_at_detach or self._stamp_at_detach != self._stamp():
+            self.cache.clear()
         if self._may_create and not (self.path.exists() and self.path.stat().st_size):
             tables.create(self._connection, self.path)
         self._inode, self._folder_inode = self.path.stat().st_ino, self.path.parent.stat().st_ino
         tables.attach(self._connection, self.path)
-        version = self.known.get("format") or tables.format_of(self._connection, self.path)
+        version = self.cache.get("format") or tables.format_of(self._connection, self.path)
         self._tail = Tail(self._tail_path)
         self._tail.rows = tables.not_yet_stored(self._connection, self._tail.rows)
         if not self._tail.rows:
@@ -228,12 +230,13 @@ class DuckDBFile:
         if version < len(schema.MIGRATIONS):
             self._store_tail()  # first, since its rows are in the old format
             tables.migrate(self._connection, version, self.path)
-        self.known["format"] = len(schema.MIGRATIONS)
+        self.cache["format"] = len(schema.MIGRATIONS)
         self._may_create = False
-        self._last_used = self._turn_began = time.monotonic()
+        self._last_used = self._queue_checked_at = time.monotonic()
         threading.Thread(target=self._release_when_idle, args=[self._tail], daemon=True, name="agentnb-log").start()
 
     def _store_tail(self) -> None:
+        """Move the tail's events into their table."""
         if self._tail and self._tail.size:
             with uninterrupted():
                 tables.keep_wal_private(self.path)
@@ -245,7 +248,7 @@ class DuckDBFile:
         if self._tail:
             self._tail.close()
             if self._tail.size:
-                self.known.clear()
+                self.cache.clear()
         self._tail = None
         try:
             self._connection.execute("DETACH DATABASE IF EXISTS log")
@@ -253,7 +256,7 @@ class DuckDBFile:
             self._connection.close()
             self._connection = tables.connect()
         finally:
-            self._left_as = self._stamp() if self._is_in_place() else None
+            self._stamp_at_detach = self._stamp() if self._is_in_place() else None
             self._lock.release()
 
     def _release_when_idle(self, tail: Tail) -> None:

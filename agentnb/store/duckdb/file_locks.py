@@ -37,7 +37,7 @@ def is_suspended(process: int) -> bool:
     return False
 
 
-def private(path: str, flags: int) -> int:
+def open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
@@ -45,7 +45,7 @@ def beside(path: Path, suffix: str) -> Path:
     return path.with_name(f"{path.name}.{suffix}")
 
 
-class TurnLock:
+class AttachLock:
     """The right to attach the file. DuckDB's own lock is dropped when a process closes any other handle on it."""
 
     def __init__(self, log: Path) -> None:
@@ -54,10 +54,10 @@ class TurnLock:
         self._lock = file_lock(beside(log, "lock"))
         # Held while waiting for the lock, so that its holder sees the wait and cannot come straight back in.
         self._queue = file_lock(beside(log, "queue"))
-        self._met_suspended = False  # a failing run tries several writes, and need not wait at each
+        self._holder_was_suspended = False  # a failing run tries several writes, and need not wait at each
 
     def acquire(self) -> bool:
-        """Whether nobody else has had it since we did."""
+        """Wait for the lock, and return whether nobody else has had it since this object did."""
         try:
             with suppress(Timeout):  # a process that is suspended in the queue must not stop the rest
                 self._queue.acquire(QUEUE_SECONDS, poll_interval=0.002)
@@ -66,7 +66,7 @@ class TurnLock:
             self._queue.release(force=True)
         if self._holder() == self._signature:
             return True
-        with open(self._holder_path, "wb", opener=private) as file:
+        with open(self._holder_path, "wb", opener=open_private) as file:
             file.write(self._signature.encode())
         return False
 
@@ -81,13 +81,13 @@ class TurnLock:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             with suppress(Timeout):
-                self._lock.acquire(0 if self._met_suspended else SUSPENSION_SECONDS, poll_interval=0.001)
-                self._met_suspended = False
+                self._lock.acquire(0 if self._holder_was_suspended else SUSPENSION_SECONDS, poll_interval=0.001)
+                self._holder_was_suspended = False
                 return
             holder = self._holder().partition(" ")[0]
             who = f"Process {holder}" if holder.isdigit() else "Another process"
-            self._met_suspended = holder.isdigit() and is_suspended(int(holder))
-            if self._met_suspended:
+            self._holder_was_suspended = holder.isdigit() and is_suspended(int(holder))
+            if self._holder_was_suspended:
                 raise LogError(f"{who} holds {self._log}, and is suspended. Resume it or end it.")
             if time.monotonic() > deadline:
                 raise LogError(f"{who} has held {self._log} for {PATIENCE_SECONDS:g} s. Wait for it, or end it.")
@@ -99,11 +99,14 @@ class TurnLock:
 
 
 class SessionFileLocks:
-    """Files are locked, probed and deleted only while the log is held, so a probe never looks like a claim."""
+    """A lock file for each claimed session.
+
+    Files are locked, probed and deleted only while the log is attached, so a probe never looks like a claim.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._mine: dict[str, BaseFileLock] = {}
+        self._held: dict[str, BaseFileLock] = {}
 
     def acquire(self, session_id: str) -> bool:
         self._folder.mkdir(mode=0o700, exist_ok=True)
@@ -112,16 +115,16 @@ class SessionFileLocks:
             lock.acquire(blocking=False)
         except Timeout:
             return False
-        self._mine[session_id] = lock
+        self._held[session_id] = lock
         return True
 
     def release(self, session_id: str) -> None:
-        self._mine.pop(session_id).release()
+        self._held.pop(session_id).release()
 
     def is_locked(self, session_id: str) -> bool:
-        """Clears away the file if it is not."""
+        """Whether anyone holds the session's lock. If not, its file is deleted."""
         path = self._folder / session_id
-        if session_id in self._mine or (path.exists() and is_locked(file_lock(path))):
+        if session_id in self._held or (path.exists() and is_locked(file_lock(path))):
             return True
         path.unlink(missing_ok=True)
         return False

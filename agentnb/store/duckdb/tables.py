@@ -13,7 +13,7 @@ from agentnb.errors import LogError
 from agentnb.store import schema
 from agentnb.store.database import Row, RowsToErase
 from agentnb.store.duckdb.blob_folder import sync_folder
-from agentnb.store.duckdb.file_locks import beside, private
+from agentnb.store.duckdb.file_locks import beside, open_private
 
 # A checkpoint writes the last row group anew, so its time and memory grow with that group. The default is 122,880.
 ROW_GROUP_SIZE = 8192
@@ -29,7 +29,7 @@ CAUSES = {
 }
 
 
-def explained(error: Exception, path: Path) -> LogError:
+def as_log_error(error: Exception, path: Path) -> LogError:
     said = str(getattr(error, "strerror", None) or error).splitlines()[0].rstrip(".")
     cause = next((f" {cause}" for pattern, cause in CAUSES.items() if re.search(pattern, said)), "")
     return LogError(f"Cannot use the log {path}.{cause} ({said})")
@@ -53,7 +53,7 @@ def attach(connection: DuckDBPyConnection, path: Path, alias: str = "log", optio
 def keep_wal_private(path: Path) -> None:
     """Make the write-ahead log before DuckDB does, by the umask. It removes the file at each checkpoint."""
     if os.name == "posix":
-        os.close(private(f"{path}.wal", os.O_CREAT | os.O_RDONLY))
+        os.close(open_private(f"{path}.wal", os.O_CREAT | os.O_RDONLY))
 
 
 def format_of(connection: DuckDBPyConnection, path: Path) -> int:
@@ -72,7 +72,7 @@ def migrate(connection: DuckDBPyConnection, version: int, path: Path) -> None:
 
 @contextmanager
 def drafted(connection: DuckDBPyConnection, path: Path, alias: str) -> Iterator[Path]:
-    """A file is built aside and then moved in, so that a crash never leaves half a log."""
+    """Attach a new file beside `path`, to fill and then `move_in`, so that a crash never leaves half a log."""
     draft = beside(path, "new")
     for leftover in (draft, beside(draft, "wal")):
         leftover.unlink(missing_ok=True)
@@ -138,7 +138,7 @@ def insert_events(connection: DuckDBPyConnection, rows: Sequence[Row], contents:
 
 
 def not_yet_stored(connection: DuckDBPyConnection, rows: list[Row]) -> list[Row]:
-    """A crash may have come after the tail's events reached their table, and before the tail was emptied."""
+    """Pick the tail's rows that the table lacks. A crash may have come before the tail was emptied."""
     if not rows:
         return []
     query = """SELECT session_id, coalesce(max(position), -1) FROM log.sessions LEFT JOIN log.events USING (session_id)

@@ -13,19 +13,19 @@ from pathlib import Path
 from agentnb.errors import LogError
 from agentnb.store.database import Row
 from agentnb.store.duckdb.blob_folder import sync_folder
-from agentnb.store.duckdb.file_locks import private
+from agentnb.store.duckdb.file_locks import open_private
 from agentnb.store.payloads import dumps
 
 
 class Tail:
-    """Open only while the log is held. `rows` and `contents` are what the file holds."""
+    """The tail's file, which is open only while the log is attached. `rows` and `contents` are what it holds."""
 
     def __init__(self, path: Path) -> None:
         is_new = not path.exists()
         self.rows: list[Row] = []
         self.contents: dict[str, str] = {}
         self.size = 0
-        self._file = open(path, "a+b", buffering=0, opener=private)  # noqa: SIM115
+        self._file = open(path, "a+b", buffering=0, opener=open_private)  # noqa: SIM115
         try:
             if is_new:
                 sync_folder(path.parent)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from agentnb.messages import Json
 from agentnb.store import payloads
-from agentnb.store.format_1.history import History, Rows, loaded
+from agentnb.store.format_1.history import History, Rows, load_payload
 
 DEFAULT_RESULT_CHARS = 30_000
 INTERRUPTED = "The user interrupted this call. It may have done part of its work."
@@ -39,7 +39,7 @@ RUN_FAILURES = {  # the error's class stood first
     r"^SandboxError:": "sandbox",
     r"^(LogError|Conflict):": "log",
 }
-TELLING = """
+EVENTS_WITH_FACTS = """
     SELECT session_id, position, kind, run_id, created_at, payload FROM log.events
     WHERE kind IN ('run_started', 'run_paused', 'run_failed', 'step_failed', 'tool_failed', 'context_edited')
         OR kind IN ('approval_requested', 'approval_decided')
@@ -81,11 +81,11 @@ def with_facts(rows: Rows, history: History) -> Iterator[tuple[str, int, Json]]:
     """Yield the session, the position and the new payload of each event that gains a field."""
     summaries: dict[str, list[tuple[float, str]]] = {}  # by text: when it was written, and in which session
     for session_id, written_at, payload in rows(SUMMARIES):
-        summaries.setdefault(loaded(rows, payload)["text"], []).append((written_at, session_id))
+        summaries.setdefault(load_payload(rows, payload)["text"], []).append((written_at, session_id))
     waiting: dict[str, set[object]] = {}  # by run: the slots of calls that wait, and the ids of those whose child does
     broken: set[str] = set()  # the runs that a tool's own fault is about to fail
-    for session_id, position, kind, run_id, created_at, payload in rows(TELLING):
-        fields, facts, waits = loaded(rows, payload), {}, waiting.setdefault(run_id, set())
+    for session_id, position, kind, run_id, created_at, payload in rows(EVENTS_WITH_FACTS):
+        fields, facts, waits = load_payload(rows, payload), {}, waiting.setdefault(run_id, set())
         if kind == "approval_requested":
             waits.add(fields["slot"])
         elif kind == "approval_decided":

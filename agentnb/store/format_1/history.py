@@ -10,7 +10,7 @@ from agentnb.store import payloads
 
 Rows = Callable[..., list[Any]]
 Point = list[Any]  # a session's id and a length
-TELLING = """
+ASKING_EVENTS = """
     SELECT session_id, position, kind, run_id, payload FROM log.events
     WHERE kind IN ('run_started', 'context_edited') OR (kind = 'step_started' AND strpos(payload, '"setup":') > 0)
 """
@@ -18,7 +18,7 @@ FIRST_STEPS = "SELECT run_id, min(position) FROM log.events WHERE kind = 'step_s
 
 
 class History:
-    """The few events that tell what was asked."""
+    """The few events that tell what was asked: prompts, edits, and steps that have a setup."""
 
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
@@ -28,7 +28,7 @@ class History:
         }
         self._first_steps = dict(rows(FIRST_STEPS))
         self._events: dict[str, list[tuple[int, str, str, str]]] = defaultdict(list)
-        for session_id, *event in sorted(rows(TELLING)):
+        for session_id, *event in sorted(rows(ASKING_EVENTS)):
             self._events[session_id].append(tuple(event))
 
     def spans(self, point: Point) -> list[Point]:
@@ -43,11 +43,11 @@ class History:
         return self.spans(point)[-1]
 
     def first(self, session_id: str, kind: str, start: int) -> tuple[int, str, Json] | None:
-        """The position, run and payload of the first such event from `start` on, inherited or not."""
+        """Find the position, run and payload of the first such event from `start` on, inherited or not."""
         for span_id, length in self.spans([session_id, 2**31]):
             for position, found, run_id, payload in self._events[span_id] if length > start else ():
                 if found == kind and start <= position < length:
-                    return position, run_id, loaded(self._rows, payload)
+                    return position, run_id, load_payload(self._rows, payload)
         return None
 
     def setup_of(self, session_id: str, run_id: str) -> Json | None:
@@ -55,11 +55,11 @@ class History:
         spans = self.spans([session_id, self._first_steps[run_id] + 1]) if run_id in self._first_steps else []
         events = (event for id, length in reversed(spans) for event in reversed(self._events[id]) if event[0] < length)
         step = next((payload for _, kind, _, payload in events if kind == "step_started"), None)
-        setup: Json | None = loaded(self._rows, step)["setup"] if step else None
+        setup: Json | None = load_payload(self._rows, step)["setup"] if step else None
         return setup
 
 
-def loaded(rows: Rows, payload: str) -> Json:
+def load_payload(rows: Rows, payload: str) -> Json:
     """Parse a stored payload, with its large parts."""
     hashes = payloads.hashes_in(payload)
     contents = dict(rows(payloads.CONTENTS, hashes)) if hashes else {}

@@ -66,7 +66,7 @@ def asked_by(history: History, session_id: str, run_id: str, started: Json) -> P
 
 
 def row_of(history: History, record: Json) -> Json | None:
-    """A job's row, if its run had begun."""
+    """Convert a job's row, if its run had begun."""
     session_id, inherited = record["session_id"], history.inherited.get(record["session_id"], [])
     found = history.first(session_id, "run_started", inherited[-1][1] if inherited else 0)
     if not found or not record["key"]:
@@ -78,7 +78,7 @@ def row_of(history: History, record: Json) -> Json | None:
 
 
 def entry_of(history: History, old: Json, entry_id: str) -> Json | None:
-    """None for `new`, which needs no entry, and for a prompt whose run never began."""
+    """Convert an entry. None for `new`, which needs none, and for a prompt whose run never began."""
     verb, (session_id, length), first = old["label"].partition(" ")[0], old["end"], old["first"]
     kind = "prompt" if old["is_prompt"] else KINDS.get(verb, "edit")
     asked: Parts = {"text": text_digest(old["label"]) if len(old["label"]) < 200 else None}
@@ -113,7 +113,7 @@ def entry_of(history: History, old: Json, entry_id: str) -> Json | None:
 
 
 def chained(history: History, line: str, olds: list[Json]) -> Iterator[tuple[Json, Json | None]]:
-    """Each old entry of a line with its new one, which starts where the one before it ended."""
+    """Pair each old entry of a line with its new one, which starts where the one before it ended."""
     ends: dict[str, Json] = {}
     for number, old in enumerate(olds):
         entry, before = entry_of(history, old, f"{line}/{number}"), ends.get(old["source"])
@@ -133,7 +133,7 @@ def chained(history: History, line: str, olds: list[Json]) -> Iterator[tuple[Jso
 
 
 def auto_names_of(home: str, olds: list[Json]) -> list[str]:
-    """The names that a bare `new` made up."""
+    """List the names that a bare `new` made up."""
     made = (old["name"] for old in olds if old["source"] is None)
     return [name for name in made if re.fullmatch(rf"{re.escape(home)}-\d+", name)]
 
@@ -150,6 +150,7 @@ def recording_of(history: History, line: Json) -> Json:
 
 
 def memo_of(history: History, line: str, changes: list[Json]) -> Iterator[Record]:
+    """Convert a line, which was format 1's record of a notebook or of a session's keys, to the memo's records."""
     on_line: dict[tuple[str, str], Json] = {}
     ever: dict[str, Json] = {}
     about: Json = {}
@@ -187,7 +188,7 @@ def memo_of(history: History, line: str, changes: list[Json]) -> Iterator[Record
 def answers_of(
     line: str, home: str, current: list[tuple[Json, Json | None]], switches: Json, auto_names: list[str]
 ) -> Iterator[Record]:
-    """Each cell's answer, known by the cell's id, and where each session began and ended."""
+    """Yield each cell's answer, known by the cell's id, and where each session began and ended."""
     cells: dict[str, dict[int, list[Any]]] = defaultdict(dict)
     for cell, name in switches.items():
         if found := re.fullmatch(r"(.*)#(\d+)", cell):

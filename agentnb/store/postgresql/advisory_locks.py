@@ -26,32 +26,32 @@ class Server(Database, Protocol):
 class AdvisoryLocks:
     def __init__(self, database: Server) -> None:
         self._db = database
-        self._mine: set[str] = set()  # the server would give a connection the same lock twice
+        self._held: set[str] = set()  # the server would give a connection the same lock twice
         self._shared = 0
 
     @property
     def are_held(self) -> bool:
-        return bool(self._mine or self._shared)
+        return bool(self._held or self._shared)
 
     def acquire(self, session_id: str) -> bool:
-        if session_id in self._mine:
+        if session_id in self._held:
             return False
         if not (answer := self._db.rows(f"SELECT pg_try_advisory_lock{OF_SESSIONS} = ?", session_id)):
             raise LogError(f"Session {session_id} is not in {self._db.location}. Was it forgotten?")
         if answer[0][0]:
-            self._mine.add(session_id)
-        return session_id in self._mine
+            self._held.add(session_id)
+        return session_id in self._held
 
     def release(self, session_id: str) -> None:
-        with self._db.turn():
-            self._mine.discard(session_id)
+        with self._db.access():
+            self._held.discard(session_id)
             self._db.if_connected(f"SELECT pg_advisory_unlock{OF_SESSIONS} = ?", session_id)
 
     def is_locked(self, session_id: str) -> bool:
-        return session_id in self._mine or bool(self._db.rows(f"{LOCKED} AND session_id = ?", session_id))
+        return session_id in self._held or bool(self._db.rows(f"{LOCKED} AND session_id = ?", session_id))
 
     def locked(self) -> list[str]:
-        return sorted(self._mine | {session_id for (session_id,) in self._db.rows(LOCKED)})
+        return sorted(self._held | {session_id for (session_id,) in self._db.rows(LOCKED)})
 
     def acquire_shared(self) -> Callable[[], None]:
         if not self._shared:
@@ -63,14 +63,14 @@ class AdvisoryLocks:
         return bool(self._db.rows(f"SELECT 1 FROM pg_locks WHERE {GRANTED} AND objid = 0"))
 
     def _release_shared(self) -> None:
-        with self._db.turn():
+        with self._db.access():
             self._shared -= 1
             if not self._shared:
                 self._db.if_connected(f"SELECT pg_advisory_unlock_shared{SHARED}")
 
     def take_again(self, connection: psycopg.Connection[Any]) -> None:
-        """On a new connection. If another harness came in between, its epoch refuses our next append."""
+        """Take the locks on a new connection. If another harness came in between, its epoch refuses our next append."""
         if self._shared:
             connection.execute(f"SELECT pg_advisory_lock_shared{SHARED}")
-        if self._mine:
-            connection.execute(f"SELECT pg_try_advisory_lock{OF_SESSIONS} = ANY(%s)", [list(self._mine)])
+        if self._held:
+            connection.execute(f"SELECT pg_try_advisory_lock{OF_SESSIONS} = ANY(%s)", [list(self._held)])

@@ -30,7 +30,7 @@ class BlobTable:
         return "missing from the log's table of blobs"
 
     def sync(self) -> None:
-        """Each was committed as it was put."""
+        """Do nothing: each blob was committed as it was put."""
 
     def keep_only(self, digests: Set[str], dry_run: bool = False) -> int:
         sizes = self._db.rows("SELECT digest, octet_length(data) FROM log.blobs")

@@ -21,7 +21,7 @@ from agentnb.store.postgresql.mirror import Mirror
 from agentnb.support import interrupts
 
 PATIENCE_SECONDS = 60.0
-LOG_LOCK = 0x616E6201  # the key of the advisory lock that holds the log
+LOG_LOCK = 0x616E6201  # the key of the advisory lock that `exclusive` takes
 # Either end notices in about a minute that the other's machine is gone.
 CONNECTION_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
 SETTINGS = """
@@ -34,62 +34,62 @@ SETTINGS = """
 class PostgreSQL:
     def __init__(self, address: str) -> None:
         self.location = address
-        self.known: dict[Any, Any] = {}
+        self.cache: dict[Any, Any] = {}
         self.locks = AdvisoryLocks(self)
         self.blobs = BlobTable(self)
         self._mirror = Mirror(self)
         self._mutex = threading.RLock()
         self._connection: psycopg.Connection[Any] | None = None
         self._depth = 0
-        self._is_held = self.in_transaction = self._is_persisting = False
+        self._is_exclusive = self.in_transaction = self._is_retrying = False
 
     def open(self) -> None:
-        with self.turn():
+        with self.access():
             self.if_connected("SELECT 1")
             if self._connection and self._connection.closed:
                 self._close()
             migrate(self._connected(), self.location)  # with no patience: a server that is down is reported at once
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def access(self) -> Iterator[None]:
         with self._mutex:
             self._depth += 1
             try:
                 yield
             except psycopg.Error as error:
-                raise self._explained(error) from None
+                raise self._as_log_error(error) from None
             finally:
                 self._depth -= 1
                 if not self._depth:
-                    self.known.clear()
+                    self.cache.clear()
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        with self.turn():
-            if self._is_held:
+    def exclusive(self) -> Iterator[None]:
+        with self.access():
+            if self._is_exclusive:
                 yield
                 return
             try:
                 self.rows(f"SELECT pg_advisory_lock({LOG_LOCK}, 0)")
-                self._is_held = True
-                self.known.clear()
+                self._is_exclusive = True
+                self.cache.clear()
                 yield
             finally:
-                self._is_held = False
+                self._is_exclusive = False
                 self.if_connected(f"SELECT pg_advisory_unlock({LOG_LOCK}, 0)")
 
     def transaction(self) -> AbstractContextManager[None]:
         return transaction_in(self, lambda: self._connected().transaction())
 
-    def persistently(self, work: Callable[[], T]) -> T:
-        with self.turn():
-            if self._is_held or self._is_persisting:  # what came before it would have to be done again too
+    def retrying(self, work: Callable[[], T]) -> T:
+        with self.access():
+            if self._is_exclusive or self._is_retrying:  # what came before it would have to be done again too
                 return work()
-            self._is_persisting = True
+            self._is_retrying = True
             try:
                 return self._until_connected(work)
             finally:
-                self._is_persisting = False
+                self._is_retrying = False
 
     def rows(self, query: str, *parameters: Any) -> list[Any]:
         def fetch() -> list[Any]:
@@ -97,11 +97,11 @@ class PostgreSQL:
                 cursor = self._connected().execute(query.replace("?", "%s"), parameters or None)
                 return cursor.fetchall() if cursor.description else []
 
-        return self.persistently(fetch)
+        return self.retrying(fetch)
 
     def insert(self, table: str, rows: Sequence[Row]) -> None:
         statement = f"COPY log.{table} FROM STDIN"
-        with self.turn(), interrupts.uninterrupted(), self._connected().cursor().copy(statement) as copy:
+        with self.access(), interrupts.uninterrupted(), self._connected().cursor().copy(statement) as copy:
             for row in rows:
                 copy.write_row(row)
 
@@ -113,23 +113,23 @@ class PostgreSQL:
         self.insert("events", rows)
 
     def sync(self) -> None:
-        """The server has done it, in committing."""
+        """Do nothing: the server has synced, in committing."""
 
     def erase(self, to_erase: RowsToErase) -> None:
-        with self.held():
+        with self.exclusive():
             with self.transaction():
                 for table, (column, values) in to_erase.items():
                     self.rows(f"DELETE FROM log.{table} WHERE {column} = ANY(?)", list(values))
-            self.known.clear()
+            self.cache.clear()
             self.rows("VACUUM (FULL, ANALYZE) " + ", ".join(f"log.{table}" for table in to_erase))
 
     @contextmanager
     def as_duckdb(self) -> Iterator[DuckDBPyConnection]:
-        with self.turn():
+        with self.access():
             yield self._mirror.refreshed()
 
     def release(self) -> None:
-        """An open connection keeps nobody out."""
+        """Do nothing: an open connection keeps nobody out."""
 
     def close(self) -> None:
         with self._mutex:
@@ -137,14 +137,14 @@ class PostgreSQL:
                 self._close()
 
     def before_fork(self) -> None:
-        """The child sees to it."""
+        """Do nothing: the child gives up its copy of the connection."""
 
     def after_fork(self, in_child: bool) -> None:
         if in_child:
-            self._disown()
+            self._drop_inherited_connection()
 
     def if_connected(self, query: str, *parameters: Any) -> None:
-        """For letting go of a lock, which a lost connection has done already."""
+        """Run a statement unless the connection is lost. It is for unlocking, which that loss has done already."""
         with self._mutex, interrupts.uninterrupted(), suppress(psycopg.OperationalError):
             if self._connection:
                 self._connection.execute(query.replace("?", "%s"), parameters or None)
@@ -153,12 +153,12 @@ class PostgreSQL:
         deadline, wait = time.monotonic() + PATIENCE_SECONDS, 0.01
         while True:
             try:
-                with self.turn():
+                with self.access():
                     return work()
             except Disconnected:
                 if time.monotonic() > deadline:
                     raise
-            self.known.clear()
+            self.cache.clear()
             self._close()
             interrupts.sleep(wait := min(wait * 2, 1))
 
@@ -181,14 +181,14 @@ class PostgreSQL:
             self._connection.close()
         self._connection = None
 
-    def _disown(self) -> None:
-        """A forked child must not keep its parent's connection, and so its claims, alive."""
+    def _drop_inherited_connection(self) -> None:
+        """Drop a forked child's copy of the connection, which would keep its parent's claims alive."""
         with suppress(psycopg.Error), open(os.devnull, "rb") as nothing:
             if self._connection:
                 os.dup2(nothing.fileno(), self._connection.fileno())
         self._connection = None
 
-    def _explained(self, error: psycopg.Error) -> LogError:
+    def _as_log_error(self, error: psycopg.Error) -> LogError:
         said = " ".join(str(error).split())
         if isinstance(error, psycopg.errors.UniqueViolation):
             return Conflict(f"Another writer came first. ({said})")

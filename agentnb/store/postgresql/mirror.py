@@ -15,7 +15,7 @@ SESSIONS_AT_A_TIME = 200
 
 
 class Mirror:
-    """The log only grows until something is forgotten, so a refresh fetches only what is new."""
+    """Keeps the copy up to date. The log only grows until something is forgotten, so it fetches only what is new."""
 
     def __init__(self, database: Database) -> None:
         self._db = database
@@ -41,5 +41,4 @@ class Mirror:
         for start in range(0, len(grown), SESSIONS_AT_A_TIME):
             some = grown[start : start + SESSIONS_AT_A_TIME]
             rows = self._db.rows(NEWER_EVENTS, some, [copied.get(id, 0) for id in some])
-            hashes = {digest for row in rows for digest in payloads.hashes_in(row[payloads.PAYLOAD])}
-            tables.insert_events(copy, rows, dict(self._db.rows(payloads.CONTENTS, list(hashes))))
+            tables.insert_events(copy, rows, dict(self._db.rows(payloads.CONTENTS, payloads.hashes_in_rows(rows))))
