@@ -41,7 +41,7 @@ class Changes:
             return value
 
     def begin(self, identities: Sequence[Hashable], value: str) -> str:
-        """Until `end`, a change to the part is a run's. Returns its origin."""
+        """Count changes to a part as a run's, until `end`. Returns its origin."""
         with self._lock:
             origin = self.origin_of(identities, value)
             self._at_work.update(identities)
@@ -56,7 +56,8 @@ class Changes:
                     del self._at_work[identity]
                     self._origins.pop(identity, None)
 
-    def leave_variable(self, identities: Sequence[Hashable], value: str, origin: str) -> None:
+    def note_variable(self, identities: Sequence[Hashable], value: str, origin: str) -> None:
+        """Remember the value that a run left a variable with, and its origin."""
         with self._lock:
             for identity in identities:
                 if value != origin:
@@ -64,7 +65,8 @@ class Changes:
                 else:
                     self._left.pop(identity, None)
 
-    def leave_file(self, part: str, value: str, origin: str, session_id: str) -> None:
+    def note_file(self, part: str, value: str, origin: str, session_id: str) -> None:
+        """Record in the log the value that a run left a file with, and its origin."""
         if self._left.get(part, (origin, origin)) != (value, origin):
             self._left[part] = value, origin
             self._store.records.add(FileChange(part, value, origin, session_id))

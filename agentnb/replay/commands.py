@@ -29,6 +29,8 @@ AgentFinder = Callable[[ev.AgentSettings], Agent]
 
 
 class Action(NamedTuple):
+    """What a command does once it has been checked."""
+
     do: Callable[[str], Any] | None  # given the id of the session to write to
     fork_at: int | None = None
     agent: Agent | None = None  # whose tools it lets work
@@ -36,7 +38,7 @@ class Action(NamedTuple):
 
 @dataclass(frozen=True)
 class Command:
-    """Each function takes the point at which the command would begin."""
+    """A prompt or a command, with its fingerprint and the way to do it. Its functions take where it would begin."""
 
     kind: Kind
     text: str  # the prompt, or the command's words
@@ -46,7 +48,7 @@ class Command:
     resume: Callable[[Point], Action] | None = None  # for a run that it left unfinished
     positions: Sequence[int] = ()  # those that it names, counted from the start
     decisions: Mapping[str, Decision] = dataclasses.field(default_factory=dict)
-    guard: Callable[[], AbstractContextManager[None]] = nullcontext  # to hold from `prepare` to the end of its move
+    guard: Callable[[], AbstractContextManager[None]] = nullcontext  # to hold from `prepare` to the end of its action
 
     @property
     def label(self) -> str:
@@ -62,7 +64,7 @@ def prompt(
     fresh: bool = False,
     background: Sequence[Json] = (),
 ) -> Command:
-    """`background` is more for the model to read first, such as the notebook's last cells."""
+    """Ask a prompt. `background` is more for the model to read first, such as the notebook's last cells."""
     started = runs.opening(agent, text, fresh=fresh)
 
     def prepare(start: Point) -> Action:
@@ -77,7 +79,7 @@ def prompt(
 
 
 def prompt_parts(text: str, offers: Sequence[Offer], fresh: bool = False, background: Sequence[Json] = ()) -> Parts:
-    """The fingerprint of what is asked. A shared value that has none matches nothing."""
+    """Fingerprint what a prompt asks. A shared value that has no fingerprint matches nothing."""
     return {
         "text": text_digest(text),
         "shared": digest(sorted([offer.kind, offer.name] for offer in offers)),
@@ -88,7 +90,7 @@ def prompt_parts(text: str, offers: Sequence[Offer], fresh: bool = False, backgr
 
 
 def store_offers(store: Store, agent: Agent, offers: Sequence[Offer], background: Sequence[Json] = ()) -> Json:
-    """Puts copies in the log, and returns the `shares` and `preamble` of the run that they are for."""
+    """Put copies in the log, and return the `shares` and `preamble` of the run that they are for."""
     shares = [offer.store(store.blobs) | {"caption": offer.caption} for offer in offers]
     where = "Your sandbox has a copy under that name." if agent.sandbox else "You have only this summary."
     preamble = list(background)
@@ -153,7 +155,7 @@ def retry(store: Store, find: AgentFinder, options: Options, position: int | Non
 
 
 def branch(text: str, position: int | None) -> Command:
-    """Stand at `position`, or at the end. Under the session's own name it is a rewind; under a new one, a fork."""
+    """Move to `position`, or the end. Under the session's own name it is a rewind; under a new one, a fork."""
 
     def at(start: Point) -> int:
         return start.length if position is None else edits.position_in(start.length, position, or_end=True)
@@ -208,6 +210,6 @@ def append_edit(store: Store, at: Point, body: ev.ContextEdited) -> ev.Event:
 
 
 def last_run(store: Store, end: Point) -> Run | None:
-    """The last run in the history up to `end`, as it stood there."""
+    """Return the last run in the history up to `end`, as it stood there."""
     started = store.latest(end, "run_started") if end.length else None
     return started and Run.among(store, store.read(end, started.position), started)

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from agentnb.messages import Json
 from agentnb.replay.memo import Notebook, memo_of
-from agentnb.replay.names import Names
+from agentnb.replay.names import SessionNames
 from agentnb.replay.page import NO_PAGE, Cell, Page
-from agentnb.replay.reading import RUNNER, Reading
+from agentnb.replay.reading import RUNNER, PageReader
 from agentnb.replay.records import Answer, Answered
 from agentnb.replay.running_cell import RunningCell
 from agentnb.store.sessions import new_id
@@ -16,12 +16,12 @@ from agentnb.store.store import Store
 class Conversation:
     def __init__(self, store: Store, notebook_id: str, preferred: list[Notebook]) -> None:
         self._memo, self._id = memo_of(store), notebook_id
-        self._names = Names(self._memo, notebook_id)
+        self._names = SessionNames(self._memo, notebook_id)
         self._learned: Json = {}  # what a runner has found out about its notebook
-        self.cell = RunningCell(NO_PAGE, Reading(self._memo, self._notebook, None, preferred), self._names)
+        self.cell = RunningCell(NO_PAGE, PageReader(self._memo, self._notebook, None, preferred), self._names)
         self._plain: set[str] = set()  # the sources that have run and never made a call
         tips = {name: self._memo.entries.get(id) for name, id in self._notebook.tips.items() if notebook_id != RUNNER}
-        self._left = {name: entry.end for name, entry in tips.items() if entry}  # by the kernel before this one
+        self._earlier_ends = {name: entry.end for name, entry in tips.items() if entry}  # of the last kernel
 
     @property
     def _notebook(self) -> Notebook:
@@ -43,22 +43,23 @@ class Conversation:
         self.cell = RunningCell(page, self._above(page, configured), self._names, self.cell.last_call)
 
     def aside(self, configured: str | None) -> RunningCell:
-        """For a call from no page, such as a thread's. It leaves the running cell as it is."""
+        """Make a cell for a call from no page, such as a thread's. The running cell stays as it is."""
         return RunningCell(NO_PAGE, self._above(NO_PAGE, configured), self._names)
 
-    def _above(self, page: Page, configured: str | None) -> Reading:
+    def _above(self, page: Page, configured: str | None) -> PageReader:
+        """Read the page as far as its running cell."""
         if page is not NO_PAGE and self._id != RUNNER:
-            reading = Reading(self._memo, self._notebook, configured)
-            reading.left = self._left if page.origin == "order" else {}
-            return reading.read(page, range(page.index))
-        reading = self.cell.below().remembered()  # a runner's page only grows, so it reads on
-        reading.notebook, reading.configured = self._notebook, configured
-        return reading
+            reader = PageReader(self._memo, self._notebook, configured)
+            reader.earlier_ends = self._earlier_ends if page.origin == "order" else {}
+            return reader.read(page, range(page.index))
+        reader = self.cell.below().without_forgotten()  # a runner's page only grows, so it reads on
+        reader.notebook, reader.configured = self._notebook, configured
+        return reader
 
     def note_idle(self, cell: Cell) -> None:
         """Record that a cell ran and made no call, if it would otherwise be taken for an agent cell."""
         memo, source = self._memo, cell.text.digest
-        answers = [*memo.among(memo.by_cell.get(cell.id) if cell.id else None), *memo.among(memo.by_source.get(source))]
+        answers = [*memo.answers_to_cell(cell.id), *memo.answers_to_source(source)]
         last = next((answer for answer in answers if answer.notebook == self._id), None)
         self._plain |= set() if source in memo.by_source else {source}
         is_same = last and last.source == source

@@ -21,10 +21,10 @@ from agentnb.support.interrupts import uninterrupted
 CONTINUATIONS = ("resume", "step", "decision")
 
 
-class Caller(NamedTuple):
-    """What a piece of work needs from whoever asks for it."""
+class EntryHooks(NamedTuple):
+    """What whoever asks for an entry adds to the making of it."""
 
-    prepare: Callable[[Point], str]  # gives a session that ends at the point, to write to
+    session_at: Callable[[Point], str]  # gives a session that ends at the point, to write to
     records: Callable[[Entry], Sequence[MemoRecord]] = lambda entry: []  # to be recorded together with the entry
     written: Mapping[str, str] | None = None  # on a page, what other sessions' cells above have made of each part
 
@@ -55,12 +55,11 @@ def run_of(store: Store, entry: Entry) -> Run | None:
     return None if entry.kind in ("edit", "branch") or not entry.happened else last_run(store, entry.end)
 
 
-def recall(
+def find_match(
     memo: Memo, command: Command, candidates: Iterable[Entry], written: Mapping[str, str] | None = None
 ) -> Match | Miss:
-    """The first candidate that is current. Failing that, the likeliest, if its changed tools do not undo it."""
+    """Find the first candidate that is current. Failing that, the likeliest, if its changed tools do not undo it."""
     store = memo.store
-
     inputs_of = cache(lambda agent: agent and Inputs(store, agent))
     likeliest: tuple[Entry, Verdict] | None = None
     for entry in candidates:
@@ -83,23 +82,25 @@ def recall(
     entry, verdict = likeliest
     run, inputs = run_of(store, entry), inputs_of(command.agent_at(entry.begin))
     # A run that broke goes on with the tool that was fixed, unless it has since been finished with other tools.
-    later = [other for other in memo.from_(entry.end) if other.kind in CONTINUATIONS]
-    can_go_on = is_broken(run) or (run and run.status != "completed" and not made_calls(run, entry))
+    later = [other for other in memo.starting_at(entry.end) if other.kind in CONTINUATIONS]
+    can_go_on = is_broken(run) or (run and run.status != "completed" and not has_event(run, entry, ev.ToolStarted))
     is_outdated = later and all(inputs.changed(other.reads) for other in later)
     stands = entry.kind == "decision" or (can_go_on and not is_outdated)
     return Match(entry, run, verdict) if stands else Miss(verdict)
 
 
 def found_in(entry: Entry, written: Mapping[str, str]) -> dict[str, str]:
+    """Pick the parts of `written` that an entry's tools read."""
     return {part: written[part] for part, values in entry.reads.values.items() if values and part in written}
 
 
-def made_calls(run: Run, entry: Entry) -> bool:
-    return any(event.position >= entry.first and isinstance(event.body, ev.ToolStarted) for event in run.events)
+def has_event(run: Run, entry: Entry, kind: type) -> bool:
+    """Whether the entry wrote such an event in the run."""
+    return any(event.position >= entry.first and isinstance(event.body, kind) for event in run.events)
 
 
 def perform(
-    memo: Memo, command: Command, name: str, start: Point, begin: Point, caller: Caller, line: str = ""
+    memo: Memo, command: Command, name: str, start: Point, begin: Point, hooks: EntryHooks, line: str = ""
 ) -> Entry:
     """Do a command from `begin`, as a new entry."""
     with command.guard():
@@ -109,54 +110,55 @@ def perform(
             new_id("entry"), command.kind, command.label, name, start, begin, "", at.length, at, "working",
             command.parts(begin), writes=bool(action.do), line=line,
         )  # fmt: skip
-        return work(memo, entry, action, caller)
+        return record_and_do(memo, entry, action, hooks)
 
 
-def extend(memo: Memo, entry: Entry, action: Action, caller: Caller) -> Entry:
+def extend(memo: Memo, entry: Entry, action: Action, hooks: EntryHooks) -> Entry:
     """Go on from where an entry ended. It takes the new end."""
     if action.fork_at is not None:
         at = Point(entry.end.session_id, action.fork_at)
         entry = replace(entry, first=at.length, end=at, reads=Reads())
-    return work(memo, replace(entry, state="working"), action, caller)
+    return record_and_do(memo, replace(entry, state="working"), action, hooks)
 
 
 def resume_recording_reads(store: Store, session_id: str, agent: Agent, resume: Callable[[], Run]) -> Run:
     """Resume a run from Python. If it is an entry's, that takes the new end."""
     memo = memo_of(store)
-    entry = memo.open_at(store.sessions.head(session_id))
+    entry = memo.unfinished_at(store.sessions.head(session_id))
     if not entry or entry.session_id != session_id or store.claims.is_live(session_id):
         return resume()
     resumed: list[Run] = []
-    extend(memo, entry, Action(lambda _: resumed.append(resume()), agent=agent), Caller(lambda point: session_id))
+    extend(memo, entry, Action(lambda _: resumed.append(resume()), agent=agent), EntryHooks(lambda point: session_id))
     return resumed[0]
 
 
-def work(memo: Memo, entry: Entry, action: Action, caller: Caller) -> Entry:
-    """The entry is on record before its work begins, so that work that dies is known when it comes again."""
+def record_and_do(memo: Memo, entry: Entry, action: Action, hooks: EntryHooks) -> Entry:
+    """Record an entry and then do its action, so that work that dies is known when it comes again."""
     store, sessions = memo.store, memo.store.sessions
 
     def save(reads: Reads) -> None:
-        memo.add(MoreReads(entry.id, kept_over(reads), entry.session_id))
+        memo.add(MoreReads(entry.id, without_kept(reads), entry.session_id))
 
-    def kept_over(reads: Reads) -> Reads:
+    def without_kept(reads: Reads) -> Reads:
         return replace(reads, values={part: values for part, values in reads.values.items() if part not in kept})
 
     # What earlier calls read still counts. If the run broke, a change is the fix, so it is only named from then on.
     run = run_of(store, entry) if entry.session_id and entry.reads else None
-    earlier = entry.reads if run and made_calls(run, entry) else Reads()
+    earlier = entry.reads if run and has_event(run, entry, ev.ToolStarted) else Reads()
     kept = {} if is_broken(run) else earlier.values
     recorder = ReadRecorder(Inputs(store, action.agent), save) if action.agent else None
-    fixed = recorder.inputs.changed(earlier) if recorder and run and not kept and has_results(run, entry) else []
+    has_results = run and has_event(run, entry, ev.ToolCompleted)
+    fixed = recorder.inputs.changed(earlier) if recorder and has_results and not kept else []
     try:
-        reads = entry.reads | (kept_over(recorder.reachable()) if recorder else Reads()) | changed_midway(fixed)
+        reads = entry.reads | (without_kept(recorder.reachable()) if recorder else Reads()) | changed_midway(fixed)
         with store.transaction():
-            session_id = caller.prepare(entry.end)
+            session_id = hooks.session_at(entry.end)
             # Others may have built on the entry, so it grows only in its own session.
             entry_id = entry.id if entry.session_id in ("", session_id) else new_id("entry")
             end = sessions.canonical(sessions.head(session_id))
             entry = replace(entry, id=entry_id, session_id=session_id, end=end, reads=reads)
             entry = entry if action.do else replace(entry, state="closed")
-            memo.add(entry, *caller.records(entry))
+            memo.add(entry, *hooks.records(entry))
     except BaseException:
         if recorder:
             recorder.finish()
@@ -166,15 +168,12 @@ def work(memo: Memo, entry: Entry, action: Action, caller: Caller) -> Entry:
             with recorder.of_session(session_id) if recorder else nullcontext():
                 action.do(session_id)
         finally:
-            close(memo, entry.id, recorder, caller.written)
+            record_end(memo, entry.id, recorder, hooks.written)
     return memo.entries[entry.id]
 
 
-def has_results(run: Run, entry: Entry) -> bool:
-    return any(event.position >= entry.first and isinstance(event.body, ev.ToolCompleted) for event in run.events)
-
-
-def close(memo: Memo, entry_id: str, recorder: ReadRecorder | None, written: Mapping[str, str] | None) -> None:
+def record_end(memo: Memo, entry_id: str, recorder: ReadRecorder | None, written: Mapping[str, str] | None) -> None:
+    """Record where an entry's work ended, and what its tools changed."""
     store = memo.store
     with uninterrupted():
         left = recorder.finish() if recorder else {}

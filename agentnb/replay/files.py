@@ -26,7 +26,7 @@ SYSTEM = ("/dev/", "/proc/", "/sys/")
 
 
 def part_for(kind: str, given: str, log: str) -> str | None:
-    """The part for a path, relative to the working folder if it lies there. None for what never counts."""
+    """Name the part for a path, relative to the working folder if it lies there. None for what never counts."""
     path = Path(os.path.abspath(given))
     is_ours = str(path).startswith(log) or any(map(is_log, (path, path.parent)))
     if is_ours or str(path).startswith(SYSTEM) or "__pycache__" in path.parts or in_installation(str(path)):
@@ -35,7 +35,7 @@ def part_for(kind: str, given: str, log: str) -> str | None:
 
 
 def parts_named(text: str, log: str, if_missing: bool, with_folders: bool) -> Iterator[str]:
-    """The parts for the paths that a string is, or quotes as SQL does. A library may read those without Python."""
+    """Yield the parts for the paths that a string is, or quotes as SQL does. A library may read them unseen."""
     for name in [text, *(single or double for single, double in QUOTED.findall(text))]:
         name = os.path.expanduser(name.rpartition(":///")[2]) if len(name) < 4096 and name.isprintable() else ""
         name = os.path.dirname(name.partition("**")[0]) if "**" in name else name
@@ -68,9 +68,10 @@ def digest_of(part: str) -> str:
             return (file_fingerprint(path) or UNREADABLE)[:20]
         if kind == "listing":
             return digest(sorted(entry.name for entry in path.iterdir() if not is_noise(entry)))
-        found = (
-            map(Path, glob.iglob(name)) if kind == "pattern" else (p for p, why in contents(path, is_noise) if not why)
-        )
+        if kind == "pattern":
+            found: Iterator[Path] = map(Path, glob.iglob(name))
+        else:
+            found = (file for file, why_not in contents(path, is_noise) if not why_not)
         files = sorted(islice(filterfalse(is_noise, found), MOST_FILES + 1))
         if len(files) <= MOST_FILES and sum(file.stat().st_size for file in files) <= MOST_BYTES:
             return digest([(file.as_posix(), file_fingerprint(file)) for file in files])
@@ -78,14 +79,14 @@ def digest_of(part: str) -> str:
 
 
 def stamp_of(part: str) -> object:
-    """What nearly always changes with a part's content, and costs far less to look at."""
+    """Return what nearly always changes with a part's content, and costs far less to look at."""
     kind, _, name = part.partition(":")
     if kind == "file":
         paths = [name, f"{name}.wal", f"{name}-wal"]
+    elif kind == "pattern":
+        paths = glob.glob(name)
     else:
-        paths = (
-            glob.glob(name) if kind == "pattern" else [f"{top}/{n}" for top, _, names in os.walk(name) for n in names]
-        )
+        paths = [f"{top}/{file}" for top, _, files in os.walk(name) for file in files]
     stamps = []
     for path in paths:
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""`session.run(key=…)`. A session's keys count in the order in which they were first used."""
+"""Replay for `session.run(key=…)`. A session's keys count in the order in which they were first used."""
 
 from agentnb.harness.run import Run
 from agentnb.replay import entries, names
@@ -30,10 +30,10 @@ class Keys:
 def still_leads_there(memo: Memo, keyed: dict[str, str | None], entry: Entry, end: Point) -> bool:
     """Whether the session's history, with the keys before this one, still comes to the entry's start."""
     start = entry.start
-    if not names.leads_to(memo.store.sessions, start, end):
+    if not names.is_prefix(memo.store.sessions, start, end):
         for earlier in filter(None, (memo.entries.get(id or "") for id in reversed(keyed.values()))):
             start = earlier.start if earlier.end == start else start
-    return names.leads_to(memo.store.sessions, start, end)
+    return names.is_prefix(memo.store.sessions, start, end)
 
 
 def can_go_on(run: Run | None) -> bool:
@@ -44,30 +44,31 @@ def play(store: Store, name: str, key: str, command: Command) -> Run | None:
     """Replay, resume or run a prompt, from where its key last started. A new key starts at the session's end."""
     memo, notebook = memo_of(store), f"keys:{name}"
     keyed = store.derived(Keys).entries(memo, notebook)
-    had = memo.entries.get(keyed.get(key) or "")
+    last = memo.entries.get(keyed.get(key) or "")
     end = store.sessions.canonical(store.sessions.head(store.sessions.open(name)))
-    had = had if had and still_leads_there(memo, keyed, had, end) else None
-    start = had.start if had else end
+    last = last if last and still_leads_there(memo, keyed, last, end) else None
+    start = last.start if last else end
 
     def records(entry: Entry) -> list[MemoRecord]:
         answer = Answer(new_id("answer"), notebook, None, key, False, (Call("work", entry=entry.id),))
         return [Answered(answer, entry.session_id)]
 
-    def prepare(point: Point) -> str:
-        return names.stand_at(store, name, point)
+    def session_at(point: Point) -> str:
+        return names.move_name_to(store, name, point)
 
     def is_built_on(entry: Entry) -> bool:
-        return entry == had and any(later.id in keyed.values() for later in memo.from_(entry.end))
+        return entry == last and any(later.id in keyed.values() for later in memo.starting_at(entry.end))
 
-    match = entries.recall(memo, command, [*filter(None, [had]), *memo.from_(start)])
+    hooks = entries.EntryHooks(session_at, records)
+    match = entries.find_match(memo, command, [*filter(None, [last]), *memo.starting_at(start)])
     if isinstance(match, entries.Miss):
-        entry = entries.perform(memo, command, name, start, start, entries.Caller(prepare, records))
+        entry = entries.perform(memo, command, name, start, start, hooks)
     elif command.resume and can_go_on(match.run) and not is_built_on(match.entry):
-        entry = entries.extend(memo, match.entry, command.resume(match.entry.end), entries.Caller(prepare, records))
+        entry = entries.extend(memo, match.entry, command.resume(match.entry.end), hooks)
     else:
-        if match.entry != had:
+        if match.entry != last:
             with store.transaction():
-                prepare(match.entry.end)
+                session_at(match.entry.end)
                 memo.add(*records(match.entry))
         return match.replay()
     return entries.run_of(store, entry)

@@ -16,7 +16,7 @@ from agentnb.messages import Json
 from agentnb.replay import entries
 from agentnb.replay.commands import Command
 from agentnb.replay.memo import Memo, Notebook
-from agentnb.replay.reading import RECORDING, Reading, label_of
+from agentnb.replay.reading import RECORDING, PageReader, label_of
 from agentnb.replay.reads import Inputs, Reads
 from agentnb.replay.records import Base, Entry, MemoRecord, NewNotebook
 from agentnb.replay.rule import in_words, judge
@@ -24,7 +24,7 @@ from agentnb.store.sessions import Point
 from agentnb.support.digests import digest, normalized
 from agentnb.views.text import readable
 
-THE_MACHINES = "the files and environment variables of the machine that recorded it"
+LOCAL_INPUTS = "the files and environment variables of the machine that recorded it"
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ def recording_of(notebook: Notebook, chosen: Iterable[Entry], bundle: Bundle) ->
 
 
 def portable(entry: Entry) -> Entry:
+    """Return an entry without what belongs to this machine: absolute paths, its environment, the model's address."""
+
     def is_local(part: str) -> bool:
         return part.startswith("environment:") or os.path.isabs(part.partition(":")[2])
 
@@ -53,7 +55,7 @@ def portable(entry: Entry) -> Entry:
         return {part: value for part, value in parts.items() if not is_local(part)}
 
     has_local = any(map(is_local, entry.reads.values))
-    reads = Reads(shared(entry.reads.values), entry.reads.unchecked) | Reads({}, [THE_MACHINES] if has_local else [])
+    reads = Reads(shared(entry.reads.values), entry.reads.unchecked) | Reads({}, [LOCAL_INPUTS] if has_local else [])
     asked = {part: value for part, value in entry.asked.items() if part != "address"}
     return replace(entry, asked=asked, reads=reads, left=shared(entry.left), found=shared(entry.found))
 
@@ -69,7 +71,7 @@ def take_in(memo: Memo, bundle: Bundle, path: Path) -> tuple[str, int]:
         raise UsageError(f"{path} has no notebook's cells. Write it with %agent export, in the notebook to replay.")
 
     def own(point: Point) -> Point:
-        """A file may not name a start of the user's own."""
+        """Keep a recording's empty starts apart from the user's own, which a file may not name."""
         return point if point.length else Point(f"{recording}/{point.session_id}", 0)
 
     try:
@@ -100,26 +102,26 @@ def is_recorded(entry: Entry) -> bool:
     return entry.id.startswith(RECORDING)
 
 
-def next_recorded(reading: Reading, session: str, starts: Sequence[Point]) -> Entry | None:
-    """The recording's next cell in this session, if it has one."""
-    if not reading.recording:
+def next_recorded(reader: PageReader, session: str, starts: Sequence[Point]) -> Entry | None:
+    """Find the recording's next cell in this session, if it has one."""
+    if not reader.recording:
         return None
-    ahead = (entry for start in starts for entry in reversed(reading.memo.from_(start)))
-    recorded = (e for e in ahead if e.id.startswith(reading.recording) and e.id not in reading.used)
+    ahead = (entry for start in starts for entry in reversed(reader.memo.starting_at(start)))
+    recorded = (e for e in ahead if e.id.startswith(reader.recording) and e.id not in reader.used)
     return next((entry for entry in recorded if entry.session == session), None)
 
 
-def mismatch(reading: Reading, command: Command, recorded: Entry) -> UsageError:
-    lines = ["This cell does not match the recording.", *differences(reading, command, recorded)]
+def mismatch(reader: PageReader, command: Command, recorded: Entry) -> UsageError:
+    lines = ["This cell does not match the recording.", *differences(reader, command, recorded)]
     return UsageError(readable("\n".join([*lines, "To run cells live: %agent replay off"])))
 
 
-def differences(reading: Reading, command: Command, recorded: Entry) -> Iterator[str]:
-    store = reading.memo.store
+def differences(reader: PageReader, command: Command, recorded: Entry) -> Iterator[str]:
+    store = reader.memo.store
     run, asked = entries.run_of(store, recorded), command.parts(recorded.begin)
-    others = (e for e in reading.memo.entries.values() if e.id.startswith(str(reading.recording)))
+    others = (e for e in reader.memo.entries.values() if e.id.startswith(str(reader.recording)))
     if asked["text"] != recorded.asked["text"] or command.kind != recorded.kind:
-        if any(other.asked["text"] == asked["text"] and other.id not in reading.used for other in others):
+        if any(other.asked["text"] == asked["text"] and other.id not in reader.used for other in others):
             yield f"It comes later. First run: {label_of(recorded)}"
         elif run and command.kind == recorded.kind == "prompt":
             then, now = (normalized(text).split("\n") for text in (run.prompt, command.text))

@@ -12,6 +12,7 @@ from agentnb.replay.records import (
     Answered,
     AutoName,
     Base,
+    Call,
     Entry,
     MemoRecord,
     MoreReads,
@@ -46,7 +47,7 @@ class Notebook:
     tips: dict[str, str] = field(default_factory=dict)  # by session name
 
     def label(self, name: str) -> Point:
-        """The start of an empty session. A copy shares it, and so replays the same first cells."""
+        """Return the start of an empty session. A copy shares it, and so replays the same first cells."""
         return Point(f"{[*self.lineage, self.id][0]}:{name}", 0)
 
 
@@ -66,7 +67,7 @@ class Memo:
         self.answers: dict[str, Answer] = {}
         self.by_source: dict[str, dict[str, None]] = defaultdict(dict)
         self.by_cell: dict[str | None, dict[str, None]] = defaultdict(dict)
-        self.by_entry: dict[str | None, dict[str, None]] = defaultdict(dict)
+        self._by_entry: dict[str | None, dict[str, None]] = defaultdict(dict)
         self.history: dict[str, list[str]] = defaultdict(list)  # each notebook's answers, whenever one was recorded
         self._from: dict[Point, dict[str, None]] = defaultdict(dict)
         self._begun: dict[tuple[str, int], str] = {}
@@ -74,25 +75,37 @@ class Memo:
         self.in_effect: set[str] = set()  # the entries whose changes this process's variables have
         self._costs: dict[tuple[str, Point], float | None] = {}
 
-    def open_at(self, end: Point) -> Entry | None:
-        """The entry whose unfinished run a session ends with."""
+    def unfinished_at(self, end: Point) -> Entry | None:
+        """Find the entry whose unfinished run a session ends with."""
         return next((entry for id in self._open if (entry := self.entries[id]).end == end), None)
 
-    def from_(self, start: Point) -> list[Entry]:
-        """The entries that start there, the latest first."""
+    def starting_at(self, start: Point) -> list[Entry]:
+        """List the entries that start there, the latest first."""
         return [self.entries[id] for id in reversed(self._from.get(start, {}))]
 
-    def among(self, ids: dict[str, None] | None) -> list[Answer]:
-        """The answers of one of the indexes' values, the latest first, but for any that has been forgotten."""
+    def answers_to_source(self, digest: str) -> list[Answer]:
+        return self._answers_in(self.by_source.get(digest))
+
+    def answers_to_cell(self, cell_id: str | None) -> list[Answer]:
+        return self._answers_in(self.by_cell.get(cell_id)) if cell_id else []
+
+    def answers_with(self, entry_id: str) -> list[Answer]:
+        return self._answers_in(self._by_entry.get(entry_id))
+
+    def _answers_in(self, ids: dict[str, None] | None) -> list[Answer]:
+        """List the answers with these ids, the latest first. Any that was forgotten is left out."""
         answers = (self.answers[id] for id in reversed(ids or {}))
         return [a for a in answers if all(call.entry in self.entries for call in a.calls if call.entry)]
 
+    def calls_of(self, notebook: Notebook) -> list[Call]:
+        return [call for id in dict.fromkeys(self.history[notebook.id]) for call in self.answers[id].calls]
+
     def answered(self) -> list[tuple[Notebook, list[Entry]]]:
-        """Each notebook with the entries that its cells have had, the most recently changed first."""
+        """Pair each notebook with the entries that its cells have had, the most recently changed first."""
 
         def entries_of(notebook: Notebook) -> list[Entry]:
-            calls = (call for id in dict.fromkeys(self.history[notebook.id]) for call in self.answers[id].calls)
-            return [self.entries[id] for id in dict.fromkeys(call.entry for call in calls) if id in self.entries]
+            ids = dict.fromkeys(call.entry for call in self.calls_of(notebook))
+            return [self.entries[id] for id in ids if id in self.entries]
 
         return [(notebook, entries_of(notebook)) for notebook in reversed(self.notebooks.values())]
 
@@ -103,11 +116,10 @@ class Memo:
         return is_own and (not answer.cell or next(ids, None) == earlier.id)
 
     def cost_of(self, entry: Entry) -> float | None:
-        """What an entry's own steps cost, with their sub-agents'. None if a price is unknown."""
+        """Add up what an entry's own steps cost, with their sub-agents'. None if a price is unknown."""
         if (entry.id, entry.end) not in self._costs:
-            self._costs[entry.id, entry.end] = spending_of(
-                work_in(self.store, self.store.read(entry.end, entry.first))
-            ).cost
+            traces = work_in(self.store, self.store.read(entry.end, entry.first))
+            self._costs[entry.id, entry.end] = spending_of(traces).cost
         return self._costs[entry.id, entry.end]
 
     def add(self, *records: MemoRecord) -> None:
@@ -121,7 +133,7 @@ class Memo:
         with self.store.reading():
             if self._version is not self.store.version():
                 self._read()
-            grown = [entry for id in list(self._open) if (entry := self._grown(self.entries[id]))]
+            grown = [entry for id in list(self._open) if (entry := self._extended(self.entries[id]))]
         self.add(*grown)
         return self
 
@@ -172,13 +184,13 @@ class Memo:
     def _index(self, answer: Answer, kept: int) -> None:
         self.answers[answer.id] = answer
         self.history[answer.notebook].append(answer.id)
-        entries = (self.by_entry[call.entry] for call in answer.calls[kept:])
+        entries = (self._by_entry[call.entry] for call in answer.calls[kept:])
         for index in (self.by_source[answer.source], self.by_cell[answer.cell], *entries):
             index.pop(answer.id, None)
             index[answer.id] = None
 
-    def _grown(self, entry: Entry) -> Entry | None:
-        """The entry with the events that its run has had since, if its process died or Python continued it."""
+    def _extended(self, entry: Entry) -> Entry | None:
+        """Extend the entry with the events that its run has had since, if its process died or Python continued it."""
         store, length = self.store, entry.end.length
         is_built_on = self._begun.get((entry.session_id, length), entry.id) != entry.id
         if is_built_on or (head := store.sessions.head(entry.session_id)).length == length:
@@ -199,5 +211,5 @@ class Memo:
 
 
 def memo_of(store: Store) -> Memo:
-    """This process's memo of a log, up to date."""
+    """Return this process's memo of a log, up to date."""
     return store.derived(Memo).refresh()

@@ -9,7 +9,7 @@ from agentnb.replay.memo import Memo
 from agentnb.replay.names import FOREIGN_LEFT_OUT
 from agentnb.replay.page import NO_PAGE, Page
 from agentnb.replay.place import Perform, Place, Plan, Replay, Resume
-from agentnb.replay.reading import Head, Reading, Stale, label_of
+from agentnb.replay.reading import PageReader, SessionState, Stale, label_of
 from agentnb.replay.reads import is_outside
 from agentnb.replay.records import Entry
 from agentnb.replay.rule import Verdict, in_words
@@ -36,7 +36,7 @@ def quoted(label: str) -> str:
 
 
 def cells_of(stale: Sequence[Stale]) -> list[Stale]:
-    """The first of each cell's answers."""
+    """Keep the first of each cell's answers."""
     return list({answer.cell: answer for answer in reversed(stale)}.values())[::-1]
 
 
@@ -50,13 +50,13 @@ def last_cost(memo: Memo, stale: Sequence[Stale]) -> str:
 
 
 def place_of(place: Place, planned: Plan) -> str:
-    """The cell that a call continues from, and where the page came from."""
-    head = place.above.head(place.session)
+    """Say which cell a call continues from, and where the page came from."""
+    state = place.above.state_of(place.session)
     length = (planned.match.entry.start if isinstance(planned, Replay | Resume) else place.start).length
     if place.page is NO_PAGE and not place.above.recording:
         said = f"Continues from the end of the session {place.session}." if length else ""
-    elif head.entry:
-        said = f"Continues from {quoted(label_of(head.entry))}."
+    elif state.entry:
+        said = f"Continues from {quoted(label_of(state.entry))}."
     elif length:
         said = f"Continues the session {place.session}, from the {plural(length, 'event')} that it had."
     else:
@@ -65,40 +65,40 @@ def place_of(place: Place, planned: Plan) -> str:
 
 
 def about(place: Place, planned: Plan, has_foreign_turns: bool) -> list[str]:
-    """What a call's view says first."""
-    head = place.above.head(place.session)
-    said = [*about_head(head), *misshown([*place.above.misshown.values()], "above")]
+    """List the notices that a call's view begins with."""
+    state = place.above.state_of(place.session)
+    said = about_cells_above(place.above, state)
     if isinstance(planned, Replay | Resume):
         return [*said, *about_match(planned.match, isinstance(planned, Resume))]
     if isinstance(planned, Perform):
         said += ["This cell is not in the recording, so it runs live."] if place.above.recording else []
-        is_from_the_top = not head.entry and place.above.left.get(place.session, place.start) != place.start
-        said += (
-            [NOT_IN_THIS_KERNEL] if is_from_the_top and not (place.last or place.above.recording or head.is_new) else []
-        )
+        is_from_the_top = not state.entry and place.above.earlier_ends.get(place.session, place.start) != place.start
+        if is_from_the_top and not (place.last or place.above.recording or state.is_new):
+            said.append(NOT_IN_THIS_KERNEL)
         said += asked_again(planned.verdict)
-        if planned.begin == place.taken_in:
+        if planned.begin == place.foreign_end:
             said.append("Takes in what was added to the session from no page, such as by Python.")
         elif has_foreign_turns and not place.above.recording and place.page is not NO_PAGE:
             said.append(FOREIGN_LEFT_OUT.format(place.session))
     return said
 
 
-def about_head(head: Head) -> list[str]:
-    """The cells above that do not count as they stand."""
-    left_out = f"Left out, as never run or not in this log: {listed([*map(quoted, head.left_out)])}."
-    as_answered = f"Out of date above, and taken as last answered: {labels_of(head.stale)}."
-    return [said for said, cells in ((left_out, head.left_out), (as_answered, head.stale)) if cells]
+def about_cells_above(above: PageReader, state: SessionState) -> list[str]:
+    """Name the cells above that do not count as they stand."""
+    left_out = f"Left out, as never run or not in this log: {listed([*map(quoted, state.left_out)])}."
+    as_answered = f"Out of date above, and taken as last answered: {labels_of(state.stale)}."
+    said = [text for text, cells in ((left_out, state.left_out), (as_answered, state.stale)) if cells]
+    return [*said, *about_outputs([*above.outdated_outputs.values()], "above")]
 
 
-def misshown(labels: Sequence[str], where: str) -> list[str]:
+def about_outputs(labels: Sequence[str], where: str) -> list[str]:
     """Name the cells whose outputs are not the answers that now count."""
     cells = listed([*map(quoted, labels)])
     return [f"An earlier answer now counts for {cells}, {where}. To see it, run that again, for free."] if cells else []
 
 
-def as_of(head: Head, page: Page) -> str:
-    return f"As of {quoted(label_of(head.entry))}. {page.remark}".strip() if head.entry else ""
+def as_of(state: SessionState, page: Page) -> str:
+    return f"As of {quoted(label_of(state.entry))}. {page.remark}".strip() if state.entry else ""
 
 
 def stale_above(memo: Memo, stale: Sequence[Stale], remark: str) -> UsageError:
@@ -122,8 +122,8 @@ def stale_below(memo: Memo, stale: Sequence[Stale]) -> list[str]:
     return [f"{cells} now out of date (last cost: {last_cost(memo, stale)}): {labels_of(stale)}."]
 
 
-def unmade_changes(above: Reading, entry: Entry) -> list[str]:
-    """A replay does not make its tools' changes again, so a run below it may have seen a variable without them."""
+def unmade_changes(above: PageReader, entry: Entry) -> list[str]:
+    """Warn of variables that a run saw without the changes that tools above once made, since replays skip those."""
     skipped = (part for writer in above.writers if writer.id not in above.memo.in_effect for part in writer.left)
     read = dict.fromkeys(in_words(part) for part in skipped if not is_outside(part) and part in entry.reads.values)
     return [f"This run saw {listed([*read])} without the changes that replayed runs above once made."] if read else []

@@ -17,6 +17,8 @@ SPACING = re.compile(r"[\s,]+")
 
 
 class Text(NamedTuple):
+    """What can be told from a cell's source."""
+
     digest: str
     sessions: tuple[str | None, ...]  # the -s of each magic in it that writes
     gist: str  # its first prompt or command
@@ -58,6 +60,8 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Page:
+    """The cells as a kernel sees them, and which one is running."""
+
     cells: Sequence[Cell]
     index: int  # of the cell that is running
     origin: Literal["live", "saved", "order", "none"]

@@ -7,7 +7,7 @@ from agentnb.views.text import gist
 
 
 def meanings(events: Sequence[ev.Event]) -> list[tuple[str, str]]:
-    """For each event, what it is and the prompt that it serves. A run that is made again alike means the same."""
+    """Describe each event, with the prompt that it serves. A run that is made again alike means the same."""
     described, prompt = [], ""
     for event in events:
         prompt = event.body.prompt if isinstance(event.body, ev.RunStarted) else prompt
@@ -17,7 +17,7 @@ def meanings(events: Sequence[ev.Event]) -> list[tuple[str, str]]:
 
 
 def shifted(then: Sequence[ev.Event], now: Sequence[ev.Event], positions: Sequence[int]) -> str | None:
-    """The first of `positions` that has another meaning now, with both meanings."""
+    """Describe the first of `positions` that has another meaning now, with both meanings."""
     both = meanings(then), meanings(now)
     for position in positions:
         was, became = (

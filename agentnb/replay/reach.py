@@ -51,14 +51,17 @@ NATIVE_READERS = frozenset({"duckdb", "polars", "pyarrow", "psycopg", "psycopg2"
 ARROW_READERS = frozenset({"read_parquet", "read_feather", "read_orc"})  # pandas' own
 WORKERS = frozenset({"multiprocessing", "joblib", "distributed", "ray", "ProcessPoolExecutor"})
 PROBES = frozenset({"exists", "is_file", "is_dir", "isfile", "isdir", "stat", "getsize", "getmtime"})
-IPYTHONS = re.compile(r"_+|__\w+|_i*\d*|_[iod]h|In|Out|exit|quit|open|get_ipython")
+IPYTHON_NAMES = re.compile(r"_+|__\w+|_i*\d*|_[iod]h|In|Out|exit|quit|open|get_ipython")
 WORD = re.compile(r"(?:(?<!\w)(@)|\b(from|join)\s+\"?)?\b([^\W\d]\w*)", re.IGNORECASE)
 
 Namespace = dict[str, Any]
 
 
 class Reach:
-    """Each variable, cell of a closure and bound object is a part, so that the tools that share one agree on it."""
+    """Walks an agent's tools, and digests each part that they can reach.
+
+    Each variable, cell of a closure and bound object is a part, so that the tools that share one agree on it.
+    """
 
     def __init__(self, agent: Agent) -> None:
         self.digests: dict[str, str] = {}
@@ -94,14 +97,14 @@ class Reach:
         self.unchecked |= {limit: None for limit, applies in limits.items() if applies}
 
     def named_in(self, texts: Iterable[str]) -> list[str]:
-        """The parts that these strings name, as `df.query` and DuckDB find variables, with all that those reach."""
+        """Add and list the parts that these strings name, as `df.query` and DuckDB would, and all that those reach."""
         before = len(self.digests)
         parts = self._add_named({word: None for text in texts for word in WORD.findall(text)}, if_missing=True)
         self._walk()
         return [*parts, *list(self.digests)[before:]]
 
     def digest_of(self, part: str) -> str:
-        """The digest of a part, which may be a variable that only a call's arguments named."""
+        """Return the digest of a part, which may be a variable that only a call's arguments named."""
         prefix, dot, name = part.removeprefix("variable:").rpartition(".")
         if part not in self.digests and part.startswith("variable:") and prefix + dot in self._namespaces:
             self._add_variable(self._namespaces[prefix + dot], name)
@@ -115,9 +118,9 @@ class Reach:
         code |= {"setting:middleware": agent.middleware} if agent.middleware else {}
         code |= {"setting:context": agent.context} if agent.context is not default_context else {}
         code |= {"setting:output": output.instructions(agent.output)} if agent.output else {}
-        return [self.hold(part, value) for part, value in code.items()]
+        return [self.add_object(part, value) for part, value in code.items()]
 
-    def hold(self, part: str, value: Any, cell: object = None) -> str:
+    def add_object(self, part: str, value: Any, cell: object = None) -> str:
         """Make a part of a value that no variable need name, or of a closure's cell. Returns the part's name."""
         held = value if cell is None else cell
         if id(held) not in self._held:
@@ -181,16 +184,14 @@ class Reach:
         return part
 
     def _add_named(self, words: Iterable[tuple[str, str, str]], if_missing: bool = False) -> list[str]:
-        """A query can find a table by any word, and anything else after an @. A lookup can find anything."""
-        parts = []
-        for (after_at, in_sql, name), namespace in product(
-            words if self._has_queries else (), [*self._namespaces.values()]
-        ):
+        """Add the variables that words name. A query finds a table by any word, the rest after an @; a lookup, all."""
+        parts, namespaces = [], [*self._namespaces.values()] if self._has_queries else []
+        for (after_at, in_sql, name), namespace in product(words, namespaces):
             if name in namespace:
                 is_meant = after_at or self.looks_up_names or is_table(namespace[name])
             else:
                 is_meant = if_missing and (after_at or in_sql or self.looks_up_names)
-            if is_meant and not IPYTHONS.fullmatch(name):
+            if is_meant and not IPYTHON_NAMES.fullmatch(name):
                 parts.append(self._add_variable(namespace, name))
         return parts
 
@@ -233,7 +234,7 @@ class PlainPickler(pickle.Pickler):
 
 
 def plain_data(value: Any) -> bytes | None:
-    """The bytes of a container that holds only built-in types, which is much faster than walking it."""
+    """Serialise a container of built-in types only, which is much faster than walking it. None for any other."""
     with suppress(ValueError, RecursionError):
         PlainPickler(io.BytesIO()).dump(value)  # marshal would take an array for its bytes
         return marshal.dumps(value, 2)  # the last version that does not depend on which objects are shared
@@ -246,7 +247,7 @@ def is_builtin(value: Any) -> bool:
 
 
 class PartWalk(Walk):
-    """The walk over one part. What it cannot read, such as a connection, counts by its type, and is named."""
+    """Digests one part. What it cannot read, such as a connection, counts by its type, and is named as unchecked."""
 
     def __init__(self, reach: Reach, part: str) -> None:
         super().__init__()
@@ -296,10 +297,10 @@ class PartWalk(Walk):
         if name := library_name(value):
             self._reach.add_library(name)
             return "library", name
-        return self._own_parts(value) or self._called_parts(value) or super().parts(value)
+        return self._special_parts(value) or self._user_code_parts(value) or super().parts(value)
 
-    def _own_parts(self, value: Any) -> tuple[Any, ...] | None:
-        """For agentnb's objects and the process's, and for the user's that leave things out of a copy."""
+    def _special_parts(self, value: Any) -> tuple[Any, ...] | None:
+        """Take apart agentnb's objects and the process's, and those of the user's that leave things out of a copy."""
         if isinstance(value, Agent):
             return "agent", value.fingerprint() | {"address": None}, value.description, self._reach.add_agent(value)
         if isinstance(value, Memory):
@@ -325,35 +326,35 @@ class PartWalk(Walk):
             return "object", type(value), getattr(value, "__dict__", None), *super().parts(value)
         return None
 
-    def _called_parts(self, value: Any) -> tuple[Any, ...] | None:
-        """For code, whose variables and bound objects become parts of their own."""
+    def _user_code_parts(self, value: Any) -> tuple[Any, ...] | None:
+        """Take apart code, whose variables and bound objects become parts of their own."""
         if isinstance(value, ModuleType) and is_own(value):
             self._reach.looks_up_names |= value.__name__ == "__main__"
             self._reach.add_module(value)
             return "module", value.__name__
         if isinstance(value, FunctionType) and is_own(value):
             self._reach.add_code(value)
-            defaults = [self._apart(name, default) for name, default in defaults_of(value).items()]
+            defaults = [self._as_own_part(name, default) for name, default in defaults_of(value).items()]
             annotations = list(annotations_of(value).values())
             identity = source_of(value) or value.__code__
             return "function", identity, defaults, self._closure_of(value), annotations, dict(vars(value))
         if isinstance(value, CodeType):  # its source is gone
             return "code", value.co_code, value.co_consts, value.co_names, value.co_varnames
         if isinstance(value, MethodType | BuiltinMethodType):
-            return "method", getattr(value, "__func__", value.__name__), self._apart("the object", value.__self__)
+            return "method", getattr(value, "__func__", value.__name__), self._as_own_part("the object", value.__self__)
         if isinstance(value, functools.partial):
             given = [*(("an argument", item) for item in value.args), *sorted(value.keywords.items())]
-            return "partial", value.func, *((name, self._apart(name, item)) for name, item in given)
+            return "partial", value.func, *((name, self._as_own_part(name, item)) for name, item in given)
         return None
 
     def _closure_of(self, function: FunctionType) -> list[str]:
         parts = []
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # not assigned yet
-                parts.append(self._reach.hold(f"held:{name} in {function.__name__}", cell.cell_contents, cell))
+                parts.append(self._reach.add_object(f"held:{name} in {function.__name__}", cell.cell_contents, cell))
         return parts
 
-    def _apart(self, name: str, value: Any) -> Any:
+    def _as_own_part(self, name: str, value: Any) -> Any:
         if type(value) in SCALARS or self._library_depth:
             return [value]
-        return self._reach.hold(f"held:{name} of {self._name}", value)
+        return self._reach.add_object(f"held:{name} of {self._name}", value)

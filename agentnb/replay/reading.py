@@ -1,4 +1,4 @@
-"""Reading a page from the top: which cells are answered, and where each session then stands. It touches no log."""
+"""Reads a page from the top: which cells are answered, and where each session then stands. It touches no log."""
 
 import copy
 from collections import ChainMap
@@ -27,10 +27,10 @@ class Stale(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Head:
+class SessionState:
     """Where a session stands at one place on the page."""
 
-    starts: tuple[Point, ...]  # one, but before its first cell, which may have been recorded under another front end
+    starts: tuple[Point, ...]  # one, except before its first cell, which another front end may have recorded
     base: Point | None = None  # the start that its first cell took
     entry: Entry | None = None  # of the nearest answered cell above
     tip: Entry | None = None  # the last that is up to date
@@ -39,47 +39,48 @@ class Head:
     is_new: bool = False  # `new` has just made it
 
 
-class Reading:
-    """The state of a reader who has come so far down the page."""
+class PageReader:
+    """Reads a page from the top, and knows where each session stands so far."""
 
     def __init__(
         self, memo: Memo, notebook: Notebook, configured: str | None = None, preferred: Iterable[Notebook] = ()
     ) -> None:
         self.memo, self.notebook = memo, notebook
         self.configured = configured  # the session that the settings name
-        self.heads: dict[tuple[str | None, str], Head] = {}  # by recording and name
+        self.states: dict[tuple[str | None, str], SessionState] = {}  # by recording and name
         self.chosen: str | None = None  # by the nearest `use`, `new` or `fork`
         self.recording: str | None = None  # by the nearest `replay`
         self.used = ChainMap[str, Entry]()  # the entries above, in their order, each under its session's name here
-        self.unnamed = 0
+        self.unnamed = 0  # how many bare `new`s are above
         self.writers: tuple[Entry, ...] = ()  # those whose tools changed something
-        self.misshown: dict[int, str] = {}  # the cells that count with an earlier answer than the one in their output
-        self.left: Mapping[str, Point] = {}  # where sessions stood, if the cells above may not have run in this kernel
+        self.outdated_outputs: dict[int, str] = {}  # the cells whose output is not the answer that counts
+        self.earlier_ends: Mapping[str, Point] = {}  # the last kernel's, if the cells above may not have run here
         self._own = {notebook.id, *notebook.lineage}
         self._preferred = list(preferred)
         self._chosen_outside: str | None = None
 
     def copy(self) -> Self:
         twin = copy.copy(self)
-        twin.heads, twin.used, twin.misshown = dict(self.heads), self.used.new_child(), dict(self.misshown)
+        twin.states, twin.outdated_outputs = dict(self.states), dict(self.outdated_outputs)
+        twin.used = self.used.new_child()
         return twin
 
-    def remembered(self) -> Self:
-        """A copy to read on from later, without the sessions that have been forgotten."""
+    def without_forgotten(self) -> Self:
+        """Make a copy to read on from later, without the sessions that have been forgotten."""
         twin, known = self.copy(), self.memo.entries
-        twin.heads = {key: head for key, head in self.heads.items() if not head.entry or head.entry.id in known}
+        twin.states = {key: state for key, state in self.states.items() if not state.entry or state.entry.id in known}
         twin.used = ChainMap({id: entry for id, entry in self.used.items() if id in known})
         return twin
 
-    def outside(self) -> Self:
-        """The same, as if any replay had ended."""
+    def outside_lesson(self) -> Self:
+        """Return the same reader, as if any `%agent replay` had ended."""
         twin = copy.copy(self)
         twin.recording = None
         return twin
 
     def stale(self) -> list[Stale]:
-        """Every answer so far that is out of date, in the page's order."""
-        return sorted((stale for head in self.heads.values() for stale in head.stale), key=lambda stale: stale.cell)
+        """List every answer so far that is out of date, in the page's order."""
+        return sorted((stale for state in self.states.values() for stale in state.stale), key=lambda stale: stale.cell)
 
     @property
     def others(self) -> list[Notebook]:
@@ -95,17 +96,18 @@ class Reading:
         return self.notebook.home if not name or (name in self.notebook.aliases and not self.recording) else name
 
     def name_of(self, session: str | None) -> str:
-        """The session that a call with this -s would work in."""
+        """Name the session that a call with this -s would work in."""
         return self.session_of(Call("work", session, self.configured))
 
-    def head(self, name: str) -> Head:
-        head = self.heads.get((self.recording, name), Head(()))
-        if head.starts:
-            return head
-        left = [self.left[name]] if name in self.left and not self.recording else []
-        return replace(head, starts=(*self._bases(name), *left))
+    def state_of(self, name: str) -> SessionState:
+        state = self.states.get((self.recording, name), SessionState(()))
+        if state.starts:
+            return state
+        ends = [self.earlier_ends[name]] if name in self.earlier_ends and not self.recording else []
+        return replace(state, starts=(*self._bases(name), *ends))
 
     def _bases(self, name: str) -> tuple[Point, ...]:
+        """List the points from which a session's first cell may have started."""
         own = self.notebook.bases.get(name) if self.notebook.id != RUNNER else None
         is_home = name == (self.others[0].home if self.recording and self.others else self.notebook.home)
         theirs = [n.bases[key] for n in self.others for key in (name, *(n.homes if is_home else ())) if key in n.bases]
@@ -113,86 +115,85 @@ class Reading:
             return tuple(dict.fromkeys(theirs or filter(None, [own])))
         return tuple(dict.fromkeys([own, *(b for b in theirs if b.length == own.length == 0)] if own else theirs))
 
-    def take(self, call: Call, cell: int = 0, edited: str | None = None) -> bool:
-        """Action past a call. Returns whether it starts where its session stands. `edited` is its cell's text now."""
+    def apply(self, call: Call, cell: int = 0, edited: str | None = None) -> bool:
+        """Move past a call. Returns whether it starts where its session stands. `edited` is its cell's text now."""
         if call.verb == "replay":
             self._chosen_outside = self._chosen_outside if self.recording else self.chosen
             self.recording, self.chosen = call.target, None if call.target else self._chosen_outside
-            self.heads = {key: head for key, head in self.heads.items() if not key[0]}  # a lesson starts from its top
+            self.states = {
+                key: state for key, state in self.states.items() if not key[0]
+            }  # a lesson starts from its top
             self.used = ChainMap({id: entry for id, entry in self.used.items() if not id.startswith(RECORDING)})
             return True
         name = self.session_of(call._replace(session=call.target) if call.verb == "use" else call)
-        head, entry, fits = self.head(name), self.memo.entries.get(call.entry or ""), True
+        state, entry, fits = self.state_of(name), self.memo.entries.get(call.entry or ""), True
         if call.verb == "new":
-            auto_names = (self.others[0] if self.recording and self.others else self.notebook).auto_names
-            unnamed = f"{UNNAMED}{self.unnamed}"
-            name = call.target or [*auto_names[self.unnamed : self.unnamed + 1], unnamed][0]
-            starts = [notebook.label(call.target or unnamed) for notebook in (self.notebook, *self.others)]
-            starts += [base for base in self._bases(name) if not base.length]
-            # Another bare `new` above may have come or gone since.
-            starts += (
-                []
-                if call.target
-                else [
-                    self.notebook.label(f"{UNNAMED}{n}")
-                    for n in range(len(auto_names))[max(self.unnamed - 20, 0) : self.unnamed + 20]
-                ]
-            )
-            head = Head(tuple(dict.fromkeys(starts)), is_new=True)
-            self.unnamed += not call.target
+            name, state = self._new_session(call.target)
         if entry and not entry.happened and entry.state == "closed" and entry.end == entry.start:
-            fits, head = entry.start in head.starts, replace(head, left_out=(*head.left_out, edited or label_of(entry)))
+            fits = entry.start in state.starts
+            state = replace(state, left_out=(*state.left_out, edited or label_of(entry)))
         elif entry:
-            fits = entry.start in head.starts and not self.is_taken(entry)
-            stale = () if call.anyway else head.stale
+            fits = entry.start in state.starts and not self.is_used_above(entry)
+            stale = () if call.anyway else state.stale
             why: Why | None = "edited" if edited else "moved" if not fits else "follows" if stale else None
             stale += (Stale(cell, edited or label_of(entry), why, entry),) if why else ()
-            base = head.base or (entry.start if fits and entry.start != self.left.get(name) else None)
-            head = Head((entry.end,), base, entry, head.tip if stale else entry, stale, head.left_out)
+            base = state.base or (entry.start if fits and entry.start != self.earlier_ends.get(name) else None)
+            state = SessionState((entry.end,), base, entry, state.tip if stale else entry, stale, state.left_out)
             target = call.target or name
             self.used[entry.id] = entry if entry.session == target else replace(entry, session=target)
             self.writers += (self.used[entry.id],) if entry.left else ()
         elif edited:
-            head = replace(head, stale=(*head.stale, Stale(cell, edited, "edited", None)))
+            state = replace(state, stale=(*state.stale, Stale(cell, edited, "edited", None)))
         if call.verb == "fork" and call.target:
-            name, head = call.target, replace(head, base=None, tip=None if head.stale else entry)
-        self.heads[self.recording, name] = head
+            name, state = call.target, replace(state, base=None, tip=None if state.stale else entry)
+        self.states[self.recording, name] = state
         self.chosen = self.chosen if call.verb == "work" else name
         return fits
 
+    def _new_session(self, given: str | None) -> tuple[str, SessionState]:
+        """Name the session that a `new` makes here, and give the starts that its first cell may have had."""
+        auto_names = (self.others[0] if self.recording and self.others else self.notebook).auto_names
+        nth, label = self.unnamed, given or f"{UNNAMED}{self.unnamed}"
+        name = given or (auto_names[nth] if nth < len(auto_names) else label)
+        starts = [notebook.label(label) for notebook in (self.notebook, *self.others)]
+        starts += [base for base in self._bases(name) if not base.length]
+        if not given:  # another bare `new` above may have come or gone since
+            nearby = range(max(nth - 20, 0), min(nth + 20, len(auto_names)))
+            starts += [self.notebook.label(f"{UNNAMED}{n}") for n in nearby]
+            self.unnamed += 1
+        return name, SessionState(tuple(dict.fromkeys(starts)), is_new=True)
+
     def written(self, name: str) -> dict[str, str]:
-        """What the tools of other sessions' cells above have made of each part. A session's own are in its start."""
+        """Give what other sessions' tools above have made of each part. A session's own changes are in its start."""
         return {part: value for entry in self.writers if entry.session != name for part, value in entry.left.items()}
 
-    def is_taken(self, entry: Entry) -> bool:
-        """Whether it opens a session further up. Each new session is asked afresh."""
+    def is_used_above(self, entry: Entry) -> bool:
+        """Whether the entry already opens a session further up. Each new session is asked afresh."""
         return entry.id in self.used and not entry.start.length
 
     def read(self, page: Page, indexes: Iterable[int]) -> Self:
-        """Action past these cells."""
+        """Move past these cells."""
         for index in indexes:
             cell = page.cells[index]
             answer, is_edited = self.answer_of(cell, page)
             answered = {self.session_of(call) for call in answer.calls} if answer and is_edited else set()
             for name in {*map(self.name_of, cell.text.sessions)} - answered if is_edited or not answer else ():
-                head = self.head(name)
-                self.heads[self.recording, name] = replace(head, left_out=(*head.left_out, cell.text.gist))
+                state = self.state_of(name)
+                self.states[self.recording, name] = replace(state, left_out=(*state.left_out, cell.text.gist))
             for call in answer.calls if answer else ():
-                self.take(call, index, cell.text.gist if is_edited else None)
+                self.apply(call, index, cell.text.gist if is_edited else None)
             if answer and not is_edited and self.has_shown_another(cell, answer):
-                self.misshown[index] = cell.text.gist
+                self.outdated_outputs[index] = cell.text.gist
         return self
 
     def answer_of(self, cell: Cell, page: Page) -> tuple[Answer | None, bool]:
-        """The answer that a cell has here, or else the one that it last had, and whether it was edited since."""
+        """Find the answer that a cell has here, or else the one that it last had, and whether it was edited since."""
         memo = self.memo
-        by_id = [a for a in memo.among(memo.by_cell.get(cell.id)) if a.notebook in self._own] if cell.id else []
-        same = [
-            *memo.among(memo.by_source.get(cell.text.digest)),
-            *(a for a in by_id if not a.source and self._is_spelled_out(a, cell)),
-        ]
+        by_id = [a for a in memo.answers_to_cell(cell.id) if a.notebook in self._own]
+        same = memo.answers_to_source(cell.text.digest)
+        same += [a for a in by_id if not a.source and self._has_same_words(a, cell)]
         if same[1:]:
-            same.sort(key=lambda answer: self._distance(answer, cell))
+            same.sort(key=lambda answer: self._rank(answer, cell))
         for answer in same:
             if (answer.calls or answer.notebook in self._own) and self.fits(answer):
                 return answer, False
@@ -208,21 +209,20 @@ class Reading:
 
     def has_shown_another(self, cell: Cell, answer: Answer) -> bool:
         """Whether the cell has had another answer since this one, as it has when an edit is undone."""
-        ids = self.memo.by_cell.get(answer.cell, {}) if answer.cell else {}
-        if len(ids) < 2:
+        if not answer.cell or len(self.memo.by_cell.get(answer.cell, ())) < 2:
             return False
         # Where ids follow positions, only the source tells that it was this cell.
-        own = (a for a in self.memo.among(ids) if answer.cell == cell.id or a.source == answer.source)
+        own = (a for a in self.memo.answers_to_cell(answer.cell) if answer.cell == cell.id or a.source == answer.source)
         last = next((a for a in own if a.notebook == answer.notebook), answer)
         return [call.entry for call in last.calls] != [call.entry for call in answer.calls]
 
     def is_agent_cell(self, cell: Cell) -> bool:
         """Whether it has an answer, or may get one."""
-        answers = self.memo.among(self.memo.by_source.get(cell.text.digest))
+        answers = self.memo.answers_to_source(cell.text.digest)
         return bool(cell.text.sessions) or any(answer.calls for answer in answers)
 
-    def _distance(self, answer: Answer, cell: Cell) -> tuple[bool, ...]:
-        """Orders a cell's answers, its own first. It keeps the latest first among equals."""
+    def _rank(self, answer: Answer, cell: Cell) -> tuple[bool, ...]:
+        """Return a key that sorts a cell's own answers first."""
         entry = self.memo.entries.get(answer.calls[0].entry or "") if answer.calls else None
         number = entry.start.session_id.rpartition(":")[2] if entry else ""
         is_anothers = number.startswith(UNNAMED) and number != f"{UNNAMED}{self.unnamed - 1}"
@@ -230,10 +230,11 @@ class Reading:
         return not is_own, answer.notebook not in self._own, bool(cell.id) and answer.cell != cell.id, is_anothers
 
     def fits(self, answer: Answer) -> bool:
+        """Whether each of an answer's calls starts where its session stands."""
         trial = self.copy()
-        return all(trial.take(call) for call in answer.calls)
+        return all(trial.apply(call) for call in answer.calls)
 
-    def _is_spelled_out(self, answer: Answer, cell: Cell) -> bool:
+    def _has_same_words(self, answer: Answer, cell: Cell) -> bool:
         """Whether the cell still has the very words of an answer whose source was not recorded."""
         entries = ((self.memo.entries.get(call.entry or ""), call) for call in answer.calls)
         return all(
@@ -244,10 +245,10 @@ class Reading:
         )
 
     def _last_answered_here(self, cell: Cell, page: Page) -> Answer | None:
-        """Where ids cannot be relied on, a cell that stands in the place of one that is gone may be that one."""
-        head = self.head(self.name_of(cell.text.sessions[0]))
-        entries = (entry for start in head.starts for entry in self.memo.from_(start))
-        answers = (a for e in entries for a in self.memo.among(self.memo.by_entry.get(e.id)) if a.notebook in self._own)
+        """Find the answer of a vanished cell in whose place this one stands. Without ids, it may be this one's."""
+        state = self.state_of(self.name_of(cell.text.sessions[0]))
+        entries = (entry for start in state.starts for entry in self.memo.starting_at(start))
+        answers = (a for e in entries for a in self.memo.answers_with(e.id) if a.notebook in self._own)
         last = next(answers, None)
         return last if last and last.source not in page.sources and last.cell not in page.ids else None
 

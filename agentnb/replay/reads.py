@@ -22,7 +22,10 @@ MOST_FILES = 10_000  # that one run reads
 
 @dataclass
 class Reads:
-    """values: each part's origin and, if runs had changed it, its value. A part with neither does not count."""
+    """The parts that tools read, and in words what could not be checked.
+
+    A part's values are its origin and, if runs had changed it, its value. A part with neither does not count.
+    """
 
     values: dict[str, list[str]] = field(default_factory=dict)
     unchecked: list[str] = field(default_factory=list)
@@ -70,7 +73,7 @@ class Inputs:
         return self.changes.origin_of(self.identities_of(part), self.value_of(part))
 
     def changed(self, reads: Reads) -> list[str]:
-        """The parts that the user has changed since a run read them."""
+        """List the parts that the user has changed since a run read them."""
         counted = ((part, then) for part, then in reads.values.items() if then)
         return [part for part, then in counted if self.value_of(part) not in then and self._origin_of(part) not in then]
 
@@ -89,7 +92,7 @@ class ReadRecorder:
         self._session_id = ""
         self.inputs, self._save, self._outer = inputs, save, outer
         self._log = inputs.store.location
-        self._news = Reads()
+        self._unsaved = Reads()
         self._begun: dict[str, tuple[list[Hashable], list[str]]] = {}  # a part -> its identities, and its values
         self._counted: set[str] = set()
         self._read: set[str] = set()
@@ -100,7 +103,7 @@ class ReadRecorder:
         self._reads_whole_environment = False
 
     def of_session(self, session_id: str) -> AbstractContextManager[None]:
-        """ReadRecorder the runs of a block. What is recorded of them goes when that session is forgotten."""
+        """Record the runs of a block. What is recorded of them goes when that session is forgotten."""
         self._session_id = session_id
         return observed_by(self)
 
@@ -111,9 +114,9 @@ class ReadRecorder:
             self._count(list(reach.digests))
             for text, in_code in reach.strings.items():
                 self._count_named(text, in_code)
-            self._note(reach.unchecked)
-            news, self._news = self._news, Reads()
-        return news
+            self._note_unchecked(reach.unchecked)
+            unsaved, self._unsaved = self._unsaved, Reads()
+        return unsaved
 
     def call_begins(self, input: Json) -> None:
         texts = list(strings_in(input))
@@ -136,10 +139,10 @@ class ReadRecorder:
             if access == "temporary":
                 self._temporary.append(os.path.abspath(name))
             elif access in ("server", "program"):
-                self._note([f"the {access} {name}"])
+                self._note_unchecked([f"the {access} {name}"])
             elif access == "whole environment":
                 self._reads_whole_environment = True
-                self._note(["the environment"])
+                self._note_unchecked(["the environment"])
             elif access == "environment":
                 if not KEY_VARIABLE.fullmatch(name) and not self._reads_whole_environment:
                     self._count([f"environment:{name}"])
@@ -148,18 +151,19 @@ class ReadRecorder:
 
     def call_ends(self) -> None:
         with self.inputs.lock:
-            news, self._news = self._news, Reads()
+            unsaved, self._unsaved = self._unsaved, Reads()
             for recorder in filter(None, (self, self._outer)):
                 stamps = {part: files.stamp_of(part) for part in recorder._stamps}
-                recorder._leave(recorder._written | {part for part in stamps if stamps[part] != recorder._stamps[part]})
+                changed = {part for part in stamps if stamps[part] != recorder._stamps[part]}
+                recorder._note_changes(recorder._written | changed)
                 recorder._written, recorder._stamps = set(), stamps
-        if news:
-            self._save(news)
+        if unsaved:
+            self._save(unsaved)
 
     def finish(self) -> dict[str, str]:
         """Note what the run has made of each part, and return those that it has changed."""
         try:
-            left = self._leave(list(self._begun))
+            left = self._note_changes(list(self._begun))
         finally:
             for identities, _ in self._begun.values():
                 self.inputs.changes.end(identities)
@@ -167,14 +171,14 @@ class ReadRecorder:
 
     def _file_accessed(self, access: Access, name: str) -> None:
         if len(self._begun) > MOST_FILES:
-            self._note([f"the files after the first {MOST_FILES:,}"])
+            self._note_unchecked([f"the files after the first {MOST_FILES:,}"])
         elif part := files.part_for("listing" if access == "list" else "file", name, self._log):
             if access in ("write", "append"):
                 self._begin(part)
                 self._written.add(part)
                 if access == "append" and part not in self._read:  # it is an output, though the code names it
                     self._counted.add(part)
-                    self._news.values[part] = []
+                    self._unsaved.values[part] = []
             elif part not in self._read and not (access == "read" and os.path.isdir(name)):
                 self._stamps |= {part: files.stamp_of(part)} if access == "connect" else {}
                 self._read.add(part)
@@ -185,10 +189,11 @@ class ReadRecorder:
         for part in parts:
             if part not in self._counted:
                 self._counted.add(part)
-                self._news.values[part] = values = self._begin(part)
-                self._note([f"the {part.replace(':', ' ', 1)}"] if files.UNREADABLE in values else [])
+                self._unsaved.values[part] = values = self._begin(part)
+                self._note_unchecked([f"the {part.replace(':', ' ', 1)}"] if files.UNREADABLE in values else [])
 
     def _begin(self, part: str) -> list[str]:
+        """Start to follow a part, and return its values as `Reads` keeps them."""
         if self._outer and not part.startswith(("file:", "listing:", "environment:")):
             return self._outer._begin(part)
         if part not in self._begun:
@@ -198,19 +203,20 @@ class ReadRecorder:
             self._begun[part] = identities, list(dict.fromkeys([origin, value]))
         return self._begun[part][1]
 
-    def _note(self, unchecked: Iterable[str]) -> None:
-        self._news.unchecked += [what for what in unchecked if what not in self._unchecked]
-        self._unchecked.update(self._news.unchecked)
+    def _note_unchecked(self, unchecked: Iterable[str]) -> None:
+        self._unsaved.unchecked += [what for what in unchecked if what not in self._unchecked]
+        self._unchecked.update(self._unsaved.unchecked)
 
-    def _leave(self, parts: Iterable[str]) -> dict[str, str]:
+    def _note_changes(self, parts: Iterable[str]) -> dict[str, str]:
+        """Note what the run has made of these parts so far, and return their values."""
         after = Inputs(self.inputs.store, self.inputs.agent)
         left = {part: after.value_of(part) for part in parts}
         for part, value in left.items():
             identities, (origin, *_) = self._begun[part]
             if part.startswith(files.KINDS):
-                self.inputs.changes.leave_file(part, value, origin, self._session_id)
+                self.inputs.changes.note_file(part, value, origin, self._session_id)
             else:
-                self.inputs.changes.leave_variable([*identities, *after.identities_of(part)], value, origin)
+                self.inputs.changes.note_variable([*identities, *after.identities_of(part)], value, origin)
         return left
 
 

@@ -66,7 +66,7 @@ def judge(recorded: Fingerprint, asked: Parts, inputs: Inputs | None) -> Verdict
 
 
 def changed_midway(parts: list[str]) -> Reads:
-    """What to record of a run that broke, and goes on after these parts have changed."""
+    """Note as unchecked the earlier calls of a run that broke, and goes on after these parts have changed."""
     return Reads({}, [f"the calls made before {in_words(part)} changed" for part in parts])
 
 

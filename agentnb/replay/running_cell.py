@@ -8,18 +8,12 @@ from agentnb.harness.run import Run
 from agentnb.replay import entries, notices
 from agentnb.replay.commands import Command
 from agentnb.replay.continuation import Continuation
-from agentnb.replay.names import Names, end_of
+from agentnb.replay.names import SessionNames, end_of
 from agentnb.replay.page import NO_PAGE, Page
 from agentnb.replay.place import Perform, Place, Plan, Repeat, Replay, Resume
 from agentnb.replay.plan import plan
-from agentnb.replay.reading import RUNNER, Head, Reading
-from agentnb.replay.records import (
-    Answer,
-    Answered,
-    Call,
-    Entry,
-    MemoRecord,
-)
+from agentnb.replay.reading import RUNNER, PageReader, SessionState
+from agentnb.replay.records import Answer, Answered, Call, Entry, MemoRecord
 from agentnb.store.sessions import Point, new_id
 from agentnb.support.digests import text_digest
 
@@ -31,8 +25,8 @@ class Played(NamedTuple):
 
 
 class RunningCell:
-    def __init__(self, page: Page, above: Reading, names: Names, last_call: object = None) -> None:
-        self.page, self.above = page, above  # it is read as far as the cell's next call
+    def __init__(self, page: Page, above: PageReader, names: SessionNames, last_call: object = None) -> None:
+        self.page, self.above = page, above  # which has read as far as the cell's next call
         self.last_call = last_call  # the kernel's, to tell one that comes straight after itself
         self.notices: list[str] = []  # for the next view
         self.place = ""  # of the latest call, in words
@@ -41,7 +35,7 @@ class RunningCell:
         cell = page.running
         self._earlier = above.answer_of(cell, page)[0] if self._is_on_a_page else None
         self._answer = Answer(new_id("answer"), above.notebook.id, cell.id, cell.text.digest, bool(cell.text.sessions))
-        self._followed: dict[str, Entry] = {}  # the tips that it has seen to
+        self._followed: dict[str, Entry] = {}  # the tips that it has already moved names to
         self._named: set[int] = set()  # the cells below that it has said are out of date
         self._recorded = 0  # of its calls. None are while they repeat the earlier answer
 
@@ -61,51 +55,51 @@ class RunningCell:
     # Looking
 
     def name_of(self, session: str | None) -> str:
-        """The session that a call with this -s works in."""
+        """Name the session that a call with this -s works in."""
         return self.above.name_of(session)
 
-    def below(self) -> Reading:
-        """The page read to its end, with the calls that this cell made last time and has yet to make."""
+    def below(self) -> PageReader:
+        """Read the page to its end, with the calls that this cell made last time and has yet to make."""
         return self._read_on(self.above, self._yet_to_make())
 
     def _yet_to_make(self) -> tuple[Call, ...]:
         made, earlier = self._answer.calls, self._earlier.calls if self._earlier else ()
         return earlier[len(made) :] if earlier[: len(made)] == made else ()
 
-    def _read_on(self, above: Reading, calls: tuple[Call, ...]) -> Reading:
-        reading, page = above.copy(), self.page
+    def _read_on(self, above: PageReader, calls: tuple[Call, ...]) -> PageReader:
+        reader, page = above.copy(), self.page
         for call in calls:
-            reading.take(call, page.index)
-        return reading.read(page, range(page.index + 1, len(page.cells)))
+            reader.apply(call, page.index)
+        return reader.read(page, range(page.index + 1, len(page.cells)))
 
     def look(self) -> None:
-        """Before a view: the page may have changed since a cell last ran."""
+        """Bring the sessions' names up to date before a view, since the page may have changed since a cell last ran."""
         if self.page.is_whole:
-            self.notices += self._names.follow(self.below(), True, {})
+            self.notices += self._names.move_to_tips(self.below(), True, {})
 
     def end_of(self, name: str) -> Point | None:
-        """Where the page leaves a session whose name does not follow it, as under a runner or in a lesson."""
+        """Find where the page leaves a session whose name does not follow it, as under a runner or in a lesson."""
         name = self.name_of(name)
-        tip = None if self._names.moves(name, self.above) else self.below().head(name).tip
+        tip = None if self._names.follows_page(name, self.above) else self.below().state_of(name).tip
         return tip.end if tip else None
 
     def point_of(self, session: str | None) -> Point:
-        """Where a call in that session would begin."""
+        """Find where a call in that session would begin."""
         place = self._place(Call("work", session, self.above.configured))
-        return place.taken_in or place.start
+        return place.foreign_end or place.start
 
     def read_at(self, session: str | None) -> Point:
-        """That point, for a command that only reads, with what there is to say of it."""
-        point, head = self.point_of(session), self.above.head(self.name_of(session))
-        self.notices += [*notices.about_head(head), *notices.misshown([*self.above.misshown.values()], "above")]
-        self.place = notices.as_of(head, self.page)
+        """Find `point_of` for a command that only reads, and note what there is to say of it."""
+        point, state = self.point_of(session), self.above.state_of(self.name_of(session))
+        self.notices += notices.about_cells_above(self.above, state)
+        self.place = notices.as_of(state, self.page)
         return point
 
     def shared_before(self, session: str | None, prompt: str) -> list[str]:
-        """The names that this prompt, or this cell, has shared."""
-        starts, text = self.above.head(self.name_of(session)).starts, text_digest(prompt)
+        """List the names that this prompt, or this cell, has shared."""
+        starts, text = self.above.state_of(self.name_of(session)).starts, text_digest(prompt)
         own = (self._memo.entries.get(call.entry or "") for call in (self._earlier.calls if self._earlier else ()))
-        alike = (entry for start in starts for entry in self._memo.from_(start) if entry.asked["text"] == text)
+        alike = (entry for start in starts for entry in self._memo.starting_at(start) if entry.asked["text"] == text)
         parts = (part for entry in (*filter(None, own), *alike) for part in entry.asked)
         return [part.removeprefix("share:") for part in parts if part.startswith("share:")]
 
@@ -113,20 +107,20 @@ class RunningCell:
 
     def switch(self, call: Call) -> str:
         """Carry out `use`, `new` or `replay`, and return the session of the cells below."""
-        call = self._names.claim(call, self.above, self._is_on_a_page)
+        call = self._names.check_new_name(call, self.above, self._is_on_a_page)
         before = None if self._yet_to_make()[:1] == (call,) else self.below()
-        records, self.last_call = self._noted(call, ""), None
+        records, self.last_call = self._add_call(call, ""), None
         self._memo.add(*records)
-        self.above.take(call)
+        self.above.apply(call)
         if call.verb == "new":
             self._names.open(self.name_of(None), self.above)
-        self._settle(before)
+        self._update_below(before)
         return self.name_of(None)
 
     def play(self, command: Command, call: Call, line: str, on_work: Callable[[], None]) -> Played:
         """Replay a prompt or a command, go on with it, or do it. `line` is its options as typed."""
         self.place, self.replaced = "", None
-        call, made = self._names.claim(call, self.above, self._is_on_a_page), len(self._answer.calls)
+        call, made = self._names.check_new_name(call, self.above, self._is_on_a_page), len(self._answer.calls)
         place = self._place(call, command.kind == "prompt")
         planned = plan(place, command, line, call.anyway)
         is_as_before = isinstance(planned, Replay) and planned.match.entry == place.last and self._shows_earlier
@@ -140,49 +134,50 @@ class RunningCell:
             entry = self._carry_out(planned, place, command, call, line)
         finally:
             for noted in self._answer.calls[made : made + 1]:
-                self.above.take(noted, self.page.index)
-                self._settle(before, None if isinstance(planned, Replay) else call.target or place.session)
+                self.above.apply(noted, self.page.index)
+                self._update_below(before, None if isinstance(planned, Replay) else call.target or place.session)
         if isinstance(planned, Replay):
             return Played(entry, planned.match.replay(), replayed=True)
         self.notices += notices.unmade_changes(place.above, entry)
         return Played(entry, entries.run_of(self._memo.store, entry), replayed=False)
 
     def continuation(self) -> Continuation | None:
-        """The way for a button to go on with the latest call's run, if it stands where that left it."""
+        """Return the way for a button to go on with the latest call's run, if it stands where that left it."""
         entry = self.above.used.get(self._answer.calls[-1].entry or "") if self._answer.calls else None
         continuation = Continuation(self._names, self.above.copy(), entry) if entry else None
         return continuation if continuation and continuation.is_open() else None
 
     def end(self) -> None:
-        """After the cell has ended. It may have made fewer calls than before, as when its loop has got shorter."""
+        """Finish the cell's answer. It may have made fewer calls than before, as when its loop has got shorter."""
         if self._earlier and self._earlier.calls[len(self._answer.calls) :]:
             before, self._earlier = self.below(), None
             if not self._recorded:
                 self._memo.add(Answered(self._answer))
-            self._settle(before)
+            self._update_below(before)
 
     def _place(self, call: Call, is_prompt: bool = False) -> Place:
         above, name, made = self.above, self.above.session_of(call), len(self._answer.calls)
-        if not self._is_on_a_page and self._names.moves(name, above):
+        if not self._is_on_a_page and self._names.follows_page(name, above):
             end = end_of(self._memo.store.sessions, name)
-            above.heads[None, name] = Head((end if end and end.length else above.notebook.label(name),), is_new=True)
-        head, earlier = above.head(name), self._earlier.calls[made:] if self._earlier else ()
+            start = end if end and end.length else above.notebook.label(name)
+            above.states[None, name] = SessionState((start,), is_new=True)
+        state, earlier = above.state_of(name), self._earlier.calls[made:] if self._earlier else ()
         last = self._memo.entries.get(earlier[0].entry or "") if earlier else None
-        start = head.starts[0] if head.entry or head.is_new else self._names.base_of(name, above)
+        start = state.starts[0] if state.entry or state.is_new else self._names.base_of(name, above)
         # A kernel that sees no cell above starts a prompt from the top, as Run All needs. A command is no use there.
-        if not (head.entry or head.is_new or above.recording) and (call.anyway or not is_prompt):
-            start = above.left.get(name, start)
-        taken_in = self._names.foreign_end(name, start) if self._is_on_a_page and not above.recording else None
-        if taken_in and self.below().head(name).entry not in (head.entry, last):
-            taken_in = None
+        if not (state.entry or state.is_new or above.recording) and (call.anyway or not is_prompt):
+            start = above.earlier_ends.get(name, start)
+        foreign_end = self._names.foreign_end(name, start) if self._is_on_a_page and not above.recording else None
+        if foreign_end and self.below().state_of(name).entry not in (state.entry, last):
+            foreign_end = None
 
         def is_built_on(entry: Entry) -> bool:
-            later = self._memo.from_(entry.end)
+            later = self._memo.starting_at(entry.end)
             used = self._read_on(above, (call._replace(entry=entry.id), *earlier[1:])).used
             return any(not self.page.is_whole or (other.id in used and other.id not in above.used) for other in later)
 
         is_repeat = self.last_call == self._this_call() and above.notebook.id != RUNNER
-        return Place(self.page, above, name, start, taken_in, self._earlier, last, is_repeat, is_built_on)
+        return Place(self.page, above, name, start, foreign_end, self._earlier, last, is_repeat, is_built_on)
 
     def _this_call(self) -> object:
         return self.page.running.id or self.page.index, len(self._answer.calls)
@@ -190,30 +185,31 @@ class RunningCell:
     def _carry_out(self, planned: Plan, place: Place, command: Command, call: Call, line: str) -> Entry:
         memo, name = self._memo, call.target or place.session
 
-        def prepare(point: Point) -> str:
-            return self._names.prepare(name, point, self.above)
+        def session_at(point: Point) -> str:
+            return self._names.session_at(name, point, self.above)
 
         def records(entry: Entry) -> list[MemoRecord]:
-            noted = self._noted(call._replace(entry=entry.id), entry.session_id)
+            noted = self._add_call(call._replace(entry=entry.id), entry.session_id)
             return [*noted, *self._names.records_of(entry, place.session, self.above, self._is_on_a_page)]
 
-        caller = entries.Caller(prepare, records, self.above.written(place.session))
+        hooks = entries.EntryHooks(session_at, records, self.above.written(place.session))
         if isinstance(planned, Perform):
-            return entries.perform(memo, command, name, place.start, planned.begin, caller, line)
+            return entries.perform(memo, command, name, place.start, planned.begin, hooks, line)
         if isinstance(planned, Repeat):
             again = replace(planned.entry, label=command.label, asked=command.parts(planned.entry.begin), line=line)
-            return entries.extend(memo, replace(again, session=name), command.prepare(again.end), caller)
+            return entries.extend(memo, replace(again, session=name), command.prepare(again.end), hooks)
         entry = planned.match.entry
-        if entry.start not in self.above.head(place.session).starts:  # it followed decisions that have left the page
+        # It may have followed decisions that have left the page.
+        if entry.start not in self.above.state_of(place.session).starts:
             memo.add(entry := replace(entry, id=new_id("entry"), start=place.start))
         if isinstance(planned, Resume) and command.resume:
-            return entries.extend(memo, replace(entry, session=name), command.resume(entry.end), caller)
-        if not self._is_on_a_page and self._names.moves(name, self.above):
-            prepare(entry.end)
-        memo.add(*self._noted(call._replace(entry=entry.id), entry.session_id))
+            return entries.extend(memo, replace(entry, session=name), command.resume(entry.end), hooks)
+        if not self._is_on_a_page and self._names.follows_page(name, self.above):
+            session_at(entry.end)
+        memo.add(*self._add_call(call._replace(entry=entry.id), entry.session_id))
         return entry
 
-    def _noted(self, call: Call, session_id: str) -> list[MemoRecord]:
+    def _add_call(self, call: Call, session_id: str) -> list[MemoRecord]:
         """Add a call to the cell's answer. Returns its record, unless the answer is on record already."""
         answer = self._answer = self._answer._replace(calls=(*self._answer.calls, call))
         if (earlier := self._earlier) and not self._recorded:
@@ -223,25 +219,27 @@ class RunningCell:
         kept, self._recorded = self._recorded, len(answer.calls)
         return [Answered(answer._replace(calls=answer.calls[kept:]), session_id, kept)]
 
-    def _settle(self, before: Reading | None, worked_in: str | None = None) -> None:
+    def _update_below(self, before: PageReader | None, worked_in: str | None = None) -> None:
         """Name the cells below that this call leaves out of date, and point the sessions' names at the page's ends."""
         if not self._is_on_a_page or (not before and self._yet_to_make()):  # a loop that replays settles at its end
             return
         after = self.below()
         if before:
-            own = after.heads.get((self.above.recording, worked_in or ""), Head(())).stale
+            own = after.states.get((self.above.recording, worked_in or ""), SessionState(())).stale
             known = {stale.cell for stale in before.stale()} - {stale.cell for stale in own} | self._named
             newly = [stale for stale in after.stale() if stale.cell > self.page.index and stale.cell not in known]
             self._named |= {stale.cell for stale in newly}
             self.notices += notices.stale_below(self._memo, newly)
-            below = {n: label for n, label in after.misshown.items() if n > self.page.index and n not in self._named}
+            below = {
+                n: label for n, label in after.outdated_outputs.items() if n > self.page.index and n not in self._named
+            }
             self._named |= below.keys()
-            self.notices += notices.misshown([*below.values()], "below")
-        self.notices += self._names.follow(after, self.page.is_whole, self._followed)
+            self.notices += notices.about_outputs([*below.values()], "below")
+        self.notices += self._names.move_to_tips(after, self.page.is_whole, self._followed)
 
 
 def overwritten(place: Place, command: Command) -> Entry | None:
-    """The prompt that the cell had before, if it had only that one and no other cell has it now."""
+    """Find the prompt that the cell had before, if it had only that one and no other cell has it now."""
     last, answer = place.last, place.answer
     if not (last and answer and last.kind == command.kind == "prompt" and last.start == place.start and last.happened):
         return None
