@@ -102,7 +102,7 @@ def test_a_snapshot_of_many_files_travels_in_few_queries(log, session, other, tm
     entries = [Entry(kind="file", names=[data.decode()], runs=[[blobs.put(data)]]) for data in contents]
     session.run("Write.", agent(call("recall", query="x"), "Done."))
     snapshot = {"sandbox": {"snapshot": State(entries).store(blobs)}}
-    with log._store.db.held():
+    with log._store.exclusive():
         log._store.db.rows(edited("tool_completed", snapshot).replace("events", "log.events"))
     queries, rows = [], database.DuckDBFile.rows
     monkeypatch.setattr(database.DuckDBFile, "rows", lambda *arguments: queries.append(1) or rows(*arguments))

@@ -10,7 +10,8 @@ from functools import partial
 from unittest import mock
 
 import agentnb as nb
-from agentnb.store import schema
+from agentnb.store import payloads, schema
+from agentnb.store.format_1.events import NEW_COLUMNS
 from agentnb.store.store import scratch_store
 from tests.helpers import ROOT
 from tests.kill_campaign.operations import LOG, copy_of, format_of, kill_during
@@ -51,7 +52,7 @@ def as_of(version):
 
 def read(folder, version=None):
     """Every table's rows, the tail's included, in the log's own format or in a later one."""
-    with as_of(version or format_of(folder)), copy_of(folder) as path, scratch_store(path) as store, store.db.held():
+    with as_of(version or format_of(folder)), copy_of(folder) as path, scratch_store(path) as store, store.exclusive():
         tables = store.db.rows("SHOW TABLES FROM log")
         return {table: store.db.rows(f"FROM log.{table} ORDER BY ALL") for (table,) in tables}
 
@@ -64,11 +65,12 @@ def prepare(folder, with_tail):
     original, path = folder / "original", folder / ".agentnb" / LOG
     with tarfile.open(ROOT / "tests" / "replay" / "released.tar.gz") as archive:
         archive.extractall(folder, filter="data")
-    with as_of(1), nb.Log(path) as log:
+    columns = {name: fit for name, fit in payloads.COLUMN_FIELDS.items() if name not in NEW_COLUMNS}
+    with as_of(1), mock.patch.object(payloads, "COLUMN_FIELDS", columns), nb.Log(path) as log:
         session = log.session("long")
         fill(log._store, session.id, NOTES)
         log.close()
-        with log._store.db.held():
+        with log._store.exclusive():
             if with_tail:
                 session.emit("note", {"large": "in the tail " * 1000})
                 session.emit("note", {"text": "The last."})

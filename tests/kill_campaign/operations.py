@@ -34,7 +34,7 @@ def copy_of(folder):
 
 
 def state_of(folder):
-    with copy_of(folder) as path, scratch_store(path) as store, store.db.held():
+    with copy_of(folder) as path, scratch_store(path) as store, store.exclusive():
         sessions = {session_id: [] for _, session_id in store.sessions.numbered()}
         assert len(sessions) == len(store.sessions.numbered()), "a session is there twice"
         for event in store.select("ORDER BY position"):

@@ -130,7 +130,7 @@ class LocalBox:
             self._start(replace(state, entries=files, lost=state.lost | lost))
 
     def _make_room(self, paths: list[str], entries: list[Entry]) -> dict[str, str]:
-        """Action to a new process if this one cannot take a share, and return what that lost.
+        """Move to a new process if this one cannot take a share, and return what that lost.
 
         No confinement can be loosened, so as to read `paths`. And a connection goes on reading a file that `entries`
         replace: DuckDB even gives each new one the old database.

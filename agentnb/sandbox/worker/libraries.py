@@ -89,7 +89,7 @@ def is_own_namespace(namespace: dict[str, Any]) -> bool:
 
 
 def note_import(name: str) -> None:
-    """ReadRecorder the module, the packages above it, and the modules that it offers."""
+    """Watch the module, the packages above it, and the modules that it offers."""
     if name not in imported and is_library(module := sys.modules.get(name)):
         note_import(name.rpartition(".")[0])
         imported[name] = None
