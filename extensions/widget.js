@@ -99,6 +99,19 @@ function dragOverRows(root, send) {
   });
 }
 
+/**
+ * The CSS that hides what a widget takes the place of: its saved view, or only a paused run's list of commands.
+ * It finds that by its class, since every front end lays out outputs in its own way.
+ */
+function hiding(savedClass, content) {
+  const view = `.${CSS.escape(savedClass)}`;
+  const replaced = content.querySelector(".anb-whole") ? `${view}:not(.anb-whole *)` : `${view}.anb-saved`;
+  // Jupyter's own front ends would leave a gap where the output was.
+  const selectors = [replaced, `:is(.jp-OutputArea-child, .output_area):has(${replaced})`];
+  if (content.querySelector(".anb-deciding")) selectors.push(`${view} > .callout`);
+  return `${selectors.join(", ")} { display: none !important; }`;
+}
+
 function render({ model, el }) {
   const root = el.appendChild(document.createElement("div"));
   root.className = "anb anb-widget mathjax_ignore";
@@ -108,6 +121,10 @@ function render({ model, el }) {
   function draw() {
     const template = document.createElement("template");
     template.innerHTML = model.get("html");
+    // Inside the widget, so that the saved view comes back when the widget goes.
+    const style = document.createElement("style");
+    style.textContent = hiding(model.get("saved_class"), template.content);
+    template.content.append(style);
     const selected = root.querySelector("[aria-selected=true]")?.dataset.value;
     morph(root, template.content);
     const row = root.querySelector("[aria-selected=true]");

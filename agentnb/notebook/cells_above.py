@@ -18,6 +18,7 @@ NOISE = re.compile(r"\x1b\[[0-9;]*[a-zA-Z]")
 UNSTABLE = re.compile(r"(?<=In\[)\d+(?=\])|(?<= at 0x)[0-9a-fA-F]+|(?<=ipykernel_)\d+")
 OURS = re.compile(r"^\s*(\w+\s*=\s*)?%%?agent\b|^\s*%(re)?load_ext agentnb\s*\Z", re.MULTILINE)
 NOT_RUN = "[It has not been run as it now stands.]"
+NOT_KEPT = "[It has been run, but its output was not kept.]"
 
 
 def cells_above(notebook: Notebook, count: int) -> list[Json]:
@@ -25,6 +26,8 @@ def cells_above(notebook: Notebook, count: int) -> list[Json]:
     if not count:
         return []
     history: Any = notebook.shell.history_manager
+    own = notebook.executions.own_history
+    kept = own or history
     page, executions = notebook.cell.page, notebook.executions.all
     if page.is_whole:
         chosen: list[tuple[str, Cell | int]] = [
@@ -36,11 +39,16 @@ def cells_above(notebook: Notebook, count: int) -> list[Json]:
     blocks: list[Json] = []
     for source, cell in [pair for pair in chosen if pair[0].strip() and not OURS.search(pair[0])][-count:]:
         number = cell if isinstance(cell, int) else last_number(cell, executions, history.input_hist_raw)
-        outputs = history.outputs.get(number, [])
-        shown = "\n".join(texts_of(outputs, history.exceptions.get(number))) if number else NOT_RUN
-        shown = UNSTABLE.sub("…", NOISE.sub("", shown)).strip()
+        outputs = kept.outputs.get(number, [])
         if not number:
+            shown = NOT_RUN
             notebook.cell.notices.append(f"Sent without outputs, as not run in this kernel: {quoted(source)}.")
+        elif own and number < (own.first or 0):
+            shown = NOT_KEPT
+            notebook.cell.notices.append(f"Sent without outputs, as run before %load_ext agentnb: {quoted(source)}.")
+        else:
+            shown = "\n".join(texts_of(outputs, kept.exceptions.get(number)))
+            shown = UNSTABLE.sub("…", NOISE.sub("", shown)).strip()
         parts = f"<cell>\n{bounded(source.rstrip(chr(10)))}\n</cell>\n<output>\n{bounded(shown)}\n</output>"
         blocks.append(text_block(f"A cell that the user ran in the notebook:\n{parts}"))
         blocks += [image for output in outputs[-MAX_IMAGES:] for image in images_in(output.bundle)]

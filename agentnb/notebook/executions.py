@@ -7,6 +7,7 @@ from typing import Any
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 
 from agentnb.messages import Json
+from agentnb.notebook.output_history import OutputHistory
 
 
 @dataclass(eq=False)
@@ -32,9 +33,10 @@ class Executions:
         self.sent: Any = None  # the latest page from our front-end extension, as yet unchecked
         self._open: Execution | None = None
         self._opened_by: tuple[object, object, int] | None = None
+        self.own_history = None if hasattr(shell.history_manager, "outputs") else OutputHistory(shell)
         running: ExecutionResult | None = getattr(shell.displayhook, "exec_result", None)
         if running and running.info:  # the cell that loads the extension
-            self.begin(running.info)
+            self.begin(running.info, running.execution_count)
 
     @property
     def is_open(self) -> bool:
@@ -45,7 +47,8 @@ class Executions:
         """The cell that this thread is executing. A widget's callback, or a thread of the user's, has none."""
         return self._open if self._opened_by and self._opened_by[2] == threading.get_ident() else None
 
-    def begin(self, info: ExecutionInfo) -> None:
+    def begin(self, info: ExecutionInfo, number: int | None = None) -> None:
+        """Note that a cell has started. IPython has not yet given it a `number`, unless it loads the extension."""
         request: Json = getattr(self.shell, "parent_header", None) or {}
         request_id = request.get("header", {}).get("msg_id")
         if self._opened_by and self._opened_by[1] == request_id:
@@ -59,7 +62,11 @@ class Executions:
         if page is not None and not (is_unchanged and page.get("version") == self.sent.get("version")):
             self.sent = page
         is_interactive = content.get("allow_stdin") is not False
-        number = self.shell.execution_count - bool(info.store_history)
+        # IPython's versions differ on when they raise their count, but all store a cell's source after this event.
+        history: Any = self.shell.history_manager
+        number = number or len(history.input_hist_raw)
+        if self.own_history and info.store_history:
+            self.own_history.start(number)
         self._open = Execution(cell_id, info.raw_cell or "", number, is_interactive, page is not None)
         self._opened_by = info, request_id, threading.get_ident()
         self.all.append(self._open)
@@ -70,4 +77,9 @@ class Executions:
             return None
         ended, self._open, self._opened_by = self._open, None, None
         ended.succeeded = result.success
+        self.stop_recording()
         return ended
+
+    def stop_recording(self) -> None:
+        if self.own_history:
+            self.own_history.stop()

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 from agentnb import events as ev
@@ -32,8 +32,8 @@ KEY_CHARACTERS = string.ascii_letters + string.digits + "-_"
 LONGEST_KEY = 300
 OPENINGS = ("run_started", "step_started")  # all that a run has done before the model first answers
 
-# Shows buttons under a paused run. It is given the way to go on, the way to draw that, and what the cell shows now.
-Buttons = Callable[[Notebook, Run, Continuation, Callable[[], "LiveView"], Bundle], None]
+# Shows buttons under a paused run. It is given the way to go on, the way to draw that, what the cell shows, and where.
+Buttons = Callable[[Notebook, Run, Continuation, Callable[[], "LiveView"], Bundle, Output], None]
 
 
 class LiveView:
@@ -65,7 +65,7 @@ class LiveView:
     def begin(self) -> None:
         """Start drawing. A replay has nothing to draw until it is over."""
         if is_interactive(self._notebook):
-            # The kernel tells by a context variable which cell an output belongs to.
+            # ipykernel 7 tells by a context variable which cell an output belongs to; 6 takes the running cell.
             self._painter = threading.Thread(target=contextvars.copy_context().run, args=[self._paint], daemon=True)
             self._painter.start()
             self._changed.set()  # a kernel's first event comes only after the SDK has loaded
@@ -97,13 +97,12 @@ class LiveView:
         self.last_seen = run
         may_go_on = self._in_a_cell and is_interactive(self._notebook) and run.status == "paused"
         continuation = self._cell.continuation() if may_go_on and run.reason != "superseded" else None
-        classes = "anb-paused" if continuation or not self._in_a_cell else ""
+        classes = self._paused_classes if continuation or not self._in_a_cell else ""
         self._show(view := run_view(run.trace(), self._annotations(), replayed, first=self._first, classes=classes))
         if continuation:
             self._earlier_annotations = self._annotations()
-            self._buttons(
-                self._notebook, run, continuation, lambda: LiveView(self._notebook, (), self._buttons, self), view
-            )
+            next_view = partial(LiveView, self._notebook, (), self._buttons, self)
+            self._buttons(self._notebook, run, continuation, next_view, view, self._output)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._stop_painting()
@@ -164,7 +163,12 @@ class LiveView:
         if not events or not (is_answered or templates.cache_info().currsize):
             return waiting_view(self._trace)
         draft = Draft(self._so_far("thinking")[-600:], self._so_far("text"))
-        return run_view(self._trace, self._annotations(), draft=draft, classes="" if self._in_a_cell else "anb-paused")
+        classes = "" if self._in_a_cell else self._paused_classes
+        return run_view(self._trace, self._annotations(), draft=draft, classes=classes)
+
+    @property
+    def _paused_classes(self) -> str:
+        return f"anb-paused {self._output.css_class}"
 
     def _recall_start(self) -> None:
         """A resumed run announces no start, and that is where its labels come from."""

@@ -33,6 +33,7 @@ class Output:
     def __init__(self) -> None:
         self._id = secrets.token_hex(16)
         self._shown = False
+        self.css_class = f"anb-{self._id[:12]}"  # on its view, so that a widget can find that in any front end
 
     def show(self, view: Bundle) -> None:
         display(view, raw=True, display_id=self._id, update=self._shown)

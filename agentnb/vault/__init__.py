@@ -1,1 +1,1 @@
-"""Tools' credentials. Only `cli` and the `proxy` process ever read a secret."""
+"""Tools' credentials. Only `agentnb vault` and the `proxy` process ever read a secret."""

@@ -24,7 +24,7 @@ class Shell:
     def start(self, batch=False):
         InteractiveShell.clear_instance()
         self.ipython = InteractiveShell.instance(config=Config({"HistoryManager": {"hist_file": ":memory:"}}))
-        self.ipython.history_manager.outputs.clear()  # all shells share it
+        getattr(self.ipython.history_manager, "outputs", {}).clear()  # all shells share it
         atexit.unregister(self.ipython.atexit_operations)  # hundreds of these would take minutes
         self.batch = batch
         self.run("%load_ext agentnb\nimport agentnb as nb")

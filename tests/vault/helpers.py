@@ -3,7 +3,7 @@ import sys
 from contextlib import redirect_stdout
 from unittest.mock import patch
 
-from agentnb.vault.cli import main
+from agentnb.cli.main import main
 
 API_SECRET, GIT_SECRET, MCP_SECRET = "dummy-api-secret/7f3a9c", "dummy-git-secret-51be02", "dummy-mcp-secret-c4d810"
 

@@ -6,8 +6,8 @@ import keyring
 import pytest
 from keyring.backend import KeyringBackend
 
+from agentnb.cli.main import main
 from agentnb.vault import extras, secret_store
-from agentnb.vault.cli import main
 from agentnb.vault.credentials import Credential, folder, names
 from tests.vault.helpers import keep
 
@@ -39,7 +39,7 @@ def on_disk():
 
 def test_set_list_and_remove(tmp_path, capsys):
     (project := tmp_path / "project").mkdir()
-    command = [sys.executable, "-c", "from agentnb.vault.cli import main; exit(main())"]
+    command = [sys.executable, "-c", "from agentnb.cli.main import main; exit(main())"]
     command += ["vault", "set", "hub", "--host", "Hub.test", "--host", "api.hub.test:8443"]
     said = subprocess.check_output(command, input=f"{SECRET}\n", text=True, cwd=project)
     assert folder().is_relative_to(tmp_path / "config") and not list(project.iterdir())

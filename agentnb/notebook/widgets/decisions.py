@@ -8,6 +8,7 @@ from agentnb.harness.wake import Decision, Options
 from agentnb.notebook.agents import agent_of_run
 from agentnb.notebook.live import LiveView
 from agentnb.notebook.notebook import Notebook
+from agentnb.notebook.showing import Output
 from agentnb.notebook.widgets.panel import Click, Panel, operation
 from agentnb.replay import commands
 from agentnb.replay.continuation import Continuation
@@ -20,9 +21,15 @@ class Decisions(Panel):
     """The run goes on in the cell's own output, through `show`. That is also what the notebook saves."""
 
     def __init__(
-        self, notebook: Notebook, run: Run, continuation: Continuation, view: Callable[[], LiveView], shown: Bundle
+        self,
+        notebook: Notebook,
+        run: Run,
+        continuation: Continuation,
+        view: Callable[[], LiveView],
+        shown: Bundle,
+        output: Output,
     ) -> None:
-        super().__init__(notebook)
+        super().__init__(notebook, output)
         self._run, self._continuation, self._view, self._shown = run, continuation, view, shown
         self._is_open = True
         self._attached = 0

@@ -12,6 +12,7 @@ class Frame(anywidget.AnyWidget):
     _css = stylesheet() + stylesheet("widget.css")
     html = traitlets.Unicode().tag(sync=True)
     ticket = traitlets.Unicode().tag(sync=True)
+    saved_class = traitlets.Unicode().tag(sync=True)  # of the saved view that it takes the place of
 
     def show(self) -> None:
         view = {"model_id": self.model_id, "version_major": 2, "version_minor": 1}

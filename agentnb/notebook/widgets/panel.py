@@ -45,14 +45,14 @@ def operation(*, writes: bool = False) -> Callable[[Method], Method]:
 
 
 class Panel:
-    """A view is shown twice: as HTML that the notebook saves, and as a widget that hides it while the kernel lives."""
+    """A view in two outputs: HTML that the notebook saves, and a widget that hides it while the kernel lives."""
 
-    def __init__(self, notebook: Notebook) -> None:
+    def __init__(self, notebook: Notebook, saved: Output | None = None) -> None:
         self.notebook = notebook
         self.message = ""  # about the latest operation
         self.commands: list[str] = []  # that would do the same in a cell
         self.frame: Frame | None = None
-        self._saved = Output()
+        self._saved = saved or Output()
         self._ticket = secrets.token_hex(8)
         self._used: set[str] = set()
         self._refused = self._can_insert = False
@@ -70,13 +70,13 @@ class Panel:
             self.open()
 
     def save(self) -> None:
-        classes = "anb-saved" if is_interactive(self.notebook) else ""
+        classes = f"anb-saved {self._saved.css_class}" if is_interactive(self.notebook) else ""
         self._saved.show(bundle(self.plain(), self.html(interactive=False), classes))
 
     def open(self) -> None:
         from agentnb.notebook.widgets.frame import Frame  # slow to load, so only once the saved view is on its way
 
-        self.frame = Frame(html=self.html(interactive=True), ticket=self._ticket)
+        self.frame = Frame(html=self.html(interactive=True), ticket=self._ticket, saved_class=self._saved.css_class)
         self.frame.on_msg(lambda _frame, message, _buffers: self.receive(message))
         self.notebook.keep_widget(self.frame)
         self.frame.show()

@@ -24,7 +24,7 @@ WAYS_ON = """\
 To get one:
   - on Linux, install bubblewrap (`apt install bubblewrap`, `dnf install bubblewrap`) and allow it user namespaces;
   - or use a kernel with Landlock enabled (Linux 5.13 or later);
-  - or run Jupyter in a Linux virtual machine or container that has either.
+  - on macOS or anywhere else, run Jupyter in a Linux virtual machine or container that has either.
 sandbox="unconfined" runs the model's code with all of your own access; sandbox=False runs none."""
 
 

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from typing import Any, cast
 
+from IPython import version_info
 from IPython.core.compilerop import CachingCompiler
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
@@ -137,7 +138,11 @@ class Shell(InteractiveShell):
         """Only `name?` needs it, and it is slow to make."""
         from IPython.core.oinspect import Inspector
 
-        return Inspector(theme_name=self.colors, str_detail_level=0, parent=self)
+        colors: Any = {"theme_name": self.colors} if version_info >= (9,) else {"scheme": self.colors}
+        return Inspector(**colors, str_detail_level=0, parent=self)
+
+    def init_inspector(self, changes: Any = None) -> None:
+        """Leave it to `inspector`. Only IPython 8 calls this."""
 
     def init_completer(self) -> None:
         """Nobody presses Tab here."""

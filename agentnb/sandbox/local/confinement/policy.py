@@ -21,6 +21,7 @@ SYSTEM = """
     /etc/alternatives /etc/fonts /etc/ld.so.cache /etc/localtime /etc/timezone /etc/matplotlibrc
     /etc/os-release /etc/debian_version /etc/mime.types /etc/apache2/mime.types /etc/httpd/conf/mime.types
     /System/Library /Library/Fonts /private/var/db/timezone /opt/homebrew/Cellar /opt/homebrew/opt /usr/local/Cellar
+    /System/Volumes/Preboot/Cryptexes /Library/Apple/usr/lib /Library/Apple/usr/libexec /private/var/db/dyld
 """
 PARTS_OF_A_PREFIX = "bin lib lib64 share/zoneinfo etc/fonts share/fontconfig Python Resources"
 

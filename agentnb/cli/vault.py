@@ -1,12 +1,11 @@
-"""The `agentnb` command. A secret is never an argument, where the shell's history and `ps` would show it."""
+"""`agentnb vault`: keeps credentials. A secret is never an argument, which the shell's history and `ps` would show."""
 
 import argparse
 import getpass
 import re
 import sys
-from collections.abc import Sequence
 
-from agentnb.errors import AgentnbError, UsageError
+from agentnb.errors import UsageError
 from agentnb.vault import extras
 from agentnb.vault.credentials import Credential, check_name, folder, names
 from agentnb.vault.hosts import Host, Origin
@@ -14,9 +13,9 @@ from agentnb.vault.hosts import Host, Origin
 SHORTEST_SECRET = 6  # a shorter one would be struck from replies where it occurs by chance
 
 
-def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(prog="agentnb")
-    vault = top.add_subparsers(required=True).add_parser("vault", help="keep the credentials of agents' tools")
+def configure(vault: argparse.ArgumentParser) -> None:
+    """Add the subcommands of `agentnb vault` to its parser."""
+    vault.set_defaults(run=run)
     commands = vault.add_subparsers(required=True)
 
     setting = commands.add_parser("set", help="keep a secret, read from a hidden prompt or standard input")
@@ -37,19 +36,11 @@ def parser() -> argparse.ArgumentParser:
     removing = commands.add_parser("remove", help="delete a credential")
     removing.set_defaults(command=remove_credential)
     removing.add_argument("name")
-    return top
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = parser().parse_args(arguments)
-    try:
-        extras.require("vault")
-        options.command(options)
-    except (AgentnbError, OSError) as error:
-        print(f"agentnb: {error}", file=sys.stderr)
-        return 1
-    except (KeyboardInterrupt, EOFError):
-        return 130
+def run(options: argparse.Namespace) -> int:
+    extras.require("vault")
+    options.command(options)
     return 0
 
 

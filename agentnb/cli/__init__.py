@@ -1,0 +1,1 @@
+"""The `agentnb` command, with one module to each subcommand."""
