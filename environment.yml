@@ -5,14 +5,15 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
-  - anywidget>=0.11
-  - ipykernel>=7.4
+  - anywidget>=0.9.13
+  - ipykernel>=6.29
   - ipywidgets>=8.1
-  - matplotlib-base>=3.10
+  - matplotlib-base>=3.9
+  - numpy>=2.0
   - openpyxl>=3.1
-  - pandas>=3
-  - pyarrow>=22
+  - pandas>=2.2.2
+  - pyarrow>=18
   - pip
   - pip:
       # By path, since the name on PyPI is a stranger's. It brings anthropic, duckdb, mcp, JupyterLab and the rest.
-      - --editable .[demo,mcp]
+      - --editable .[demo,lab,mcp]

@@ -2,6 +2,7 @@
 
 const PLAY_MS = 700;
 const POLL_MS = 1500;
+const CLASSIC_KERNEL_ENDS = "kernel_restarting.Kernel kernel_autorestarting.Kernel kernel_killed.Kernel kernel_dead.Kernel";
 
 /**
  * Make `old`'s children like `fresh`'s, in place, so that focus, scrolling, folds and typed text survive.
@@ -179,6 +180,10 @@ function render({ model, el }) {
   model.on("change:html", draw);
   model.on("msg:custom", receive);
   model.on("comm_live_update", probe);
+  // nbclassic tells a widget nothing when its kernel ends.
+  const classic = window.Jupyter?.notebook?.events;
+  const remove = () => root.remove();
+  classic?.on(CLASSIC_KERNEL_ENDS, remove);
   draw();
   if (root.querySelector("[data-attach]")) send("attach");
   return () => {
@@ -188,6 +193,7 @@ function render({ model, el }) {
     model.off("change:html", draw);
     model.off("msg:custom", receive);
     model.off("comm_live_update", probe);
+    classic?.off(CLASSIC_KERNEL_ENDS, remove);
   };
 }
 

@@ -9,7 +9,7 @@ from agentnb.messages import Json
 from agentnb.models.human import HumanModel
 from agentnb.notebook.notebook import Notebook
 
-TELLING = ("name", "models", "system", "tools", "sandbox", "custom")  # the settings that tell agents apart
+IDENTIFYING_SETTINGS = ("name", "models", "system", "tools", "sandbox", "custom")  # the settings that tell agents apart
 
 
 def agent_from(notebook: Notebook, options: Json) -> Agent:
@@ -27,7 +27,7 @@ def agent_of_run(notebook: Notebook, recorded: AgentSettings, given: Json) -> Ag
     """Make the agent of an earlier run again, with the options that are `given` now."""
     origin = recorded.get("origin")
     if origin is None:  # the run was started from Python, or imported
-        origin = look_alike(notebook, recorded)
+        origin = matching_agent_option(notebook, recorded)
     if given.get("agent"):
         origin = {"approve": (recorded if origin is None else origin).get("approve")}
     if origin is None:
@@ -36,12 +36,14 @@ def agent_of_run(notebook: Notebook, recorded: AgentSettings, given: Json) -> Ag
     return agent_from(notebook, origin | given | {"tools": tools})
 
 
-def look_alike(notebook: Notebook, recorded: AgentSettings) -> Json | None:
-    """The option that names the latest of the notebook's agents with these settings."""
+def matching_agent_option(notebook: Notebook, recorded: AgentSettings) -> Json | None:
+    """Return the option that names the latest of the notebook's agents with these settings."""
     for name, value in reversed(list(notebook.variables.items())):
         if isinstance(value, Agent) and not name.startswith("_"):
             settings = value.settings()
-            if recorded and all(settings.get(part) == then for part, then in recorded.items() if part in TELLING):
+            if recorded and all(
+                settings.get(part) == then for part, then in recorded.items() if part in IDENTIFYING_SETTINGS
+            ):
                 return {"agent": name}
     return None
 

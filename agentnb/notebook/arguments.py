@@ -68,7 +68,7 @@ OPTIONS = {
 
 
 class Arguments:
-    """Read from the left. Options may stand wherever a word may, but not inside text."""
+    """Reads a magic's line from the left. Options may stand wherever a word may, but not inside text."""
 
     def __init__(self, line: str, usage: str, allowed: Collection[str]) -> None:
         self._rest, self._usage = line, usage
@@ -79,7 +79,7 @@ class Arguments:
         return UsageError(f"{what} Usage: {self._usage}")
 
     def word(self, read: Callable[[str], Any] = str, needed: str | None = None) -> Any:
-        """The next word, or None. If it is `needed`, that says what it is."""
+        """Return the next word, or None. If it is `needed`, that says what it is."""
         self._take_options()
         word = self._take_word()
         if word is None and needed:
@@ -90,18 +90,18 @@ class Arguments:
         return list(iter(self.word, None))
 
     def text(self, unknown_options: bool = True) -> str:
-        """All that is left, as typed."""
+        """Return all that is left, as typed."""
         self._take_options(unknown_options)
         text, self._rest = self._rest.strip(), ""
         return text
 
     def verbatim(self) -> str:
-        """All that is left, even if it looks like an option."""
+        """Return all that is left, even if it looks like an option."""
         text, self._rest = self._rest.strip(), ""
         return text
 
     def end(self) -> Json:
-        """The options, once nothing else may follow."""
+        """Return the options, once nothing else may follow."""
         if (extra := self.word()) is not None:
             raise self.mistake(f"{extra!r:.40} is one word too many.")
         return self.options

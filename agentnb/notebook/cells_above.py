@@ -16,13 +16,16 @@ MAX_IMAGES = 4
 # Colours, and what changes each time that a cell runs: its number and the addresses of objects.
 NOISE = re.compile(r"\x1b\[[0-9;]*[a-zA-Z]")
 UNSTABLE = re.compile(r"(?<=In\[)\d+(?=\])|(?<= at 0x)[0-9a-fA-F]+|(?<=ipykernel_)\d+")
-OURS = re.compile(r"^\s*(\w+\s*=\s*)?%%?agent\b|^\s*%(re)?load_ext agentnb\s*\Z", re.MULTILINE)
+AGENTNB_CELL = re.compile(r"^\s*(\w+\s*=\s*)?%%?agent\b|^\s*%(re)?load_ext agentnb\s*\Z", re.MULTILINE)
 NOT_RUN = "[It has not been run as it now stands.]"
 NOT_KEPT = "[It has been run, but its output was not kept.]"
 
 
 def cells_above(notebook: Notebook, count: int) -> list[Json]:
-    """The last `count` that are not the agent's. Where the page does not have them, those that ran last."""
+    """Return the last `count` cells that are not the agent's.
+
+    Where the page does not have them, those that ran last.
+    """
     if not count:
         return []
     history: Any = notebook.shell.history_manager
@@ -37,7 +40,7 @@ def cells_above(notebook: Notebook, count: int) -> list[Json]:
         agents = {execution.number for execution in executions if execution.magics or execution is executions[-1]}
         chosen = [(source, number) for number, source in enumerate(history.input_hist_raw) if number not in agents]
     blocks: list[Json] = []
-    for source, cell in [pair for pair in chosen if pair[0].strip() and not OURS.search(pair[0])][-count:]:
+    for source, cell in [pair for pair in chosen if pair[0].strip() and not AGENTNB_CELL.search(pair[0])][-count:]:
         number = cell if isinstance(cell, int) else last_number(cell, executions, history.input_hist_raw)
         outputs = kept.outputs.get(number, [])
         if not number:
@@ -56,7 +59,7 @@ def cells_above(notebook: Notebook, count: int) -> list[Json]:
 
 
 def last_number(cell: Cell, executions: list[Execution], inputs: list[str]) -> int | None:
-    """The number of the cell's last execution as it now stands: its own if the ids tell, else any with its source."""
+    """Return the number of the last execution of the cell's present source: its own if the ids tell, else any."""
     alike = [n for n, source in enumerate(inputs) if normalized(source) == normalized(cell.source)]
     own = {execution.number for execution in executions if cell.id and execution.id == cell.id}
     return max(own.intersection(alike) or alike, default=None)

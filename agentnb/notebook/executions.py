@@ -22,7 +22,7 @@ class Execution:
 
     @property
     def is_from_runner(self) -> bool:
-        """nbclient and papermill send no cell ids, and can take no input."""
+        """Whether nbclient or papermill sent it: they send no cell ids, and can take no input."""
         return not (self.id or self.is_interactive)
 
 
@@ -72,7 +72,7 @@ class Executions:
         self.all.append(self._open)
 
     def end(self, result: ExecutionResult | None) -> Execution | None:
-        """The execution that has ended, unless it was only a part of the running one."""
+        """Note that a cell has ended, and return its execution, unless it was only a part of the running one."""
         if not (self._open and self._opened_by and result and result.info is self._opened_by[0]):
             return None
         ended, self._open, self._opened_by = self._open, None, None

@@ -30,19 +30,23 @@ LONGEST_DRAFT = 20_000
 # A key that has only half arrived would not be recognised, so a word is shown once it is whole.
 KEY_CHARACTERS = string.ascii_letters + string.digits + "-_"
 LONGEST_KEY = 300
-OPENINGS = ("run_started", "step_started")  # all that a run has done before the model first answers
+BEFORE_FIRST_REPLY = ("run_started", "step_started")  # all that a run has done before the model first answers
 
 # Shows buttons under a paused run. It is given the way to go on, the way to draw that, what the cell shows, and where.
 Buttons = Callable[[Notebook, Run, Continuation, Callable[[], "LiveView"], Bundle, Output], None]
 
 
 class LiveView:
-    """`on_event` and `on_delta` are called from any thread, for child runs too. They only take note; a thread draws."""
+    """Draws a run in its cell.
+
+    Any thread may call `on_event` and `on_delta`, for child runs too. They only take note, and a thread of its own
+    draws.
+    """
 
     def __init__(
         self, notebook: Notebook, remarks: Sequence[str], buttons: Buttons, earlier: "LiveView | None" = None
     ) -> None:
-        """With `earlier`, a button goes on with that view's run, in its output."""
+        """Make a view. With `earlier`, a button goes on with that view's run, in its output."""
         self._buttons = buttons
         self._notebook, self._given, self._remarks = notebook, remarks, list[str]()
         self._output: Output = earlier._output if earlier else Output()
@@ -159,10 +163,10 @@ class LiveView:
 
     def _frame(self) -> Bundle:
         events = self._trace.events
-        is_answered = self._deltas or any(event.kind not in OPENINGS for event in events)
+        is_answered = self._deltas or any(event.kind not in BEFORE_FIRST_REPLY for event in events)
         if not events or not (is_answered or templates.cache_info().currsize):
             return waiting_view(self._trace)
-        draft = Draft(self._so_far("thinking")[-600:], self._so_far("text"))
+        draft = Draft(self._streamed_text("thinking")[-600:], self._streamed_text("text"))
         classes = "" if self._in_a_cell else self._paused_classes
         return run_view(self._trace, self._annotations(), draft=draft, classes=classes)
 
@@ -171,11 +175,11 @@ class LiveView:
         return f"anb-paused {self._output.css_class}"
 
     def _recall_start(self) -> None:
-        """A resumed run announces no start, and that is where its labels come from."""
+        """Read a resumed run's start from the log, since its labels come from there and it is not announced again."""
         if self._trace.run_id and not self._trace.started:
             with suppress(AgentnbError):
                 self._trace.started = Trace.of(self._notebook.log.run(self._trace.run_id).events[:1]).started
 
-    def _so_far(self, kind: str) -> str:
+    def _streamed_text(self, kind: str) -> str:
         text = redact("".join(self._deltas.get(kind, ())))[-LONGEST_DRAFT:]
         return text[: max(len(text.rstrip(KEY_CHARACTERS)), len(text) - LONGEST_KEY)]

@@ -27,7 +27,7 @@ class Location:
         return cls(path.parent.resolve() if path.is_absolute() and path.parent.is_dir() else folder, path.name)
 
     def current_folder(self) -> Path:
-        """The folder, or where it went if it has been renamed: the kernel's working folder goes with it."""
+        """Return the folder, or where it went if it has been renamed: the kernel's working folder goes with it."""
         if self.folder.is_dir():
             return self.folder
         with suppress(OSError):

@@ -80,7 +80,7 @@ class AgentMagics(Settings):
 
 
 def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
-    """From the user's own code on, if the error came from there."""
+    """Return the traceback from the user's own code on, if the error came from there."""
     last_of_ours, frame = None, traceback
     while frame:
         if frame.tb_frame.f_globals.get("__name__") in ("agentnb.tools.function", "agentnb.harness.awaiting"):
@@ -90,7 +90,7 @@ def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
 
 
 def preload(magics: AgentMagics) -> None:
-    """While the user is still typing."""
+    """Import the slow modules while the user is still typing."""
     with suppress(Exception), collector_slowed():  # the first command meets the same fault, and reports it
         importlib.import_module("agentnb.notebook.commands")
         importlib.import_module("ipywidgets")  # DuckDB wants it, to connect in a kernel

@@ -113,7 +113,7 @@ class Notebook:
 
     @contextmanager
     def running(self, local_variables: dict[str, Any], verb: str, line: str) -> Iterator[None]:
-        """For each magic. One that a thread or a callback runs stands on no page."""
+        """Mark a magic as running, for the block. One that a thread or a callback runs stands on no page."""
         if self._conversation and self._conversation.is_lost():
             self._conversation = None
         if self._conversation:
@@ -189,7 +189,7 @@ class Notebook:
             self._conversation.note_idle(self._idle.pop(0))
 
     def end_cell(self, execution: Execution) -> list[str]:
-        """Returns what there is still to say."""
+        """Finish with a cell that has ended, and return what there is still to say."""
         with suppress(AgentnbError):  # the next magic meets the same fault, and reports it
             if (
                 self._conversation
@@ -204,7 +204,7 @@ class Notebook:
         return self.take_notices()
 
     def take_notices(self) -> list[str]:
-        """What the next view should say first."""
+        """Return what the next view should say first."""
         cell = self.magic.aside or (self._conversation.cell if self._conversation else None)
         said, self._notices = self._notices, []
         return [*said, *(cell.take_notices() if cell else ())]
@@ -218,18 +218,18 @@ class Notebook:
 
     @property
     def session(self) -> Session:
-        """That session, to look at."""
+        """The running cell's session, to look at."""
         return self.session_called(self.name)
 
     def session_called(self, name: str) -> Session:
-        """A session as it is now, or as the page leaves it if its name does not follow the page."""
+        """Return a session as it is now, or as the page leaves it if its name does not follow the page."""
         if end := self.cell.end_of(name):
             return SessionAsOf(self.store.location, name, end)
         name = self.cell.name_of(name)
         return self.log.session(name) if name == self.name else self.log[name]
 
     def call(self, session: str | None = None, **more: Any) -> Call:
-        """The running magic, which writes."""
+        """Return the running magic, which writes."""
         if running := self.executions.running:
             running.magics += 1
         return Call("work", session and check_name(session), self._configured)._replace(**more)

@@ -29,7 +29,7 @@ class Slot:
 
 
 class Pages:
-    """`page_of` changes nothing. `note` then says that the cell has run there."""
+    """Finds each execution's page. `page_of` changes nothing; `note` then says that the cell has run there."""
 
     def __init__(self, executions: Executions) -> None:
         self._executions = executions
@@ -42,13 +42,13 @@ class Pages:
         self._has_had_ids = self._has_had_pages = False
 
     def name_given(self, execution: Execution | None) -> str | None:
-        """The notebook's name by the front end, which knows of a renaming before the kernel does."""
+        """Return the notebook's name by the front end, which knows of a renaming before the kernel does."""
         sent = self._executions.sent
         name = sent.get("name") if execution and execution.is_with_page and isinstance(sent, dict) else None
         return Path(name).name if isinstance(name, str) and name.endswith(".ipynb") and name.isprintable() else None
 
     def page_of(self, execution: Execution, path: Path | None, is_console: bool, reads_on: bool) -> Page:
-        """The page that a cell runs on. With `reads_on`, one whose place is unknown is taken to be the last."""
+        """Return the page that a cell runs on. With `reads_on`, one whose place is unknown is taken to be the last."""
         cell = Cell(execution.id, execution.source)
         if execution.is_from_runner:
             return Page([cell], 0, "order", remark=f"{ORDER}.")
@@ -109,7 +109,7 @@ class Pages:
         return True
 
     def _successor(self, slot: Slot | None, before: list[Slot]) -> Slot | None:
-        """The cell of the newly saved file that this one has become."""
+        """Return the cell of the newly saved file that this one has become."""
         if not slot:
             return None
         twins = [other for other in before if other.cell.text.digest == slot.cell.text.digest]
@@ -118,7 +118,7 @@ class Pages:
         return next(iter(by_id or alike[twins.index(slot) :] or alike[-1:]), None)
 
     def _find(self, cell: Cell) -> Slot | None:
-        """By id, else by source: among equal sources, the first after the cell that ran last."""
+        """Find a saved cell by id, else by source: among equal sources, the first after the cell that ran last."""
         after = self._saved.index(self._last) + 1 if self._last else 0
         slots, source = [*self._saved[after:], *self._saved[:after]], cell.text.digest
         aliased = [slot for slot in slots if cell.id and slot.alias == cell.id]
@@ -153,7 +153,7 @@ class Pages:
 
 
 def checked_cells(sent: Any) -> list[Cell]:
-    """The cells of a page that came from the front end, which is input like any other."""
+    """Return the cells of a page that came from the front end, which is input like any other."""
     cells = sent.get("cells") if isinstance(sent, dict) else None
     if isinstance(cells, list) and len(cells) <= MOST_CELLS:
         is_sound = all(isinstance(cell, list) and [*map(type, cell)] == [str, str] for cell in cells)
@@ -170,7 +170,7 @@ def live_page(cells: list[Cell], running: Cell) -> Page:
 
 
 def read_cells(path: Path) -> Sequence[Cell]:
-    """The code cells of a saved notebook. It is the same list for as long as the file is unchanged."""
+    """Return the code cells of a saved notebook. It is the same list for as long as the file is unchanged."""
     try:
         status = path.stat()
         return _parsed(path, status.st_ino, status.st_size, status.st_mtime_ns)
@@ -193,7 +193,7 @@ def _parsed(path: Path, *stamp: int) -> list[Cell]:
 
 
 def code_cells(notebook: Any) -> list[Cell]:
-    """A merge can leave two cells with one id. As in nbformat, the first keeps it."""
+    """Return a notebook's code cells. If a merge has left two with one id, the first keeps it, as in nbformat."""
     cells, taken = [], set()
     for cell in (cell for cell in notebook["cells"] if cell["cell_type"] == "code"):
         cell_id = cell.get("id") or cell.get("metadata", {}).get("id")  # Colab keeps it in the metadata

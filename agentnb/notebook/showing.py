@@ -11,13 +11,13 @@ from agentnb.views.text import readable
 
 
 def say(notebook: Notebook, text: str) -> None:
-    """A command's short reply."""
+    """Show a command's short reply."""
     lines = [*notebook.take_notices(), text]
     display({"text/plain": readable("\n".join(lines))}, raw=True)
 
 
 def say_played(notebook: Notebook, text: str, played: Played) -> None:
-    """The reply of a command that writes, with the cell that it continues from."""
+    """Show the reply of a command that writes, with the cell that it continues from."""
     lines = [f"{text} (replayed)" if played.replayed else text, notebook.cell.place]
     say(notebook, "\n".join(filter(None, lines)))
 

@@ -30,7 +30,7 @@ def keep_as_typed(lines: list[str]) -> list[str]:
 
 
 def leads_to_a_value(start: str | None) -> bool:
-    """As `runs["a"] =` and `if ready:` do, and the middle of a string does not."""
+    """Whether a value may follow: it may after `runs["a"] =` or `if ready:`, but not in the middle of a string."""
     try:
         ast.parse(f"{start or ''}None")
     except (SyntaxError, ValueError):

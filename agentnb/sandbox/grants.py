@@ -39,7 +39,7 @@ class Network:
         return f"<Network {self.route.host}{signed_with(self.credential)}>"
 
     def __str__(self) -> str:
-        """As the model is told of it."""
+        """Describe the grant to the model."""
         signed = ", where your requests are authenticated for you" if self.credential else ""
         return f"HTTP and HTTPS to {self.route.host}{signed}"
 
@@ -93,7 +93,7 @@ class Git:
         return str(self.folder or unquote(PurePosixPath(self.route.repository or "").name))
 
     def clone_command(self) -> str:
-        """Does nothing where a snapshot has brought the clone back."""
+        """Return the command that clones the repository, unless a snapshot has brought the clone back."""
         options = [f"--{name}={value}" for name, value in [("branch", self.branch), ("depth", self.depth)] if value]
         clone = shlex.join(["git", "clone", "--quiet", *options, "--", self.remote, self.place])
         return f"[ -e {shlex.quote(self.place)}/.git ] || {clone}"
@@ -102,7 +102,7 @@ class Git:
         return f"<Git {self.remote}{signed_with(self.credential)}{', may push' * self.push}>"
 
     def __str__(self) -> str:
-        """As the model is told of it."""
+        """Describe the grant to the model."""
         rights = "pull and push" if self.push else "pull, but not push"
         return f"{self.remote}, cloned in {self.place}/, where git can {rights}"
 

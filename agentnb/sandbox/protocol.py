@@ -121,7 +121,10 @@ class Box(Protocol):
         """Store the variables and the workspace. Raises `SandboxError` if the box dies or is past a limit."""
 
     def pull(self, name: str) -> Any:
-        """A variable as plain data, or else a `PulledFile`. Raises `SandboxError` with the reason if it is neither."""
+        """Return a variable as plain data, or else a `PulledFile`.
+
+        Raises `SandboxError` with the reason if it is neither.
+        """
 
     def close(self) -> None: ...
 
@@ -133,7 +136,10 @@ class GrantedBox(Protocol):
     def online(
         self, session_id: str, on_use: Callable[[dict[str, Any]], None]
     ) -> AbstractContextManager[dict[str, str]]:
-        """Its grants hold inside the block. Clones what is missing, and gives what it could not: address -> reason."""
+        """Let the grants hold inside the block.
+
+        Clones what is missing, and gives what it could not: address -> reason.
+        """
 
 
 @runtime_checkable

@@ -57,7 +57,7 @@ class RecordedBox:
 
     @property
     def alive(self) -> bool:
-        """One that never started is not worth keeping."""
+        """Whether the real box is running. One that never started is not worth keeping."""
         return self._is_started and self._box.alive
 
     @property

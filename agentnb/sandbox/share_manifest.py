@@ -8,7 +8,7 @@ from agentnb.support.blobs import Blobs
 
 @dataclass(frozen=True)
 class ShareManifest:
-    """Each list of strings is the chunk digests of one run of bytes."""
+    """Lists what one share holds. Each list of strings is the chunk digests of one run of bytes."""
 
     pickle: list[str] = field(default_factory=list)  # a variable, in pickle protocol 5
     buffers: list[list[str]] = field(default_factory=list)  # its out-of-band buffers

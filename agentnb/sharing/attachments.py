@@ -41,7 +41,7 @@ def file_attachments(path: Path) -> list[Json]:
 
 
 def inspect_pdf(path: Path) -> tuple[str, bool]:
-    """A few words about it, and whether a model can be shown it."""
+    """Return a few words about it, and whether a model can be shown it."""
     if path.stat().st_size > PDF_BYTES:
         return f"PDF, not shown: it is over {size(PDF_BYTES)}", False
     from pypdf import PdfReader
@@ -63,7 +63,10 @@ def _image_file(file: Path | io.BytesIO) -> Json:
 
 
 def _image(original: Any) -> Json:
-    """Always encoded afresh: that bounds its size, and drops metadata such as where a photograph was taken."""
+    """Make an image's block.
+
+    It is always encoded afresh: that bounds its size, and drops metadata such as where a photograph was taken.
+    """
     from PIL import Image, ImageOps
 
     image: Any = ImageOps.exif_transpose(original)

@@ -10,12 +10,17 @@ LONGEST_SIDE = 1568
 
 
 def figure_of(value: Any) -> Any:
-    """The figure that `value` is, or is a part of: `df.plot()` returns axes."""
-    return value.get_figure(root=True) if is_a(value, "matplotlib.artist", "Artist") else None
+    """Return the figure that `value` is, or is a part of: `df.plot()` returns axes."""
+    if not is_a(value, "matplotlib.artist", "Artist") or value.figure is None:
+        return None
+    return value.figure.figure  # the first may be a subfigure
 
 
 def render(figure: Any, **options: str) -> bytes:
-    """Draws it as it stands. A layout engine would move things a little at each drawing, and so change its pixels."""
+    """Draw the figure as it stands.
+
+    A layout engine would move things a little at each drawing, and so change its pixels.
+    """
     image = io.BytesIO()
     engine = figure.get_layout_engine()
     figure.set_layout_engine("none")
@@ -28,7 +33,7 @@ def render(figure: Any, **options: str) -> bytes:
 
 
 def figure_content(figure: Any) -> tuple[Any, ...]:
-    """Its pixels, and its data, in which a change may be too small to see."""
+    """Return the figure's pixels, and its data, in which a change may be too small to see."""
     plotted = []
     for axes in figure.axes:
         plotted += [line.get_xydata() for line in axes.lines]

@@ -63,7 +63,7 @@ def _workbook(path: Path) -> list[str]:
 
 
 def _sheet(sheet: Any) -> list[str]:
-    """Rows by their numbers and as they stand, so that a title above the header shows for what it is."""
+    """Describe a sheet's first rows, numbered and as they stand, so that a title above the header shows as one."""
     size = f", {sheet.max_row:,} × {sheet.max_column:,}" if sheet.max_row and sheet.max_column else ""
     hidden = "" if sheet.sheet_state == "visible" else ", hidden"
     sheet.reset_dimensions()  # some programs state them wrongly

@@ -56,7 +56,7 @@ class File:
         return reader.call(_digest, self.path, self.in_place)
 
     def key_in(self, reader: Reader) -> str | None:
-        """Where the first key that it holds came from, if it holds one."""
+        """Return where the first key that it holds came from, if it holds one."""
         stamp, keys = _stamp(self.path), known_keys()
         if not keys or FileCache.get().without_keys.get(self.path) == (stamp, len(keys)):
             return None
@@ -116,7 +116,7 @@ class PrivateCopy:
         return None
 
     def rewritten(self, reader: Reader) -> Path:
-        """A file that holds nothing else. The copy's free pages still hold deleted and uncommitted rows."""
+        """Return a file that holds nothing else. The copy's free pages still hold deleted and uncommitted rows."""
         if not self._rewritten:
             target = Path(tempfile.mkdtemp(dir=self.path.parent), "rewritten")  # apart from any other attempt's
             if failure := reader.call_in_subprocess(copies.rewrite, self.path, self.contents, target):

@@ -21,14 +21,14 @@ from agentnb.sharing.libraries import is_a, is_own, library_name, public_name
 
 # JSON tells these apart (1, 1.0, true, "1", NaN, null), and writes a long list of them in one call.
 SCALARS = frozenset({NoneType, bool, int, float, str})
-SPELLED_OUT = frozenset({datetime.date, datetime.timedelta, decimal.Decimal, complex, range})
+HASHED_AS_TEXT = frozenset({datetime.date, datetime.timedelta, decimal.Decimal, complex, range})
 CachedFunction = type(functools.cache(len))
 DICT_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
 def fingerprint(value: object) -> str | None:
-    """Equal in every process for equal content and schema, and otherwise different. None if there is no telling."""
+    """Return a digest of the value's content and schema, the same in every process. None if there is no telling."""
     return Walk().fingerprint(value)
 
 
@@ -53,7 +53,7 @@ class Walk:
     def _digest(self, value: Any) -> bytes:
         if type(value) in SCALARS:
             return _hash_text(hex(value) if type(value) is int else to_json(value))
-        if type(value) in SPELLED_OUT:
+        if type(value) in HASHED_AS_TEXT:
             return _hash_text(f"{type(value).__name__} {value}")
         if id(value) in self._seen:
             return self._seen[id(value)][1]
@@ -76,7 +76,7 @@ class Walk:
         return xxhash.xxh3_128_digest(b"(" + b"".join(map(self._digest, parts)))
 
     def parts(self, value: Any) -> Iterable[Any]:
-        """A label, and then the simpler values that make up `value`."""
+        """Return a label, and then the simpler values that make up `value`."""
         kind = type(value)
         if kind is list and len(value) > 100 and set(map(type, value)) == {float}:  # writing out digits is slow
             return "floats", struct.pack(f"<{len(value)}d", *value)
@@ -146,7 +146,7 @@ def _data_parts(value: Any) -> tuple[Any, ...] | None:
 
 
 def _reduced(value: Any) -> tuple[Any, ...]:
-    """Any other object is what it says a copy of it needs: a constructor, its arguments and a state."""
+    """Describe any other object by what it says a copy of it needs: a constructor, its arguments and a state."""
     reducer = copyreg.dispatch_table.get(type(value))
     recipe = reducer(value) if reducer else value.__reduce_ex__(4)
     if isinstance(recipe, str):

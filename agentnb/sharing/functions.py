@@ -19,7 +19,10 @@ IN_SQL = re.compile(r"\b(?:from|join)\s+(\w+)", re.IGNORECASE)
 
 
 def source_of(function: FunctionType) -> str | None:
-    """The text of its `def` or `lambda`, without decorators. None if the text that it was compiled from is gone."""
+    """Return the text of its `def` or `lambda`, without decorators.
+
+    None if the text that it was compiled from is gone.
+    """
     code = function.__code__
     from_file = isinstance(function.__globals__.get("__loader__"), SourceFileLoader)
     if from_file:
@@ -69,13 +72,13 @@ def defaults_of(function: FunctionType) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=4096)
 def names_in(code: CodeType, *operations: str) -> frozenset[str]:
-    """The names that `operations` act on, in `code` and in the functions that it defines."""
+    """Return the names that `operations` act on, in `code` and in the functions that it defines."""
     steps = (step for part in _nested(code) for step in dis.get_instructions(part))
     return frozenset(step.argval for step in steps if step.opname in operations)
 
 
 def strings_in(code: CodeType) -> Iterator[str]:
-    """The strings that are written in `code` and in the functions that it defines."""
+    """Yield the strings that are written in `code` and in the functions that it defines."""
     constants = [constant for part in _nested(code) for constant in part.co_consts]
     while constants:
         if isinstance(constant := constants.pop(0), str):
@@ -93,7 +96,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 @functools.lru_cache(maxsize=64)
 def _parse(text: str, compile_too: bool) -> tuple[dict[int, list[Definition]], frozenset[CodeType]]:
-    """The definitions in `text` by their first line, and the code that it compiles to."""
+    """Return the definitions in `text` by their first line, and the code that it compiles to."""
     with warnings.catch_warnings(action="ignore"):  # the user saw them when the code first ran
         tree = ast.parse(text)
         compiled = _nested(compile(tree, "", "exec", dont_inherit=True)) if compile_too else ()

@@ -29,7 +29,10 @@ MISSING = object()
 
 
 class Inventory(Pickler):
-    """`named_modules` are those that the user shares as such. They go whole, with their submodules."""
+    """Lists all that goes along with a value.
+
+    `named_modules` are those that the user shares as such. They go whole, with their submodules.
+    """
 
     def __init__(self, value: Any, named_modules: Collection[str]) -> None:
         super().__init__(SimpleNamespace(write=id), protocol=5, buffer_callback=lambda buffer: None)
@@ -54,7 +57,7 @@ class Inventory(Pickler):
             raise pickle.PicklingError(f"its code may read all of the module {name}, which would have to be shared too")
 
     def members_read(self, value: Any) -> dict[str, Any] | None:
-        """The members that its stand-in gets, or None if it goes as it is."""
+        """Return the members that its stand-in gets, or None if it goes as it is."""
         if _is_own_module(value) or (id(value) in self._read and id(value) not in self._whole):
             return self._read.get(id(value), (value, {}))[1]
         return None
@@ -158,12 +161,12 @@ def refuse_unnamed(name: str, functions: Iterable[FunctionType], named: Collecti
 
 
 def _leading_to(values: list[Any]) -> Any:
-    """A recipe that only has the pickler go on to `values`. As state, they may refer back."""
+    """Return a recipe that only has the pickler go on to `values`. As state, they may refer back."""
     return object, (), values
 
 
 def _plain_member(owner: Any, name: str) -> Any:
-    """The attribute, if a stand-in could hold it as well as `owner` does. Otherwise `MISSING`."""
+    """Return the attribute, if a stand-in could hold it as well as `owner` does. Otherwise `MISSING`."""
     if _is_own_module(owner):
         return MISSING if name == "__dict__" or owner.__name__ == "__main__" else getattr(owner, name, MISSING)
     if name.startswith("__") or library_name(owner) or isinstance(owner, FunctionType | Environment):
@@ -184,7 +187,7 @@ def _bound_to(value: Any) -> dict[str, Any]:
 
 
 def _attributes_of(value: Any) -> dict[str, Any]:
-    """What an object or a class of the user's holds, by the names that the view gives it."""
+    """Return what an object or a class of the user's holds, by the names that the view gives it."""
     if isinstance(value, type) and is_own(value):
         written = {name: member for name, member in members_of(value).items() if not NOT_DATA.match(name)}
         data = {name: member for name, member in written.items() if not hasattr(vars(value).get(name), "__get__")}

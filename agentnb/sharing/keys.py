@@ -26,7 +26,7 @@ def refuse_key(name: str, source: str | None) -> None:
 
 
 def key_in(chunks: Iterable[bytes], keys: Keys) -> str | None:
-    """Where the first key in this run of bytes came from, if there is one."""
+    """Return where the first key in this run of bytes came from, if there is one."""
     # NumPy's strings are UTF-32. Without its last zeros, a wide key reads the same in either byte order.
     forms = {
         key.encode(encoding, "surrogatepass").rstrip(b"\0"): source

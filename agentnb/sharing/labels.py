@@ -20,7 +20,7 @@ class Labels:
 
     @classmethod
     def of(cls, values: Any, codes: Any, is_ordered: bool = False) -> "Labels":
-        """`codes` are positions among `values`, or -1 for a missing value."""
+        """Make the labels of one column. `codes` are positions among `values`, or -1 for a missing value."""
         import numpy as np
 
         used = np.zeros(len(values) + 1, bool)
@@ -38,7 +38,8 @@ class Labels:
     def hashes(self) -> Any:
         import pandas as pd
 
-        return pd.util.hash_pandas_object(self.values, categorize=False).to_numpy()
+        # Signed, since NumPy 2.0's set operations overflow on large unsigned numbers.
+        return pd.util.hash_pandas_object(self.values, categorize=False).to_numpy().view("i8")
 
 
 class LabelsInUse:

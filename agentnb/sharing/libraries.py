@@ -11,7 +11,7 @@ from typing import Any
 
 
 def is_a(value: object, module: str, *class_names: str) -> bool:
-    """`isinstance`, without importing `module`: if nobody has imported it, it has no instances."""
+    """Do as `isinstance` does, without importing `module`: if nobody has imported it, it has no instances."""
     loaded = sys.modules.get(module)
     return loaded is not None and any(issubclass(type(value), getattr(loaded, name, ())) for name in class_names)
 
@@ -37,7 +37,7 @@ def is_own(code: FunctionType | type | ModuleType) -> bool:
 
 
 def library_name(value: Any) -> str | None:
-    """The name under which an installed module offers `value`, if one does."""
+    """Return the name under which an installed module offers `value`, if one does."""
     if isinstance(value, ModuleType):
         return None if is_own(value) else value.__name__
     if not callable(value):
@@ -51,7 +51,7 @@ def library_name(value: Any) -> str | None:
 
 
 def public_name(module: str, name: str) -> str:
-    """Leaves out private submodules, which libraries rearrange from one version to the next."""
+    """Name a value without its private submodules, which libraries rearrange from one version to the next."""
     package, *inner = module.split(".")
     return ".".join([package.lstrip("_"), *(part for part in inner if not part.startswith("_")), name])
 

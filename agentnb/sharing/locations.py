@@ -11,12 +11,12 @@ LOG_COMPANION = re.compile(r"\.(blobs|claims|holder|lock|new|new\.wal|queue|tail
 
 
 def composed(text: str) -> str:
-    """Accents as keyboards and models type them. Files from macOS often have them as separate characters."""
+    """Compose accents, as keyboards and models type them. Files from macOS often have them as separate characters."""
     return unicodedata.normalize("NFC", text)
 
 
 def find(typed: str, folder: Path) -> Path | None:
-    """What `typed` names, whichever way its accents are encoded."""
+    """Return what `typed` names, whichever way its accents are encoded."""
     path = folder
     typed = os.path.expanduser(typed) if typed.startswith("~/") else typed
     for part in Path(os.path.normpath(typed)).parts:
@@ -29,7 +29,7 @@ def find(typed: str, folder: Path) -> Path | None:
 
 
 def workspace_name(path: Path, folder: Path) -> str:
-    """Where the copy of `path` goes. Raises `UsageError` if the path, or a link on the way, leaves `folder`."""
+    """Return where the copy of `path` goes. Raises `UsageError` if the path, or a link on the way, leaves `folder`."""
     plain, real = Path(os.path.normpath(path)), path.resolve()
     if not real.is_relative_to(folder):
         raise UsageError(
@@ -55,5 +55,8 @@ def is_in_log(real: Path, folder: Path) -> bool:
 
 
 def is_vault_secret(real: Path) -> bool:
-    """Where there is no keyring, the vault keeps its secrets in files. Not every system hides that folder."""
+    """Whether it is one of the files in which the vault keeps secrets where there is no keyring.
+
+    Not every system hides that folder.
+    """
     return real.suffix == ".secret" and real.parts[-3:-1] == ("agentnb", "vault")

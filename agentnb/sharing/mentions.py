@@ -29,20 +29,23 @@ FILE_SUFFIX = (
 
 @dataclass(frozen=True)
 class Mentioned:
-    """Each once, in the order of the prompt. A path is spelled as its offer's name will be."""
+    """The variables and paths that a prompt names, each once and in order.
+
+    A path is spelled as its offer's name will be.
+    """
 
     variables: dict[str, Any] = field(default_factory=dict)
     paths: list[str] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
 
     def undefined(self, shared_before: Iterable[str]) -> list[str]:
-        """Those of these names that the prompt still mentions, as `@df` or as `@df.columns`, but that are gone."""
+        """Return the names that the prompt still mentions, as `@df` or as `@df.columns`, but that are gone."""
         meant = {*self.unknown, *(_leading_name(word) for word in self.unknown if "/" not in word)}
         return [name for name in shared_before if name in meant]
 
 
 def resolve(prompt: str, namespace: Mapping[str, Any], folder: str | os.PathLike[str]) -> Mentioned:
-    """Raises `UsageError` for a path that exists outside `folder`."""
+    """Find what each `@name` of a prompt means. Raises `UsageError` for a path that exists outside `folder`."""
     folder = Path(folder).resolve()
     variables: dict[str, Any] = {}
     paths, unknown = [], []
@@ -65,14 +68,14 @@ def resolve(prompt: str, namespace: Mapping[str, Any], folder: str | os.PathLike
 
 
 def _readings(word: str) -> list[str]:
-    """The names that `word` may start with, longest first: "a(1).csv)," may be "a(1).csv", or only "a"."""
+    """Return the names that `word` may start with, longest first: "a(1).csv)," may be "a(1).csv", or only "a"."""
     names = [word[: ending.start()] for ending in re.finditer(ENDING, word)]
     # Closing dots end a sentence, and a bare "/" or "~" is a slip: neither may share a whole folder.
     return [name for name in reversed(names) if name.strip("/~") and not name.endswith(".")]
 
 
 def _variable_in(word: str, namespace: Mapping[str, Any]) -> str | None:
-    """The variable that `word` starts with, unless it reads as a path."""
+    """Return the variable that `word` starts with, unless it reads as a path."""
     name = _leading_name(word)
     if name not in namespace or "/" in word:
         return None

@@ -17,7 +17,10 @@ SUMMARY_LIMIT = 4000
 
 @dataclass(frozen=True)
 class Offer:
-    """Making one takes only the fingerprint, which is all that a replayed cell needs. The rest is done on demand."""
+    """A variable or a path that can be shared.
+
+    Making one takes only the fingerprint, which is all that a replayed cell needs. The rest is done on demand.
+    """
 
     kind: Literal["variable", "path"]
     name: str

@@ -38,7 +38,7 @@ class _Packer(Pickler):
 
 
 def _guards(module: ModuleType, taken: Collection[str]) -> dict[str, Any]:
-    """Hooks that stop code from computing a name that stayed behind, and silently going on without it."""
+    """Make hooks that stop code from computing a name that stayed behind, and silently going on without it."""
     left = sorted(zlib.crc32(name.encode()) for name in vars(module) if name not in taken and not name.startswith("__"))
     title = module.__name__
     advice = f"only the names that the code spells out were shared. The user can share all of it, as @{title}."

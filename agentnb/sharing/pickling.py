@@ -21,7 +21,7 @@ _registry_lock = threading.Lock()  # cloudpickle has one list, for the whole pro
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """The user's functions and classes go by value. The environment goes by name, and so becomes the sandbox's own."""
+    """Pickles the user's functions and classes by value, and the environment by name, so the sandbox keeps its own."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Environment):

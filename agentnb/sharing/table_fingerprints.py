@@ -95,7 +95,7 @@ def _pandas(column: Any) -> Parts:
 
 
 def _objects_as_text(values: Any) -> Parts | None:
-    """Strings in an object column count as they would in a string column, if one kind of value marks the gaps."""
+    """Read an object column of strings as a string column, if one kind of value marks its gaps."""
     import pandas as pd
     import pyarrow as pa
 

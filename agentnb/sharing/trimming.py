@@ -14,7 +14,7 @@ HOLDS_DATA = re.compile(r"\bDF \[|python_udf|OPAQUE_PYTHON|PYTHON SCAN")
 
 
 def trimmed(value: Any, in_use: LabelsInUse) -> Any:
-    """An equal value that pickles as it should, or None if `value` already does."""
+    """Return an equal value that pickles as it should, or None if `value` already does."""
     if is_a(value, "pandas", "DataFrame", "Series"):
         # Columns that are shared until one is written to would be shared for good. Those of a slice are apart.
         whole = value.iloc[0:]
@@ -55,7 +55,7 @@ def _recoded(codes: Any, kept: Any) -> Any:
 
 
 def _records(array: Any) -> Any:
-    """A selection of fields keeps the others as padding."""
+    """Repack a structured array, since a selection of fields keeps the others as padding."""
     import numpy as np
 
     clean = np.zeros(array.shape, array.dtype).view(type(array))
@@ -103,6 +103,9 @@ def _arrow(array: Any, in_use: LabelsInUse) -> Any:
     array = array.take(np.arange(len(array)))  # which copies only what is there to see
     if not kind.num_fields:
         return array
+    if isinstance(array, pa.MapArray):  # pyarrow 18 aborts the process if one is made from buffers, as below
+        keys, items = _arrow(array.keys, in_use), _arrow(array.items, in_use)
+        return pa.MapArray.from_arrays(array.offsets, keys, items, kind, mask=array.is_null())
     if isinstance(array, pa.UnionArray):
         children = [array.field(number) for number in range(kind.num_fields)]
     elif isinstance(array, pa.StructArray):
@@ -114,7 +117,10 @@ def _arrow(array: Any, in_use: LabelsInUse) -> Any:
 
 
 def _without_views(kind: Any) -> Any:
-    """A view of text points into a buffer that has all the other rows' too."""
+    """Return the Arrow type with plain text in place of views.
+
+    A view points into a buffer that has all the other rows' too.
+    """
     import pyarrow as pa
 
     fields = [field.with_type(_without_views(field.type)) for field in map(kind.field, range(kind.num_fields))]

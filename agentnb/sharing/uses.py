@@ -18,7 +18,7 @@ ATTRIBUTE_IN_TEXT = re.compile(r"\A\w+\Z|(?<=\.)\w+")  # as in `getattr(a, "rate
 
 @functools.lru_cache(maxsize=4096)
 def chains_in(code: CodeType) -> dict[str, set[Chain]]:
-    """For each global or enclosed name, the chains of attributes that follow it."""
+    """Return, for each global or enclosed name, the chains of attributes that follow it."""
     chains: dict[str, set[Chain]] = {}
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for number, step in enumerate(steps):
@@ -37,7 +37,7 @@ def chains_in(code: CodeType) -> dict[str, set[Chain]]:
 
 
 def attributes_named(function: FunctionType) -> Collection[str]:
-    """Every attribute that it reads of anything, or that its strings could name."""
+    """Return every attribute that it reads of anything, or that its strings could name."""
     texts = _texts([function.__code__, function.__defaults__, *(function.__kwdefaults__ or {}).values()])
     in_texts = (name for text in texts if text is not function.__doc__ for name in ATTRIBUTE_IN_TEXT.findall(text))
     return names_in(function.__code__, *ATTRIBUTE_LOADS).union(in_texts)

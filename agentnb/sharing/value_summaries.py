@@ -50,7 +50,10 @@ def details_of(value: Any, use_repr: bool) -> list[str]:
 def table_details(
     columns: Iterable[tuple[Any, Any, int]], width: int, rows: Sequence[Sequence[Any]], dtypes: Iterable[Any]
 ) -> list[str]:
-    """`columns` gives each one's name, type and count of missing values; `rows` starts with a header."""
+    """Describe a table.
+
+    `columns` gives each one's name, type and count of missing values; `rows` starts with a header.
+    """
     described = (
         f"  {one_line(repr(name), 80)}: {one_line(dtype, 60)}" + (f", {missing:,} missing" if missing else "")
         for name, dtype, missing in itertools.islice(columns, COLUMNS)
@@ -155,7 +158,7 @@ class _Brief(reprlib.Repr):
         self.maxother = 1000
 
     def repr_dict(self, x: dict[Any, Any], level: int) -> str:
-        """In the dict's own order: the base class would sort all of it."""
+        """Show a dict in its own order: the base class would sort all of it."""
         if x and level <= 0:
             return "{...}"
         items = itertools.islice(x.items(), self.maxdict)
@@ -166,7 +169,7 @@ class _Brief(reprlib.Repr):
         if isinstance(x, dict):
             return self.repr_dict(x, level)
         if isinstance(x, bytes):
-            return repr(x[:100]) + "..." * (len(x) > 100)
+            return f"{x[:100]!r}..." if len(x) > 100 else repr(x[:100])
         if type(x) not in SCALARS and (not self.use_repr or (level < self.maxlevel and getattr(x, "shape", None))):
             return f"<{caption_of(x)}>"
         return super().repr_instance(x, level)

@@ -118,7 +118,7 @@ class Group:
 
 
 class _SharedWalk(Walk):
-    """The environment never goes along, so it does not count. Nor does what `members_read` leaves out."""
+    """Fingerprints only what goes along: not the environment, nor what `members_read` leaves out."""
 
     def __init__(self, members_read: Callable[[Any], dict[str, Any] | None] = lambda value: None) -> None:
         super().__init__()

@@ -26,7 +26,7 @@ def some(names: Sequence[str], limit: int = 5, width: int = 60) -> str:
 
 
 def lines_within(lines: Iterable[str], budget: int) -> list[str]:
-    """As many whole lines as fit in `budget` characters."""
+    """Keep as many whole lines as fit in `budget` characters."""
     kept = []
     for line in lines:
         budget -= len(line) + 1

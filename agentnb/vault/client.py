@@ -66,7 +66,10 @@ class Proxy:
         return not self._ended and self.process.poll() is None
 
     def ask(self, action: str, descriptor: int | None = None, /, **arguments: Any) -> Any:
-        """Raises `UsageError` for a mistake in the vault or a grant, and `ProxyError` for anything else."""
+        """Send an order, and return its answer.
+
+        Raises `UsageError` for a mistake in the vault or a grant, and `ProxyError` for anything else.
+        """
         answer = self.tell(action, descriptor, **arguments)
         while not wait([answer], POLL_SECONDS).done:
             if self._ended and not answer.done():
@@ -77,7 +80,7 @@ class Proxy:
         return reply["result"]
 
     def tell(self, action: str, descriptor: int | None = None, /, **arguments: Any) -> Future[Json]:
-        """`ask`, without waiting."""
+        """Send an order, and do not wait for its answer."""
         assert self.process.stdin
         with uninterrupted(), self._sending:
             answer = self._awaited[request_id := next(self._ids)] = Future()
@@ -93,7 +96,10 @@ class Proxy:
     def granted(
         self, session: str, seconds: float, on_use: OnUse, routes: Sequence[Route] = (), servers: Sequence[Json] = ()
     ) -> Iterator[Token]:
-        """A token that ends with the block, or after `seconds`. By then `on_use` has heard of each use of a secret."""
+        """Issue a token that ends with the block, or after `seconds`.
+
+        By then `on_use` has heard of each use of a secret.
+        """
         token = self.ask("issue", session=session, seconds=seconds, routes=routes, servers=servers)
         faults: list[Exception] = []
 

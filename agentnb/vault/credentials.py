@@ -48,7 +48,7 @@ class Credential:
             raise UsageError(f"The credential {self.name} is not sent to {origins[0]}: it is bound to {only}.")
 
     def check_for_programs(self) -> str:
-        """The variable in which a program gets the secret."""
+        """Return the variable in which a program gets the secret."""
         if not self.variable:
             raise UsageError(f"The credential {self.name} is given to no program. Set it again with --env VARIABLE.")
         return self.variable
@@ -75,7 +75,7 @@ def path_of(name: str, suffix: str) -> Path:
 
 
 def write_private(path: Path, text: str) -> None:
-    """All or nothing, and at no moment readable by another user."""
+    """Write a file, whole or not at all, that is at no moment readable by another user."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=path.parent)
     with open(descriptor, "w") as file:

@@ -35,7 +35,7 @@ class Origin(NamedTuple):
 
 
 class Host(NamedTuple):
-    """`[scheme://]name[:port]`."""
+    """A host as the user names it: `[scheme://]name[:port]`."""
 
     scheme: str
     name: str
@@ -58,10 +58,11 @@ class Host(NamedTuple):
 
     def __str__(self) -> str:
         name = f"[{self.name}]" if ":" in self.name else self.name
-        return f"{self.scheme}{'://' * bool(self.scheme)}{name}{f':{self.port}' if self.port else ''}"
+        scheme = f"{self.scheme}://" if self.scheme else ""
+        return f"{scheme}{name}:{self.port}" if self.port else f"{scheme}{name}"
 
     def origins(self) -> list[Origin]:
-        """What a grant of this host opens: without a port, only the web's own two."""
+        """Return what a grant of this host opens: without a port, only the web's own two."""
         schemes = [self.scheme] if self.scheme else ["https", "http"]
         return [Origin(scheme, self.name, self.port or DEFAULT_PORTS[scheme]) for scheme in schemes]
 
@@ -84,7 +85,10 @@ class Route(NamedTuple):
         return origin in Host.parse(self.host).origins()
 
     def allows(self, method: str, target: str) -> bool:
-        """`target` is the path and query as sent. Git's are matched whole, so no spelling leads to another place."""
+        """Whether this route lets a request through.
+
+        `target` is the path and query as sent. Git's are matched whole, so no spelling leads to another place.
+        """
         if self.repository is None:
             return True
         services = ["git-upload-pack", "git-receive-pack"] if self.push else ["git-upload-pack"]

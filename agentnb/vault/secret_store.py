@@ -23,7 +23,7 @@ class Secret:
 
 
 def locked(name: str) -> BaseFileLock:
-    """Held while a secret changes, since a refresh token may be good for one exchange only."""
+    """Return the lock to hold while a secret changes, since a refresh token may be good for one exchange only."""
     folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     return FileLock(path_of(name, "lock"), mode=0o600)
 

@@ -35,8 +35,11 @@ class Lab:
     def start(self, name="analysis", cells=(), app="lab/tree"):
         """Open the page, on a new notebook. The app "notebooks" is Notebook 7."""
         self.write(name, cells)
-        self.page.goto(f"{self._url}{app}/{name}.ipynb?token={self._token}&reset")
+        self.page.goto(self.address(f"{app}/{name}.ipynb") + "&reset")
         self._wait_for_notebook()
+
+    def address(self, path):
+        return f"{self._url}{path}?token={self._token}"
 
     def _wait_for_notebook(self):
         self.page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel")

@@ -2,6 +2,7 @@ import os
 import pickle
 import time
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from textwrap import dedent
 
@@ -19,6 +20,8 @@ import inspect, os
 worker = next(caller.frame.f_locals["self"] for caller in inspect.stack(0) if caller.function == "serve")
 wire = worker._wire
 """
+
+needs_pandas_3 = pytest.mark.skipif(version("pandas") < "3", reason="it needs copy-on-write, or the str dtype")
 
 
 def unavailable(reason):

@@ -9,6 +9,7 @@ import pytest
 import agentnb as nb
 from agentnb.tools.box_pool import BoxPool
 from tests.helpers import of_kind
+from tests.sandbox.helpers import needs_pandas_3
 from tests.store.helpers import call, scripted
 
 QUESTION = "same is frame, frame.s[1], frame.x.sum(), helper.RATE, os.environ['MODE'], os.listdir(), random.random()"
@@ -30,6 +31,7 @@ def result_of(session, source):
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="its functions are Python 3.11's")
+@needs_pandas_3
 def test_it_outlives_gc_restores_and_goes_on_in_the_new_format(folder):
     with nb.Log(folder / "log.duckdb") as log:
         assert log.gc() == 0
@@ -40,6 +42,7 @@ def test_it_outlives_gc_restores_and_goes_on_in_the_new_format(folder):
         assert later["output"].strip() == "(84, True)" and "notice" not in later["sandbox"]
 
 
+@needs_pandas_3
 def test_it_exports_as_it_did(folder, log, tmp_path):
     with nb.Log(folder / "log.duckdb") as old:
         exported = old.export(tmp_path / "new.duckdb")

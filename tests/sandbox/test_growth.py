@@ -6,13 +6,15 @@ import pytest
 
 from agentnb.sandbox.share_manifest import ShareManifest
 from tests.sandbox.growth import COLUMNS, WORK, Meter, numbered
-from tests.sandbox.helpers import variable
+from tests.sandbox.helpers import needs_pandas_3, variable
 
 ROWS = 200_000
 COLUMN = 8 * ROWS
 
 
-@pytest.mark.parametrize("library", WORK)
+@pytest.mark.parametrize(
+    "library", [pytest.param(name, marks=needs_pandas_3 if name == "pandas" else ()) for name in WORK]
+)
 def test_a_call_stores_its_new_column_and_no_view_or_copy(start, blobs, library):
     work, meter = WORK[library], Meter(start(), blobs)
     assert meter.added_by(f"ROWS = {ROWS}{COLUMNS}{work.table}") < 15 * COLUMN
@@ -44,6 +46,7 @@ def test_what_a_name_no_longer_holds_whole_is_not_stored_again(start, blobs, fir
     assert meter.added_by(then) < whole / 10
 
 
+@needs_pandas_3
 def test_a_shared_frame_is_not_stored_again(start, blobs):
     meter = Meter(start(), blobs)
     shared = variable(blobs, "df", pd.DataFrame(np.random.default_rng(0).random((ROWS, 8))))

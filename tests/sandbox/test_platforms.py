@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import shutil
 import site
 import subprocess
@@ -102,6 +103,18 @@ def test_seatbelt_denies_by_default_and_keeps_paths_out_of_its_profile(monkeypat
     assert "(deny default)" in profile and "allow default" not in profile and "network" not in profile
     assert profile.count("(") == profile.count(")")
     assert f"-DREAD0={odd}" in definitions
+
+
+def test_seatbelt_closes_both_ways_to_another_process_s_environment():
+    """By its text alone: no Mac has run it."""
+    rules = re.sub(r";.*", "", seatbelt.BASE_PROFILE)
+    assert re.findall(r"\((\w+) [^()]*process-info\S*?(?: \(target (\S+)\))?\)", rules) == [
+        ("deny", ""),
+        ("allow", "self"),
+        ("allow", "same-sandbox"),
+    ]
+    [sysctls] = re.findall(r"\(allow sysctl-read (.*?)\)\)", rules, re.DOTALL)
+    assert not any("kern.procargs2".startswith(name) for name in re.findall(r'"(.*?)"', sysctls))
 
 
 def test_windows_is_pointed_to_wsl(monkeypatch, blobs):

@@ -76,7 +76,8 @@ DATA = {
         "df = pd.DataFrame({'x': [1.0, 2, 3], 'k': pd.Categorical([*'aba']), 's': [*'abc']})\n"
         "df['n'] = pd.array([1, None, 3])\n"
         "rest, x, keyed, renamed = df.iloc[1:], df.x, df.set_index('x'), df.rename(columns=str.upper)",
-        "df.iloc[1] = df.iloc[0]; rest.iloc[1] = df.iloc[0]; x[0] = 9; print(df, rest, x, keyed, renamed)",
+        "with __import__('warnings').catch_warnings(action='ignore'):  # pandas 2 warns only of a slice that it made\n"
+        "    df.iloc[1] = df.iloc[0]; rest.iloc[1] = df.iloc[0]; x[0] = 9; print(df, rest, x, keyed, renamed)",
     ),
     "a frame over an array": (
         "grid = np.zeros((2, 2)); framed = pd.DataFrame(grid, copy=False)\n"

@@ -6,7 +6,7 @@ from agentnb.sandbox.local import LocalSandbox
 from agentnb.sandbox.local.snapshots import State, blobs_of
 from agentnb.sandbox.share_manifest import ShareManifest
 from agentnb.store.duckdb.blob_folder import BlobFolder
-from tests.sandbox.helpers import run, share, variable
+from tests.sandbox.helpers import needs_pandas_3, run, share, variable
 
 WORK = """
 import dataclasses, enum, functools, os, random, sqlite3, sys, threading, xml.dom.minidom
@@ -86,7 +86,10 @@ def pair(blobs):
         "early.salt == 7",
         "xml.dom.minidom.parseString('<a/>') and isinstance(thing, helper.Thing)",
         "frame.iloc.__setitem__((0, 0), 9) or frame.x[0] == 9 and frame['at'][1].second == 1",
-        "clean.iloc.__setitem__(0, clean.iloc[1]) or text.__setitem__(0, 'b') or (raw.nunique() == 2).all()",
+        pytest.param(
+            "clean.iloc.__setitem__(0, clean.iloc[1]) or text.__setitem__(0, 'b') or (raw.nunique() == 2).all()",
+            marks=needs_pandas_3,
+        ),
         "words is same_words and words.shape == (2, 2000) and words[:, 7].tolist() == ['word 7', None]",
         "round(model.predict([[2]])[0]) == 5",
         "os.getcwd().endswith('/lib') and os.path.isdir('empty') and os.environ['MODE'] == 'fast'",

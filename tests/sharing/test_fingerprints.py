@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 
 from agentnb.sharing import offer_variable
 from agentnb.sharing.fingerprints import fingerprint
+from tests.sandbox.helpers import needs_pandas_3
 from tests.sharing.values import distinct_values
 
 
@@ -31,6 +32,7 @@ def test_another_process_with_another_hash_seed_agrees():
     script = """
 import json
 from agentnb.sharing.fingerprints import fingerprint
+from tests.sandbox.helpers import needs_pandas_3
 from tests.sharing.values import distinct_values
 print(json.dumps([fingerprint(value) for value in distinct_values()]))
 """
@@ -41,7 +43,7 @@ print(json.dumps([fingerprint(value) for value in distinct_values()]))
 
 
 def test_fingerprints_in_existing_logs_stay_valid():
-    frame = pd.DataFrame({"name": ["é", None], "mass": [1.5, None], "n": [1, 2]})
+    frame = pd.DataFrame({"name": ["é", np.nan], "mass": [1.5, None], "n": [1, 2]})
     assert fingerprint({"frame": frame, "array": np.eye(2), "set": {"a", 1}}) == "dc71b88200dcb03cd69e540ed3dd6e63"
 
 
@@ -54,6 +56,7 @@ def test_memory_layout_does_not_count():
     assert fingerprint(frame) == fingerprint(pd.DataFrame({n: grid[:, n] for n in range(3)}, index=list(range(300))))
 
 
+@needs_pandas_3
 def test_the_way_text_is_stored_does_not_count():
     dtypes = [object, "str", pd.StringDtype("python", np.nan)]
     frames = [

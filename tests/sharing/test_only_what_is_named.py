@@ -207,12 +207,15 @@ def test_labels_that_another_shared_column_uses_stay_and_ordered_ones_go_whole(b
 
 def arrow_columns():
     text, coded, lists = pa.string_view(), pa.dictionary(pa.int8(), pa.string()), [[name] for name in NAMES]
-    columns = [pa.array(NAMES, kind) for kind in (text, coded, pa.json_(text))]
+    columns = [pa.array(NAMES, kind) for kind in (text, coded)]
+    if hasattr(pa, "json_"):  # new in pyarrow 19
+        columns.append(pa.array(NAMES, pa.json_(text)))
     for item in (text, coded):
         columns += [pa.array(lists, kind) for kind in (pa.list_(item), pa.large_list(item), pa.list_(item, 1))]
         columns.append(pa.StructArray.from_arrays([pa.array(NAMES, item)], ["name"]))
     columns += [pa.array(lists, pa.list_view(pa.string())), pc.run_end_encode(pa.array(NAMES))]
     columns.append(pa.array([[("name", name)] for name in NAMES], pa.map_(pa.string(), text)))
+    columns.append(pa.array([[(name, 1)] if name else None for name in NAMES], pa.map_(pa.string(), pa.int8())))
     columns.append(pa.UnionArray.from_dense(pa.array([0] * 5, "int8"), pa.array(range(5), "int32"), [pa.array(NAMES)]))
     hidden = pa.array([True, False])
     masked = [pc.if_else(hidden, None, pa.array([NUMBER, 1]))]

@@ -31,7 +31,7 @@ def path_in(notebook: Notebook, typed: str) -> Path:
 
 
 def whole_path(arguments: Arguments) -> str:
-    """All the words, so that a path with spaces needs no quotes."""
+    """Return all the words, so that a path with spaces needs no quotes."""
     if not (words := arguments.words()):
         raise arguments.mistake("Give a path.")
     return " ".join(words)
@@ -75,7 +75,7 @@ def export(notebook: Notebook, arguments: Arguments) -> exchange.Exported | None
 
 
 def recordings_of(notebook: Notebook) -> set[Path]:
-    """The files that the page replays."""
+    """Return the files that the page replays."""
     page = notebook.cell.page
     lines = (line for cell in page.cells for line in REPLAY.findall(cell.source))
     found = {path_in(notebook, line.strip().strip("'\"")).resolve() for line in lines}
@@ -83,7 +83,7 @@ def recordings_of(notebook: Notebook) -> set[Path]:
 
 
 def pulls_of(notebook: Notebook, entries: list[Entry]) -> Iterator[Pull]:
-    """All that this kernel has pulled, as it stood after each cell that had it."""
+    """Yield all that this kernel has pulled, as it stood after each cell that had it."""
     from agentnb.sandbox.recorded import recorded
 
     history: Any = notebook.shell.history_manager

@@ -28,7 +28,7 @@ COMMANDS: dict[str, Subcommand] = {}
 
 
 def command(purpose: str, usage: str, *options: str) -> Callable[[Handler], Handler]:
-    """`usage` starts with the command's name. The handler's docstring is its help."""
+    """Register a command. `usage` starts with its name. The handler's docstring is its help."""
 
     def register(handle: Handler) -> Handler:
         COMMANDS[usage.split()[0]] = Subcommand(purpose, usage, options, handle)

@@ -56,7 +56,7 @@ def pull(notebook: Notebook, arguments: Arguments) -> None:
 
 
 def read_point(notebook: Notebook, session: str | None) -> Point:
-    """The running cell's own place on the page, so that Run All never reads the future."""
+    """Return the running cell's own place on the page, so that Run All never reads the future."""
     if session:
         notebook.session_called(session)  # refuses a name that nothing has
     return notebook.cell.read_at(session)

@@ -19,8 +19,8 @@ from agentnb.replay import commands
 from agentnb.replay.commands import AgentFinder, Command
 from agentnb.sharing import Mentioned, Offer, offer_path, offer_variable, offers_of, resolve
 
-OF_THE_AGENT = ("model", "tools", "agent", "budget", "approve")
-RUN_OPTIONS = (*OF_THE_AGENT, "session", "output", "steps", "anyway")
+AGENT_OPTIONS = ("model", "tools", "agent", "budget", "approve")
+RUN_OPTIONS = (*AGENT_OPTIONS, "session", "output", "steps", "anyway")
 
 
 @command("run", "ask TEXT", *RUN_OPTIONS, "cells", "fresh")
@@ -45,16 +45,16 @@ def prompt(notebook: Notebook, text: str, given: Json) -> Run | None:
     for name in mentioned.undefined(shared_before):
         raise UsageError(f"@{name} is undefined, and this cell shared it before. Define it, or put it in `backticks`.")
     offers = offers_of(mentioned.variables, mentioned.paths, notebook.folder)
-    agent = agent_from(notebook, of_the_agent(given))
+    agent = agent_from(notebook, agent_options(given))
     background = cells_above(notebook, given.get("cells", 0))
 
     def make(options: Options) -> Command:
         return commands.prompt(notebook.store, text, agent, offers, options, given.get("fresh", False), background)
 
-    return work(notebook, make, given, list(about_sharing(notebook, given.get("session"), mentioned, offers)))
+    return work(notebook, make, given, list(sharing_remarks(notebook, given.get("session"), mentioned, offers)))
 
 
-def about_sharing(
+def sharing_remarks(
     notebook: Notebook, session: str | None, mentioned: Mentioned, offers: Sequence[Offer]
 ) -> Iterator[str]:
     if mentioned.unknown:
@@ -154,14 +154,14 @@ def show_buttons(*arguments: Any) -> None:
     Decisions(*arguments).show()
 
 
-def of_the_agent(given: Json) -> Json:
-    return {name: given[name] for name in OF_THE_AGENT if name in given}
+def agent_options(given: Json) -> Json:
+    return {name: given[name] for name in AGENT_OPTIONS if name in given}
 
 
 def identity(given: Json) -> list[Any]:
-    """The options that make a command a different one. Limits do not."""
+    """Return the options that make a command a different one. Limits do not."""
     return [given.get(name) for name in ("model", "tools", "agent")]
 
 
 def finder(notebook: Notebook, given: Json) -> AgentFinder:
-    return lambda recorded: agent_of_run(notebook, recorded, of_the_agent(given))
+    return lambda recorded: agent_of_run(notebook, recorded, agent_options(given))

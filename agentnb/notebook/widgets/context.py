@@ -120,7 +120,7 @@ class ContextEditor(Panel):
         self.propose([self.command(self._name, "undo", str(edits.undo(self.draft.events(), None).target))])
 
     def is_current(self) -> bool:
-        """It starts afresh once a cell has done what it proposed."""
+        """Whether the view is up to date. It starts afresh once a cell has done what it proposed."""
         if not self.commands or self.notebook.session_called(self._name)._head == self._head:
             return True
         self._start_afresh()
@@ -140,7 +140,7 @@ class ContextEditor(Panel):
         return self.draft.items[click.number]
 
     def _tick(self, span: str, wanted: bool) -> None:
-        """`span` is a position, or the first and the last of a drag."""
+        """Tick or untick items. `span` is a position, or the first and the last of a drag."""
         ends = [Click(end, {}).number for end in span.split(":")]
         self.draft.tick(ends[0], ends[-1], wanted)
         self._revise()

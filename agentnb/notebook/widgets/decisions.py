@@ -18,7 +18,7 @@ from agentnb.views.text import Space
 
 
 class Decisions(Panel):
-    """The run goes on in the cell's own output, through `show`. That is also what the notebook saves."""
+    """A paused run's buttons. The run goes on in the cell's own output, which is also what the notebook saves."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Decisions(Panel):
         return render("decisions", report=report, space=Space(), whole=whole)
 
     def save(self) -> None:
-        """Buttons are of no use without their kernel."""
+        """Save nothing: buttons are of no use without their kernel."""
 
     def is_current(self) -> bool:
         was_open, self._is_open = self._is_open, self._is_open and self._continuation.is_open()
@@ -90,7 +90,7 @@ class Decisions(Panel):
             self._run = view.last_seen or self._run
 
     def _follow(self, shown: Bundle) -> None:
-        """While the run is at work there is nothing to decide."""
+        """Follow the cell's output with no buttons: while the run is at work there is nothing to decide."""
         self._shown = shown
         if self.frame:
             self.frame.html = render("decisions", report=None, whole=shown["text/html"] if self._attached > 1 else "")

@@ -23,7 +23,10 @@ class Change(NamedTuple):
 
 
 class Draft:
-    """It folds the history once, when first needed. The commands' own checks would each fold it again."""
+    """Holds the edits that are not yet applied.
+
+    It folds the history once, when first needed. The commands' own checks would each fold it again.
+    """
 
     def __init__(self, events: Sequence[ev.Event]) -> None:
         self._events = events
@@ -51,7 +54,7 @@ class Draft:
         self.changes = list(self._changes())
 
     def events(self) -> list[ev.Event]:
-        """The history as it would be."""
+        """Return the history as it would be."""
         numbered = enumerate(self.changes, len(self._events))
         return [*self._events, *(ev.new_event("", position, None, change.body) for position, change in numbered)]
 
@@ -74,7 +77,10 @@ class Draft:
 
 
 def ranges_of(items: Sequence[Item], chosen: Collection[int]) -> str:
-    """Short, but never a range that holds the start of another item, which would choose that one too."""
+    """Write the chosen items as a few ranges.
+
+    Never a range that holds the start of another item, which would choose that one too.
+    """
     others = {item.opened_at for item in items if item.position not in chosen}
     ranges: list[str] = []
     for is_chosen, group in itertools.groupby(sorted(item.position for item in items), chosen.__contains__):

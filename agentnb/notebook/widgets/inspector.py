@@ -13,7 +13,7 @@ from agentnb.views.lines import Part, as_json
 
 
 def request_at(events: Sequence[ev.Event]) -> list[Part]:
-    """The latest request among `events`."""
+    """Return the latest request among `events`."""
     step = next((event.position for event in reversed(events) if event.kind == "step_started"), None)
     if step is None:
         return [Part("Request", "No request had been sent yet.", "plain")]

@@ -35,7 +35,7 @@ class Click(NamedTuple):
 
 
 def operation(*, writes: bool = False) -> Callable[[Method], Method]:
-    """Lets the browser call a method. One that `writes` uses up the ticket, so a click that comes twice counts once."""
+    """Let the browser call a method. One that `writes` uses up the ticket, so a click that comes twice counts once."""
 
     def mark(method: Method) -> Method:
         vars(method)["writes"] = writes
@@ -82,7 +82,7 @@ class Panel:
         self.frame.show()
 
     def is_current(self) -> bool:
-        """Asked every few seconds by a view that follows its session."""
+        """Whether the view is up to date. One that follows its session asks every few seconds."""
         return True
 
     def refresh(self) -> None:
@@ -93,21 +93,24 @@ class Panel:
                 self._redraw()
 
     def session_as_seen(self, name: str, seen: Point) -> Session:
-        """The session, unless it has changed. A click may arrive when its positions have come to mean other things."""
+        """Return the session, unless it has changed.
+
+        A click may arrive when its positions have come to mean other things.
+        """
         session = self.notebook.session_called(name)
         if session._head != seen:
             raise UsageError(f"{name} has changed since this was drawn, so nothing was done. Look again.")
         return session
 
     def command(self, name: str, verb: str, words: str) -> str:
-        """The cell that does this to the session `name`, at the end of the page."""
+        """Return the cell that does this to the session `name`, at the end of the page."""
         page = self.notebook.cell.below()
         option = "" if name == page.name_of(None) else f"-s {quoted(name)} "
         magic = "%%agent" if "\n" in words else "%agent"
         return f"{magic} {verb} {option}{words}"
 
     def propose(self, commands: list[str]) -> None:
-        """Whatever changes the conversation stands on the page, so a click becomes cells, or shows them."""
+        """Turn a click into cells, or show them, since whatever changes the conversation stands on the page."""
         assert self.frame
         self.notebook.panels.add(self)
         self.commands, cells = commands, "a cell" if len(commands) == 1 else "cells"
@@ -155,7 +158,7 @@ class Panel:
             self.save()
 
     def _take_page(self, sent: Any) -> None:
-        """Our front-end extension sends the page with a click that it can turn into a cell."""
+        """Take the page that our front-end extension sends with a click that it can turn into a cell."""
         self._can_insert = False
         with suppress(Unreadable):
             if isinstance(sent, dict) and "cells" in sent:

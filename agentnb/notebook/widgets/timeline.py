@@ -86,7 +86,7 @@ class Timeline(Panel):
         return inspector.request_at(events) if self.tab == "Request" else inspector.context_at(events)
 
     def children(self) -> list[Report]:
-        """The runs that the selected call started."""
+        """Return the runs that the selected call started."""
         if not (line := self.selected) or line.kind != "call":
             return []
         call = Trace.of(event for event in self._window.events if event.position == line.position)
@@ -167,11 +167,11 @@ class Timeline(Panel):
             self._window = Window.read(self.notebook.store, head or seen.head, start, PAGE)
 
     def _listed(self) -> list[tuple[int, int]]:
-        """Where each row of the list starts and ends."""
+        """Return where each row of the list starts and ends."""
         return self._found if self.is_filtered else [(line.position, line.end) for line in self._window.lines]
 
     def _neighbour(self, direction: int) -> int | None:
-        """Where the line that is next in that direction ends. It may lie beyond what has been read."""
+        """Return where the line that is next in that direction ends. It may lie beyond what has been read."""
         window = self._window
         ends = [end for _, end in self._listed()]
         if not self.is_filtered:

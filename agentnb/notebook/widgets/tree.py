@@ -10,7 +10,7 @@ from agentnb.views.text import Space
 
 
 class Tree(Panel):
-    """Of one session's family and its runs; or, with `everything`, of all the log's named sessions."""
+    """Shows one session's family and its runs; or, with `everything`, of all the log's named sessions."""
 
     def __init__(self, notebook: Notebook, name: str, everything: bool = False) -> None:
         super().__init__(notebook)

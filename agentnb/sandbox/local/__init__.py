@@ -17,7 +17,7 @@ Confinement = Literal["auto", "bubblewrap", "landlock", "seatbelt", "unconfined"
 
 @dataclass(frozen=True)
 class LocalSandbox(Limits):
-    """`LocalSandbox()` takes the first confinement that passes its self-test. The keywords are those of `Limits`."""
+    """Runs code on this machine, under the first confinement that passes its self-test. It takes `Limits`' keywords."""
 
     confinement: Confinement = "auto"
     grants: tuple["Grant", ...] = ()  # an agent adds its `resources` here

@@ -108,7 +108,7 @@ class LocalBox:
 
     def _start(self, state: State) -> None:
         self.unrestored = state.lost | (NOT_IN_FORMAT_1 if state.format == 1 else {})
-        self._has_told_path, self._background = False, dict[str, str]()
+        self._has_exposed_path, self._background = False, dict[str, str]()
         self._in_place = {path: now for path in state.in_place if (now := stamp(path))}
         for entry in state.entries:
             if entry.target in state.in_place and state.in_place[entry.target] != self._in_place.get(entry.target):
@@ -130,7 +130,7 @@ class LocalBox:
             self._start(replace(state, entries=files, lost=state.lost | lost))
 
     def _make_room(self, paths: list[str], entries: list[Entry]) -> dict[str, str]:
-        """Action to a new process if this one cannot take a share, and return what that lost.
+        """Move to a new process if this one cannot take a share, and return what that lost.
 
         No confinement can be loosened, so as to read `paths`. And a connection goes on reading a file that `entries`
         replace: DuckDB even gives each new one the old database.
@@ -160,7 +160,7 @@ class LocalBox:
             return self._process.ask(request, Loaded, helper=self._give_chunk).failed
 
     def _save(self) -> tuple[State, dict[str, str]]:
-        """The box's state, and what it may lack besides what it names as lost."""
+        """Return the box's state, and what it may lack besides what it names as lost."""
         with self._process.closed_on_error():
             if self._latest and not is_stored(self._blobs, self._latest):
                 self._process.ask({"do": "forget_stored"}, Reply)
@@ -176,12 +176,15 @@ class LocalBox:
                 names = (without_surrogates(name) for name in self._process.background_processes()[:MAX_NAMES])
                 self._background = {f"the process {name}": "a running process cannot be kept" for name in names}
             state = State(saved.entries, saved.lost | self._background, self._in_place, saved.cells)
-            return state, saved.unchecked | (MOVED if self._has_told_path else {})
+            return state, saved.unchecked | (MOVED if self._has_exposed_path else {})
 
     def _look_for_own_path(self, data: bytes | memoryview) -> None:
-        """Variables follow a folder that moves. What was printed, or written into a file or an array, cannot."""
-        if self._process.moving_folder and not self._has_told_path:
-            self._has_told_path = self._process.folder.name.encode() in bytes(data)
+        """Note whether `data` holds the path of a folder that moves.
+
+        Variables follow it, but not what was printed or written.
+        """
+        if self._process.moving_folder and not self._has_exposed_path:
+            self._has_exposed_path = self._process.folder.name.encode() in bytes(data)
 
     def _give_chunk(self, message: Message, _: memoryview) -> tuple[Message, bytes]:
         digest = message.get("get")
@@ -231,7 +234,10 @@ def entries_of(share: Share, manifest: ShareManifest) -> list[Entry]:
 
 
 def stamp(path: str) -> str | None:
-    """What tells one version of a file from the next. None unless it is a plain file, with no link on the way."""
+    """Return what tells one version of a file from the next.
+
+    None unless it is a plain file, with no link on the way.
+    """
     try:
         status = os.stat(path)
     except OSError:

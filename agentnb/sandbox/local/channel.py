@@ -27,7 +27,10 @@ Helper = Callable[[Message, memoryview], tuple[Message, bytes]]
 
 
 class Channel:
-    """`control` carries requests and replies, `printed` the box's output, and `line` what its supervisor says."""
+    """Talks to one worker.
+
+    `control` carries requests and replies, `printed` the box's output, and `line` what its supervisor says.
+    """
 
     def __init__(self, control: socket.socket, printed: int, line: socket.socket, limits: Limits) -> None:
         self.output = Output(limits.max_output)
@@ -73,7 +76,7 @@ class Channel:
             except BlockingIOError:
                 self._wait(selectors.EVENT_WRITE)
             except OSError:
-                raise self.death() from None
+                raise self.exit_error() from None
 
     def _receive(self, max_data: int) -> tuple[Message, memoryview]:
         text_size, data_size = HEADER.unpack(self._read(HEADER.size))
@@ -95,7 +98,7 @@ class Channel:
             except OSError:
                 piece = b""
             if not piece:
-                raise self.death()
+                raise self.exit_error()
             received += piece
         return received
 
@@ -109,7 +112,7 @@ class Channel:
             if self._control in ready:
                 return
             if self._line in ready:
-                raise self.death()
+                raise self.exit_error()
         raise SandboxError(self._limits.passed(self._limit))
 
     def _drain_output(self) -> None:
@@ -124,8 +127,8 @@ class Channel:
                     return self._line.recv(count)
         return b""
 
-    def death(self) -> SandboxError:
-        """What the supervisor has to say about the worker's end."""
+    def exit_error(self) -> SandboxError:
+        """Return what the supervisor has to say about the worker's end."""
         verdict = json.loads(self._hear_supervisor(100, seconds=2) or "null")
         self._drain_output()
         if isinstance(verdict, str):

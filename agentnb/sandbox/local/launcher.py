@@ -20,7 +20,7 @@ BACKENDS: dict[str, Callable[[Policy], Launch]] = {
     "unconfined": unconfined.prepare,
 }
 
-WAYS_ON = """\
+REMEDIES = """\
 To get one:
   - on Linux, install bubblewrap (`apt install bubblewrap`, `dnf install bubblewrap`) and allow it user namespaces;
   - or use a kernel with Landlock enabled (Linux 5.13 or later);
@@ -31,7 +31,7 @@ sandbox="unconfined" runs the model's code with all of your own access; sandbox=
 def launch(
     confinement: str, limits: Limits, shared: Collection[str], grants: Sequence[Grant]
 ) -> tuple[str, WorkerProcess]:
-    """The name of the confinement that was used, and a worker that has run nothing but its self-test."""
+    """Return the name of the confinement that was used, and a worker that has run nothing but its self-test."""
     automatic = ["seatbelt"] if sys.platform == "darwin" else ["bubblewrap", "landlock"]
     failures = ""
     for name in automatic if confinement == "auto" else [confinement]:
@@ -42,7 +42,7 @@ def launch(
             return name, process
         except (SandboxError, OSError) as error:
             failures += f"  - {name}: {error}\n"
-    raise SandboxError(f"The model's code was not run, because no confinement works here:\n{failures}{WAYS_ON}")
+    raise SandboxError(f"The model's code was not run, because no confinement works here:\n{failures}{REMEDIES}")
 
 
 def self_test(process: WorkerProcess) -> None:

@@ -9,7 +9,7 @@ from agentnb.support.words import size
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """Times are in seconds and sizes in bytes."""
+    """How much a box may use. Times are in seconds and sizes in bytes."""
 
     timeout: float = 600  # for one call
     transfer_timeout: float = 600  # for one snapshot, restore, share or pull
@@ -30,7 +30,7 @@ class Limits:
         return self.max_memory or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * 3 // 4
 
     def passed(self, limit: str) -> str:
-        """Why a box that passed the limit of this name was stopped."""
+        """Say why a box that passed the limit of this name was stopped."""
         what = {
             "timeout": f"the call passed the time limit of {self.timeout:g} s",
             "transfer_timeout": f"moving its data passed the time limit of {self.transfer_timeout:g} s",

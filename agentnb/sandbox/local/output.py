@@ -17,7 +17,7 @@ class Output:
             self._drop_middle()
 
     def take(self) -> str:
-        """Everything since the last `take`."""
+        """Return all that was printed since the last `take`."""
         self._drop_middle()
         if self._dropped:
             note = (

@@ -105,7 +105,7 @@ class WorkerProcess:
         self.channel = Channel(control, printed, line, self.limits)
         self.channel.wait_for_supervisor()
         if self.proxy_link and launch.proxy_route and not self.proxy_link.attach(launch.proxy_route):
-            raise self.channel.death()
+            raise self.channel.exit_error()
 
     def _box_command(self, launch: Launch, control: int) -> list[str]:
         settings: Message = {
@@ -142,7 +142,7 @@ class WorkerProcess:
 
     @property
     def pid(self) -> int:
-        """The supervisor's."""
+        """The supervisor's process id."""
         return self._supervisor.pid
 
     @property
@@ -150,7 +150,7 @@ class WorkerProcess:
         return self.close.alive and self._supervisor.poll() is None and (not self.proxy_link or self.proxy_link.alive)
 
     def background_processes(self) -> list[str]:
-        """The names of the processes that the code has left running."""
+        """Return the names of the processes that the code has left running."""
         import psutil
 
         found = []
@@ -173,7 +173,10 @@ class WorkerProcess:
     def ask(
         self, request: Message, shape: type[R], *, limit: str = "transfer_timeout", helper: Helper | None = None
     ) -> R:
-        """As `Channel.ask`. Any failure ends the worker, since the conversation is then out of step."""
+        """Send a request and return its reply.
+
+        Any failure ends the worker, since the conversation is then out of step.
+        """
         if not self.close.alive:
             raise SandboxError("The sandbox has ended.")
         with self.closed_on_error():

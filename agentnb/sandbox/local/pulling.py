@@ -101,7 +101,13 @@ def records(names: tuple[str, ...], *fields: Any) -> Any:
 
 
 def strings(items: list[Any], gap: Any) -> Any:
-    return pd.array(objects(items, (len(items),)), dtype=pd.StringDtype("python", gap))
+    values = objects(items, (len(items),))
+    if gap is pd.NA:
+        return pd.array(values, dtype=pd.StringDtype("python"))
+    try:
+        return pd.array(values, dtype=pd.StringDtype("python", gap))
+    except TypeError:  # it was recorded with a later pandas: 2.2 keeps such text as objects
+        return values
 
 
 def from_arrow(table: Any) -> Any:
@@ -109,7 +115,10 @@ def from_arrow(table: Any) -> Any:
 
 
 def expect(kind: Any, value: Any) -> Any:
-    """Keeps a few bytes, such as a huge `range`, from standing in for something that they would expand to."""
+    """Raise unless the value has the expected type.
+
+    Otherwise a few bytes, such as a huge `range`, could expand without limit.
+    """
     if not isinstance(value, kind):
         raise TypeError(f"{type(value).__name__} is out of place")
     return value

@@ -17,7 +17,7 @@ def without_surrogates(value: Any) -> Any:
 
 
 def clean_png(data: bytes) -> bytes:
-    """The same pixels, written anew, so that nothing else in the file travels on."""
+    """Encode the image's pixels anew, so that nothing else in the file travels on."""
     from PIL import Image
 
     try:

@@ -80,7 +80,7 @@ class Manifest(BaseModel):
 
 
 def paginate(entries: list[Entry]) -> Iterator[list[Entry]]:
-    """Pages end at places that the names decide, so a change to one entry rewrites one small page."""
+    """Split entries into pages, at places that the names decide, so that a change rewrites one small page."""
     page: list[Entry] = []
     for entry in entries:
         if len(entry.chunks()) >= CHUNKS_FOR_OWN_PAGE:
@@ -96,6 +96,6 @@ def paginate(entries: list[Entry]) -> Iterator[list[Entry]]:
 
 
 def blobs_of(blobs: Blobs, digest: str) -> set[str]:
-    """Every blob that the snapshot needs, itself included."""
+    """Return every blob that the snapshot needs, itself included."""
     chunks = (entry.chunks() for entry in State.load(blobs, digest).entries)
     return {digest, *Manifest.load(blobs, digest).pages}.union(*chunks)

@@ -22,15 +22,15 @@ if TYPE_CHECKING:
 
 LINE = 0
 READY = b"\n"
-PATROL_SECONDS = 0.2
+CHECK_SECONDS = 0.2
 PR_SET_CHILD_SUBREAPER = 36
 
 
 def main(box: int, plan: "dict[str, Any]") -> None:
     sys.path.append(plan["psutil"])
-    alarm, bell = os.pipe()
-    os.set_blocking(bell, False)
-    signal.set_wakeup_fd(bell)
+    wakeup_read, wakeup_write = os.pipe()
+    os.set_blocking(wakeup_write, False)
+    signal.set_wakeup_fd(wakeup_write)
     for number in signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT:
         signal.signal(number, lambda *_: None)
     adopt_orphans()
@@ -39,7 +39,7 @@ def main(box: int, plan: "dict[str, Any]") -> None:
     try:
         with suppress(OSError):
             os.write(LINE, READY)
-        verdict = watch(box, plan, alarm)
+        verdict = watch(box, plan, wakeup_read)
         with suppress(OSError):
             os.write(LINE, json.dumps(verdict).encode())
     finally:
@@ -51,30 +51,30 @@ def main(box: int, plan: "dict[str, Any]") -> None:
 
 
 def adopt_orphans() -> None:
-    """A process that detaches itself becomes our child, so it is still counted and killed."""
+    """Make each process that detaches itself our child, so that it is still counted and killed."""
     if sys.platform == "linux":
         import ctypes
 
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def watch(box: int, plan: "dict[str, Any]", alarm: int) -> str | int | None:
+def watch(box: int, plan: "dict[str, Any]", wakeup_read: int) -> str | int | None:
     """Wait for the end: the name of the limit that was passed, the box's exit status, or None if told to stop."""
-    disk, patrol_at = disk_use(plan["folder"]), time.monotonic() + PATROL_SECONDS
+    disk, check_at = disk_use(plan["folder"]), time.monotonic() + CHECK_SECONDS
     while True:
         while (child := os.waitpid(-1, os.WNOHANG))[0]:
             if child[0] == box:
                 return os.waitstatus_to_exitcode(child[1])
-        ready, _, _ = select.select([LINE, alarm], [], [], PATROL_SECONDS / 2)
+        ready, _, _ = select.select([LINE, wakeup_read], [], [], CHECK_SECONDS / 2)
         # A fork of the kernel can hold the line open after the kernel's death.
         if LINE in ready or os.getppid() != plan["kernel"]:
             return None
-        if alarm in ready and set(os.read(alarm, 4096)) != {signal.SIGCHLD}:
+        if wakeup_read in ready and set(os.read(wakeup_read, 4096)) != {signal.SIGCHLD}:
             return None
-        if time.monotonic() >= patrol_at:
+        if time.monotonic() >= check_at:
             if limit := limit_passed(plan, next(disk)):
                 return limit
-            patrol_at = time.monotonic() + PATROL_SECONDS
+            check_at = time.monotonic() + CHECK_SECONDS
 
 
 def limit_passed(plan: "dict[str, Any]", on_disk: int) -> str | None:
@@ -122,7 +122,7 @@ def disk_use(folder: str) -> "Iterator[int]":
 
 
 def kill_everything() -> None:
-    """Until no child is left: whatever a killed process had started becomes one."""
+    """Kill processes until no child is left: whatever a killed process had started becomes one."""
     with suppress(ChildProcessError):
         while True:
             while os.waitpid(-1, os.WNOHANG)[0]:
@@ -136,7 +136,7 @@ def kill_everything() -> None:
 
 
 def remove(folder: str) -> None:
-    """Unlike `shutil.rmtree`, these cope with any depth and with folders that were made unreadable."""
+    """Delete a folder. Unlike `shutil.rmtree`, this copes with any depth and with unreadable folders."""
     script = 'rm -rf -- "$1" || { chmod -R u+rwx "$1"; rm -rf -- "$1"; }'
     command = ["sh", "-c", f"exec 2>/dev/null; {script}", "sh", folder]
     os.waitpid(os.posix_spawn("/bin/sh", command, {"PATH": os.environ.get("PATH", os.defpath)}), 0)

@@ -18,7 +18,7 @@ def is_plain_memory(array: Any) -> bool:
 
 
 def holder_of(array: Any) -> Any:
-    """The mapped file, `bytearray` or the like in whose memory the array lies, if any."""
+    """Return the mapped file, `bytearray` or the like in whose memory the array lies, if any."""
     root = root_of(array)
     holder = root.base.obj if isinstance(root.base, memoryview) else root.base
     if isinstance(holder, mmap.mmap):

@@ -10,7 +10,7 @@ RUN_STDIN = 'IFS= read -r -d "" BASH_EXECUTION_STRING; exec </dev/null; eval "$B
 
 
 def run(script: str, workspace: str) -> str | None:
-    """What went wrong, if anything."""
+    """Run a shell command, and return what went wrong, if anything."""
     if "\0" in script:
         return "A shell command cannot hold a NUL character."
     try:

@@ -29,7 +29,7 @@ class Chunks:
         return [self._put_one(chunk) for chunk in self._cut(pieces)]
 
     def find(self, pieces: Iterable[Piece]) -> list[str | int]:
-        """For each chunk of `pieces`, its digest if it is stored, and otherwise its size."""
+        """Return, for each chunk of `pieces`, its digest if it is stored, and otherwise its size."""
         return [self._stored.get(xxh3_128_digest(chunk), len(chunk)) for chunk in self._cut(pieces)]
 
     def get(self, digests: list[str]) -> Iterator[bytes]:
@@ -53,7 +53,7 @@ class Chunks:
         self._stored = {key: digest for key, digest in self._stored.items() if digest in digests}
 
     def _cut(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
-        """Large pieces are cut from their own start, and small ones are packed up to places that their content decides.
+        """Cut pieces into chunks: large ones from their own start, small ones packed up to places that content decides.
 
         So a piece that comes, goes or grows leaves the chunks of the others as they were.
         """

@@ -55,7 +55,7 @@ def fitted_png(data: bytes) -> bytes:
 
 
 def is_a(value: object, module: str, *names: str) -> bool:
-    """`isinstance`, for a library that we would not import just to ask."""
+    """Do as `isinstance` does, without importing the library."""
     library = sys.modules.get(module)
     for name in names:  # noqa: SIM110  (`any` is slower, and a snapshot asks this of many objects)
         if isinstance(value, getattr(library, name, ())):

@@ -15,7 +15,7 @@ from typing import Any
 from .displays import figure_png, fitted_png, is_a
 from .wire import Message, Refused
 
-WHAT_CAN_COME = "only tables, arrays, plain data, figures and files can come out. Have it converted or saved to a file"
+PULL_ADVICE = "only tables, arrays, plain data, figures and files can come out. Have it converted or saved to a file"
 COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 FACTORIES = {kind.__name__: kind for kind in (int, float, str, list, set, dict, collections.Counter)}
 
@@ -78,7 +78,7 @@ class Encoder:
             return value if value.bit_length() <= 64 else ["int", hex(value)]
         if tree := self._pandas(value) or self._other_library(value) or self._standard(value):
             return tree
-        raise Refused(f"a {type(value).__name__} is not data: {WHAT_CAN_COME}")
+        raise Refused(f"a {type(value).__name__} is not data: {PULL_ADVICE}")
 
     def _standard(self, value: Any) -> list[Any] | None:
         if isinstance(value, tuple) and value and len(fields := getattr(value, "_fields", ())) == len(value):
@@ -146,7 +146,10 @@ class Encoder:
         return None
 
     def _pandas(self, value: Any) -> list[Any] | None:
-        """Frames go column by column, since Arrow alone refuses repeated labels and columns of mixed types."""
+        """Encode a pandas value.
+
+        Frames go column by column, since Arrow alone refuses repeated labels and columns of mixed types.
+        """
         if is_a(value, "pandas", "DataFrame"):
             columns = [self._column(column) for _, column in value.items()]
             return self._with_attrs(["frame", self.encode(value.index), self.encode(value.columns), *columns], value)
@@ -175,7 +178,10 @@ class Encoder:
         return None
 
     def _with_attrs(self, tree: list[Any], table: Any) -> list[Any]:
-        """An attribute that is not data comes as its `repr`, so that it does not hold the table back."""
+        """Add a table's `attrs` to its encoding.
+
+        One that is not data comes as its `repr`, so that it does not hold the table back.
+        """
         values = []
         for value in table.attrs.values():
             try:

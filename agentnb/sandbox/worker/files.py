@@ -103,7 +103,10 @@ class Files:
         return False
 
     def _earlier_copy(self, folder: str) -> list[str]:
-        """The files that a folder brought last time, since the user may have deleted some. The code's own stay."""
+        """Return the files that a folder brought last time, since the user may have deleted some.
+
+        The code's own stay.
+        """
         # A part that starts with a dot leads out of the folder, or is a dot-file, which a folder never brings.
         paths = {name: os.path.relpath(name, folder).split("/") for name in self._shared}
         return [name for name, parts in paths.items() if not any(part.startswith(".") for part in parts)]
@@ -159,5 +162,8 @@ class Files:
 
 
 def with_journals(names: list[str]) -> list[str]:
-    """A journal that stayed would be applied to the database that takes its file's place."""
+    """Add each database's journals to the names.
+
+    A journal that stayed would be applied to the database that takes its file's place.
+    """
     return [name + ending for name in names for ending in ("", *JOURNALS)]

@@ -15,7 +15,10 @@ from .wire import Message, reason
 
 
 def capture(start: Message, context: Context, lost: dict[str, str]) -> dict[str, Any]:
-    """The state, as it differs from that at the box's `start`. A setting that cannot be kept is added to `lost`."""
+    """Return the state, as it differs from that at the box's `start`.
+
+    A setting that cannot be kept is added to `lost`.
+    """
     try:
         folder = os.getcwd()
     except OSError:  # it was deleted
@@ -50,7 +53,7 @@ def pickled_settings(context: Context, lost: dict[str, str]) -> dict[str, bytes]
 
 
 def upgraded(state: dict[str, Any], start: Message) -> dict[str, Any]:
-    """The state of a format 1 snapshot, in the form that `capture` gives."""
+    """Return the state of a format 1 snapshot, in the form that `capture` gives."""
     added = [os.path.normpath(os.path.join(start["workspace"], path)) for path in state["path"]]
     return state | {
         "import_path": [*added, *range(len(start["path"]))],

@@ -26,7 +26,7 @@ class LastResult:
         self._refused: Any = None
 
     def to_keep(self, result: Any, variables: dict[str, Any], context: Context) -> Any:
-        """`result`, or what takes its place."""
+        """Return `result`, or what takes its place if it is not to be kept."""
         self._refused = result if result is self._refused else None
         if any(result is value for value in variables.values()):
             return result

@@ -19,7 +19,7 @@ IMMUTABLE_TYPE = 1 << 8
 BY_VALUE = (type(None), bool, int, float, complex, str, bytes, tuple, frozenset, range)
 BY_NAME = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType)
 # What the interpreter and libraries assign by themselves.
-NOT_THE_CODES = {
+IGNORED_ASSIGNMENTS = {
     *(f"sys.{name}" for name in ("stdin", "stdout", "stderr", "last_exc", "last_type", "last_value", "last_traceback")),
     *(f"time.{name}" for name in ("altzone", "daylight", "timezone", "tzname")),
     "warnings.filters",
@@ -40,7 +40,7 @@ class Namespace:
         self._changed: dict[str, Any] = {}
 
     def changes(self) -> dict[str, Any]:
-        """The public attributes and the functions that are not as they were."""
+        """Return the public attributes and the functions that are not as they were."""
         try:
             if self._now == self._seen:
                 return self._changed
@@ -54,7 +54,7 @@ class Namespace:
             and (not name.startswith("_") or type(value) is FunctionType)
             and not issubclass(type(value), ModuleType | threading.Thread)
             and type(value).__module__ not in ("_thread", "multiprocessing.synchronize")  # locks, made when needed
-            and f"{self.owner.__name__}.{name}" not in NOT_THE_CODES
+            and f"{self.owner.__name__}.{name}" not in IGNORED_ASSIGNMENTS
         }
         return self._changed
 
@@ -89,7 +89,7 @@ def is_own_namespace(namespace: dict[str, Any]) -> bool:
 
 
 def note_import(name: str) -> None:
-    """ReadRecorder the module, the packages above it, and the modules that it offers."""
+    """Record the module, the packages above it, and the modules that it offers."""
     if name not in imported and is_library(module := sys.modules.get(name)):
         note_import(name.rpartition(".")[0])
         imported[name] = None
@@ -126,7 +126,7 @@ def watch(module: str) -> None:
 
 
 def assignments() -> Iterator[tuple[Place, str, Any]]:
-    """Each attribute that the code has set or deleted, with its place and its value."""
+    """Yield each attribute that the code has set or deleted, with its place and its value."""
     for place, namespace in list(_namespaces.items()):
         for name, value in namespace.changes().items():
             if isinstance(replaced := namespace.original.get(name), FunctionType | BuiltinFunctionType):

@@ -32,14 +32,14 @@ def watch() -> None:
 
 
 def mapped_by_python() -> set[int]:
-    """The inodes that have been mapped for writing at any time since this was last asked."""
+    """Return the inodes that have been mapped for writing at any time since this was last asked."""
     inodes = set(_recent)
     _recent.intersection_update(inode for mapping, inode in list(_open.items()) if not mapping.closed)
     return inodes
 
 
 def mapped_now() -> set[int]:
-    """The inodes that Linux says are mapped for writing, by native code too."""
+    """Return the inodes that Linux says are mapped for writing, by native code too."""
     with suppress(FileNotFoundError), open("/proc/self/maps", "rb") as maps:
         return {int(line.split()[4]) for line in maps if b" rw-s " in line}
     return set()

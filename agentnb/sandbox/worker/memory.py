@@ -63,7 +63,10 @@ def root_of(array: Any) -> Any:
 
 
 def loaded_around(address: int) -> Any:
-    """The loaded region that this address lies in, if any. polars forgets what a slice that it was given is part of."""
+    """Return the loaded region that this address lies in, if any.
+
+    polars forgets what a slice that it was given is part of.
+    """
     if at := bisect.bisect(_loaded, address, key=itemgetter(0)):
         start, end, region = _loaded[at - 1]
         return region() if start <= address < end else None
@@ -92,7 +95,10 @@ def overlapping(extents: Iterable[tuple[int, int, T]]) -> Iterator[tuple[int, in
 
 
 def regions_of(arrays: list[Any]) -> list[Region]:
-    """The regions that `arrays` lie in, in the order of first use. A region takes in the whole of a view's base."""
+    """Return the regions that `arrays` lie in, in the order of first use.
+
+    A region takes in the whole of a view's base.
+    """
     extents = []
     for number, array in enumerate(arrays):
         view = View(array, number, address_of(array), root_of(array))
@@ -147,7 +153,10 @@ class Memory:
         return False, [view.array.tobytes() for view in region.views], []
 
     def _cheapest_cut(self, region: Region, whole: memoryview) -> tuple[list[Piece], list[str | int]]:
-        """pandas copies columns from block to block, so a block is cut by column, unless it is stored in one piece."""
+        """Choose how to cut a region.
+
+        pandas copies columns from block to block, so a block is cut by column, unless it is stored in one piece.
+        """
         size, key = len(whole), (region.start, region.end)
         strides = [max(array.strides, default=0) for view in region.views for array in (view.root, view.array)]
         columns = [stride for stride in strides if stride >= SMALLEST_COLUMN and size % stride == 0][:1]
@@ -167,7 +176,7 @@ def unstored(found: list[str | int]) -> int:
 
 
 def describe(region: Region, is_whole: bool) -> tuple[Any, ...]:
-    """The region's line of the layout, which `load_region` takes."""
+    """Return the region's line of the layout, which `load_region` takes."""
     size, owner = region.end - region.start, None
     for view in region.views if is_whole else ():
         if view.root.base is None and view.root.nbytes == size:

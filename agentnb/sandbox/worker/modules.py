@@ -12,7 +12,7 @@ from typing import Any
 from . import libraries
 from .wire import Refused
 
-MOST = 100  # each is pickled after every call
+MAX_MODULES = 100  # each is pickled after every call
 NOT_MEMBERS = ("__builtins__", "__warningregistry__")
 
 _installed: set[str] = set()
@@ -20,7 +20,10 @@ _unlisted: dict[str, ModuleType] = {}
 
 
 def own_modules(variables: dict[str, Any]) -> dict[str, ModuleType]:
-    """The modules from the box's folders, by name. One that was loaded but never imported goes by its variable's."""
+    """Return the modules from the box's folders, by name.
+
+    One that was loaded but never imported goes by its variable's.
+    """
     own = {}
     for name in sorted(sys.modules.keys() - _installed):
         if is_own(module := sys.modules[name]):
@@ -38,9 +41,9 @@ def is_own(value: object) -> bool:
 
 
 def members(modules: dict[str, ModuleType]) -> list[tuple[str, str, Any]]:
-    """The arguments of `define` for each global of `modules`."""
-    if len(modules) > MOST:
-        raise Refused(f"there are more than {MOST}")
+    """Return the arguments of `define` for each global of `modules`."""
+    if len(modules) > MAX_MODULES:
+        raise Refused(f"there are more than {MAX_MODULES}")
     if any(str(vars(module).get("__file__")).endswith(".so") for module in modules.values()):
         raise Refused("one is compiled")
     return [
@@ -52,7 +55,7 @@ def members(modules: dict[str, ModuleType]) -> list[tuple[str, str, Any]]:
 
 
 def module_at(key: str) -> ModuleType:
-    """The module of this name, which starts empty."""
+    """Return the module of this name, which starts empty."""
     return (_unlisted if key.startswith("<") else sys.modules).setdefault(key, ModuleType(key))
 
 

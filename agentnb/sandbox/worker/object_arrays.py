@@ -21,7 +21,10 @@ Pickling = Callable[[list[Any]], bytes]
 
 
 class ObjectArrays:
-    """A column that points to the same unchanging objects as before has the same pickle."""
+    """Caches the pickles of object arrays.
+
+    A column that points to the same unchanging objects as before has the same pickle.
+    """
 
     def __init__(self) -> None:
         # By a hash of the pointers. Holding the items keeps other objects from taking their addresses.
@@ -59,5 +62,5 @@ def from_columns(columns: list[bytes], shape: tuple[int, ...], order: Literal["C
 
 
 def rebuilt(items: bytes, shape: tuple[int, ...], order: Literal["C", "F"]) -> Any:
-    """As format 1 wrote them."""
+    """Rebuild an object array as format 1 wrote it."""
     return from_columns([items], shape, order)

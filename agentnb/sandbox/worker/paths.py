@@ -7,7 +7,7 @@ mounted: list[str] = []  # what of the host shows in the scratch folder, such as
 
 
 def portable(text: str) -> str:
-    """`text`, with a mark in place of each of the box's folders."""
+    """Return `text`, with a mark in place of each of the box's folders."""
     for mark, folder in folders.items():
         if folder != "/tmp":  # which never moves, and is part of many other paths
             text = text.replace(folder, mark)

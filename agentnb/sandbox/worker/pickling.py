@@ -109,7 +109,7 @@ class Pickled:
             raise TooLarge
 
     def _stand_in_finder(self) -> Callable[[Any], Any]:
-        """The pickler's `persistent_id`. It is told of every object, so the common ones leave it early."""
+        """Make the pickler's `persistent_id`. It is told of every object, so the common ones leave it early."""
         objects, stand_ins, belongings = self.objects, self._stand_ins, libraries.belongings
         folder, special = self._context.moving_folder, self._special
 
@@ -144,7 +144,7 @@ class Pickled:
         return None
 
     def _repairs(self, pickler: "Pickler") -> list[Call]:
-        """What is done to the loaded objects to make them as they were."""
+        """Return what is done to the loaded objects to make them as they were."""
         shared = tables.sharers(pickler.tabular)
         self.objects.update({id(record): record for record in shared})
         return [
@@ -214,7 +214,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return make, (code, namespace, *arguments), (attributes, slots), *rest
 
     def _home_of(self, namespace: dict[str, Any]) -> Call | None:
-        """How another box finds this namespace, if it is a module's."""
+        """Return how another box finds this namespace, if it is a module's."""
         if namespace is main_namespace():
             return Call(main_namespace)
         if key := self._context.modules.get(id(namespace)):
@@ -256,7 +256,7 @@ def remember_source(cell: str, source: str) -> None:
 
 
 def located(code: CodeType, filename: str, python: str) -> CodeType:
-    """`code` with the name of its cell or file, which cloudpickle drops."""
+    """Return `code` with the name of its cell or file, which cloudpickle drops."""
     if python != sys.implementation.cache_tag:
         raise Refused(f"it holds code that was compiled by {python}")
     constants = (located(each, filename, python) if type(each) is CodeType else each for each in code.co_consts)
@@ -265,7 +265,10 @@ def located(code: CodeType, filename: str, python: str) -> CodeType:
 
 @functools.lru_cache(100)
 def submodules(package: str, imported_so_far: int) -> tuple[str, ...]:
-    """`import scipy.stats` binds only `scipy`, so the name alone would not bring `stats` back."""
+    """List a package's imported submodules.
+
+    `import scipy.stats` binds only `scipy`, so the name alone would not bring `stats` back.
+    """
     return tuple(sorted(name for name in list(sys.modules) if name.startswith(package + ".") and "._" not in name))
 
 

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 
 class Worker:
-    """Each public method answers the request of its name. What one needs is imported when it is first asked for."""
+    """Answers the kernel's requests, each with the public method of its name.
+
+    What one needs is imported when it is first asked for.
+    """
 
     def __init__(self, settings: Message) -> None:
         self._settings = settings
@@ -97,7 +100,7 @@ class Worker:
 
 
 def hand_over_port(handover: int, port: int) -> None:
-    """The proxy cannot enter this box's network, but it can serve a socket that was opened here."""
+    """Open a listening socket in this box's network, which the proxy cannot enter, and send it to the proxy."""
     import socket
 
     with socket.socket(fileno=handover) as line, socket.create_server(("127.0.0.1", port)) as listener:

@@ -33,7 +33,7 @@ def table_of(value: Any) -> tuple[Header, "array[int]", "array[int]"]:
 
 
 def order_of(value: Any) -> tuple[bytes, bytes, int]:
-    """Which slots are taken, their hashes, and where `pop` looks next."""
+    """Return which slots are taken, their hashes, and where `pop` looks next."""
     header, items, hashes = table_of(value)
     return bytes(map(bool, items)), array("q", compress(hashes, items)).tobytes(), header.finger
 

@@ -56,7 +56,10 @@ def set_loggers(_: Any, state: tuple[int, dict[str, Any]]) -> None:
 
 
 def pandas_options(config: Any) -> dict[str, Any]:
-    """Those that differ from their defaults. Reading a deprecated one in the usual way would warn."""
+    """Return the pandas options that differ from their defaults.
+
+    Reading a deprecated one in the usual way would warn.
+    """
     changed = {}
     for key, option in config._registered_options.items():
         value = config._global_config
@@ -73,7 +76,7 @@ def set_pandas_options(config: Any, options: dict[str, Any]) -> None:
 
 
 def rc_params(matplotlib: Any) -> dict[str, Any]:
-    """Those that differ from the ones that matplotlib started with."""
+    """Return the matplotlib settings that differ from the ones that it started with."""
     original = dict(dict.items(matplotlib.rcParamsOrig))
     return {key: value for key, value in dict.items(matplotlib.rcParams) if value is not original.get(key)}
 
@@ -95,7 +98,7 @@ def set_colormaps(matplotlib: Any, added: dict[str, Any]) -> None:
 
 
 def set_polars_config(polars: Any, saved: str) -> None:
-    """Most of it lives in the environment, which is back already."""
+    """Restore polars' settings. Most of them live in the environment, which is back already."""
     for setter, value in json.loads(saved)["direct"].items():
         getattr(polars.Config, setter)(value)
 

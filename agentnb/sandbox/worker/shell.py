@@ -37,7 +37,7 @@ class Compiler(CachingCompiler):
 
 class Transformer(TransformerManager):
     def do_token_transforms(self, lines: list[str]) -> Any:
-        """The tokenizer is slow to start, and has nothing to find in a cell with none of IPython's escapes."""
+        """Translate IPython's escapes. A cell that has none skips the tokenizer, which is slow to start."""
         escaped = any(set(line) & set("%!?") or line.lstrip().startswith((",", ";", "/")) for line in lines)
         return super().do_token_transforms(lines) if escaped else lines  # type: ignore[no-untyped-call]
 
@@ -59,7 +59,7 @@ class Publisher(DisplayPublisher):
         Shell.instance().displays.show(data)
 
     def clear_output(self, wait: bool = False) -> None:
-        """What was printed stays."""
+        """Do nothing: what was printed stays."""
 
 
 class LastExpression(DisplayHook):
@@ -107,14 +107,14 @@ class Shell(InteractiveShell):
         return {"error": self.error, "images": self.displays.images, "tables": self.displays.tables}
 
     def _show_open_figures(self) -> None:
-        """The inline backend has shown and closed its own. These are left by code that chose another, such as Agg."""
+        """Show and close the figures of a backend such as Agg. The inline backend has shown its own."""
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             for number in pyplot.get_fignums():
                 self.displays.show(self.formatter.format(pyplot.figure(number))[0])
                 pyplot.close(number)
 
     def variables(self) -> dict[str, Any]:
-        """What the code defined, without IPython's own names."""
+        """Return what the code defined, without IPython's own names."""
         own, missing = self.user_ns_hidden, object()
         return {
             name: value
@@ -135,17 +135,17 @@ class Shell(InteractiveShell):
 
     @cached_property
     def inspector(self) -> Any:  # type: ignore[override]
-        """Only `name?` needs it, and it is slow to make."""
+        """IPython's inspector, made on first use: it is slow to make, and only `name?` needs it."""
         from IPython.core.oinspect import Inspector
 
         colors: Any = {"theme_name": self.colors} if version_info >= (9,) else {"scheme": self.colors}
         return Inspector(**colors, str_detail_level=0, parent=self)
 
     def init_inspector(self, changes: Any = None) -> None:
-        """Leave it to `inspector`. Only IPython 8 calls this."""
+        """Do nothing, since `inspector` is made on first use. Only IPython 8 calls this."""
 
     def init_completer(self) -> None:
-        """Nobody presses Tab here."""
+        """Do nothing: the sandbox needs no completion."""
 
     def showtraceback(self, exc_tuple: Any = None, *_: Any, **__: Any) -> None:
         error = exc_tuple[1] if exc_tuple else sys.exception()
@@ -161,14 +161,14 @@ class Shell(InteractiveShell):
         raise SystemExit
 
     def enable_gui(self, gui: Any = None) -> None:
-        """`%matplotlib inline` calls this, and needs no event loop."""
+        """Do nothing: `%matplotlib inline` calls this, and needs no event loop."""
 
     def _tee(self, channel: str) -> AbstractContextManager[None]:  # type: ignore[override]
         return nullcontext()  # IPython would keep a copy of everything printed
 
 
 def restore_streams() -> None:
-    """Or one careless cell would silence all the rest. Dropping a wrapper around a stream closes that stream."""
+    """Put stdout and stderr back, so that one cell cannot silence the rest. Dropping a stream's wrapper closes it."""
     for descriptor, name in (1, "stdout"), (2, "stderr"):
         setattr(sys, name, getattr(sys, f"__{name}__"))
         try:

@@ -72,7 +72,7 @@ class ClosedFile(io.IOBase):
 
 
 def cached_calls(wrapper: Any) -> list[CachedCall]:
-    """What an `lru_cache` holds, oldest first. Only the garbage collector is told."""
+    """Return what an `lru_cache` holds, oldest first. Only the garbage collector is told."""
     parts, parameters = gc.get_referents(wrapper), wrapper.cache_parameters()
     cache = [part for part in parts if type(part) is dict and part is not vars(wrapper)][-1]
     mark = [part for part in parts if type(part) is object][-1]  # stands between a key's arguments and its keywords
@@ -93,7 +93,7 @@ def cached_calls(wrapper: Any) -> list[CachedCall]:
 
 
 def cached(function: Any, parameters: dict[str, Any], calls: Sequence[CachedCall] = ()) -> Any:
-    """An `lru_cache` of `function`, which is filled by answering `calls` in its place."""
+    """Return an `lru_cache` of `function`, which is filled by answering `calls` in its place."""
     results = (result for _, _, result in calls)
     target: Any = functools.partial(lambda *_, **__: next(results))
     wrapper = functools.lru_cache(**parameters)(target)

@@ -34,7 +34,7 @@ class Done:
 
 @contextmanager
 def no_collection() -> Iterator[None]:
-    """Pickling makes many objects and no garbage."""
+    """Turn off the garbage collector for the block: pickling makes many objects and no garbage."""
     usual = gc.get_threshold()
     gc.set_threshold(0)
     try:
@@ -128,7 +128,7 @@ class Snapshotter:
         return failed | interpreter.restore_settings(state)
 
     def _save_files(self, had_children: bool, lost: dict[str, str]) -> list[Message] | None:
-        """The entries of the workspace and the temporary folder, or None if they are past their limit."""
+        """Return the entries of the workspace and the temporary folder, or None if they are past their limit."""
         found = {files: dict(files.walk(lost)) for files in (self._workspace, self._scratch)}
         sizes = (status.st_size for each in found.values() for status in each.values() if stat.S_ISREG(status.st_mode))
         if sum(sizes) > self._settings["max_workspace"]:

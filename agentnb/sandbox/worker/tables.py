@@ -129,7 +129,7 @@ def polars_series(name: str, dtype: Any, chunks: list[Any], labels: Any, flags: 
 
 
 def sharers(objects: Iterable[Any]) -> dict[Any, list[tuple[Any, int | None]]]:
-    """pandas' records of who shares a column until it is written to, each with its sharers among `objects`.
+    """Map each of pandas' copy-on-write records to those of `objects` that share its column.
 
     A sharer is an index, or a frame's manager with the number of one of its blocks.
     """

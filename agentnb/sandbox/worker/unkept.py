@@ -47,7 +47,7 @@ def threads() -> dict[str, str]:
 
 
 def tasks() -> dict[str, str]:
-    """Those that a cell with `await` left unfinished."""
+    """Return the tasks that a cell with `await` left unfinished."""
     loop = sys.modules["IPython.core.async_helpers"]._asyncio_event_loop
     pending = asyncio.all_tasks(loop) if loop else ()
     return {f"the task {task.get_name()}": "a running task cannot be kept" for task in pending}
@@ -97,7 +97,7 @@ class DuckDB:
         return {"DuckDB's default connection": self._held} if self._held else {}
 
     def _look(self, duckdb: Any) -> None:
-        """Listing the catalog is slow, so it is skipped if no transaction has begun since, but for those that ask."""
+        """Read the connection's catalog. That is slow, so it is skipped if the only transactions since were our own."""
         if self._zone != os.environ.get("TZ"):  # a connection keeps the zone that it was opened in
             self._zone, self._new, self._seen = os.environ.get("TZ"), set(), None
         connection = duckdb.default_connection()

@@ -14,7 +14,10 @@ class Unpickler(pickle.Unpickler):
         self._nans: dict[int, float] = {}
 
     def persistent_load(self, stand_in: Any) -> Any:
-        """A number stands for an array, and bytes for a NaN. Anything else has been rebuilt by now."""
+        """Return the array that a number stands for, or the NaN that bytes do.
+
+        Anything else has been rebuilt by now.
+        """
         if type(stand_in) is int:
             return self._arrays[stand_in]
         if type(stand_in) is bytes:  # which pickle's memo holds, so one NaN is one object

@@ -16,7 +16,7 @@ SHARED_IF_NAMED_TWICE = (tuple, str, bytes)
 def pickle_variables(
     variables: dict[str, Any], context: Context, settings: Message, lost: dict[str, str]
 ) -> dict[tuple[str, ...], Pickled]:
-    """Pickles of lists of values, by the names of those values. What cannot be kept is added to `lost`."""
+    """Return pickles of lists of values, by the names of those values. What cannot be kept is added to `lost`."""
     alone: dict[str, Pickled] = {}
     holders: dict[int, str] = {}  # an object's id -> a variable that reaches it
     groups = Groups()
@@ -58,7 +58,7 @@ class Groups:
             self._leaders[self._leader_of(name)] = leader
 
     def among(self, names: Iterable[str]) -> list[tuple[str, ...]]:
-        """The groups, each in the order of `names`."""
+        """Return the groups, each in the order of `names`."""
         members: dict[str, list[str]] = {}
         for name in filter(self._leaders.__contains__, names):
             members.setdefault(self._leader_of(name), []).append(name)

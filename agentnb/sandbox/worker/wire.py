@@ -19,7 +19,7 @@ Message = dict[str, Any]
 
 
 def frame(message: Message, data_size: int) -> bytes:
-    """All of a frame but its raw bytes."""
+    """Return all of a frame but its raw bytes."""
     text = json.dumps(message).encode()
     return HEADER.pack(len(text), data_size) + text
 

@@ -35,7 +35,7 @@ def engine_of(path: Path) -> Engine | None:
 
 
 def owner_of(path: Path, reader: Reader) -> Path | None:
-    """The database whose journal or scratch space `path` is, if any."""
+    """Return the database whose journal or scratch space `path` is, if any."""
     for engine in ENGINES:
         for suffix in filter(path.name.endswith, engine.journals + engine.scratch):
             owner = Path(str(path).removesuffix(suffix))
@@ -81,7 +81,10 @@ def rewrite(copy: Path, contents: Contents, target: Path) -> str | None:
 
 
 def key_in_rows(copy: Path, engine: Engine, keys: Keys) -> str | None:
-    """The file's own bytes may be compressed, or have a page break in the middle of a key."""
+    """Search a database's rows for a key.
+
+    The file's own bytes may be compressed, or have a page break in the middle of a key.
+    """
     return key_in(engine.dump(copy), keys)
 
 

@@ -1,4 +1,4 @@
-"""DuckDB files."""
+"""Recovers, reads and rewrites DuckDB files."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -92,7 +92,10 @@ class DuckDB:
 
 
 def _value(column: str, type_: str) -> str:
-    """As plain text, a union or a variant would not show which of its types it holds."""
+    """Return the SQL that gives a column's value.
+
+    As plain text, a union or a variant would not show which of its types it holds.
+    """
     return f"to_json({quoted(column)})" if "UNION(" in type_ or "VARIANT" in type_ else quoted(column)
 
 

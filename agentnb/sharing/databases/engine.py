@@ -17,7 +17,7 @@ class Table(NamedTuple):
 
 
 class Engine(Protocol):
-    """Its methods raise `Unreadable`."""
+    """Handles one kind of database file. Its methods raise `Unreadable`."""
 
     name: str
     journals: tuple[str, ...]  # what is added to the file's name, for the files that recovery needs
@@ -29,7 +29,7 @@ class Engine(Protocol):
         """Whether the file may be half written, with no journal to undo that."""
 
     def recover(self, copy: Path) -> None:
-        """Action what is committed from the journals into the file, and drop the rest, as after a crash."""
+        """Move what is committed from the journals into the file, and drop the rest, as after a crash."""
 
     def copy_under_lock(self, path: Path, copy: Path) -> None:
         """Copy a database that is written to without a pause."""

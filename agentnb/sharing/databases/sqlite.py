@@ -1,4 +1,4 @@
-"""SQLite files."""
+"""Recovers, reads and rewrites SQLite files."""
 
 import sqlite3
 from collections.abc import Iterator

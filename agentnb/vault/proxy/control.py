@@ -21,12 +21,12 @@ from agentnb.vault.proxy.tokens import Refused, Tokens
 if TYPE_CHECKING:
     from agentnb.vault.proxy.mcp_clients import Clients
 
-PATROL_SECONDS = 0.5
+CHECK_SECONDS = 0.5
 CLOSING_SECONDS = 8
 
 
 class Control:
-    """Each public coroutine but `serve` answers the order of its name."""
+    """Carries out the kernel's orders, each with the public coroutine of its name."""
 
     def __init__(self, settings: Json) -> None:
         self._settings = settings
@@ -44,7 +44,7 @@ class Control:
         # A fork of the kernel can hold the pipe open after the kernel's death.
         while not self._stopping.is_set() and (os.name != "posix" or os.getppid() == self._settings["kernel"]):
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._stopping.wait(), PATROL_SECONDS)
+                await asyncio.wait_for(self._stopping.wait(), CHECK_SECONDS)
         if self._clients:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._clients.close(), CLOSING_SECONDS)
@@ -65,7 +65,7 @@ class Control:
         return authority().cert_pem.bytes().decode()
 
     async def open_endpoint(self, intercepted_port: int | None, login: str | None) -> int:
-        """The descriptor that comes with this order is a listening socket, or else a sandbox's intercepted calls."""
+        """Serve a sandbox on this order's descriptor: a listening socket, or its intercepted calls."""
         with socket.socket(fileno=os.dup(self._settings["descriptor_socket"])) as descriptor_socket:
             _, [descriptor], _, _ = socket.recv_fds(descriptor_socket, 1, 1)
         os.set_inheritable(descriptor, False)

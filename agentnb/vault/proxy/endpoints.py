@@ -21,12 +21,12 @@ from agentnb.vault.proxy.tokens import Refused, Tokens
 
 @functools.cache
 def authority() -> trustme.CA:
-    """Only sandboxes trust it, and it ends with this process."""
+    """Return the proxy's certificate authority. Only sandboxes trust it, and it ends with this process."""
     return trustme.CA(organization_name="agentnb proxy")
 
 
 @functools.cache
-def posing_as(name: str) -> ssl.SSLContext:
+def tls_context_for(name: str) -> ssl.SSLContext:
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority().issue_cert(name).configure_cert(context)
     return context
@@ -57,7 +57,9 @@ class Endpoint:
             connection.setblocking(False)
             if tunnel:
                 await loop.sock_sendall(connection, b"HTTP/1.1 200 OK\r\n\r\n")
-                await loop.connect_accepted_socket(self._server_for(tunnel), connection, ssl=posing_as(tunnel.name))
+                await loop.connect_accepted_socket(
+                    self._server_for(tunnel), connection, ssl=tls_context_for(tunnel.name)
+                )
             else:
                 await loop.connect_accepted_socket(self._server, connection)
         except (OSError, ValueError):

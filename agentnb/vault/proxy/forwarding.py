@@ -16,7 +16,7 @@ LONGEST_LINE = 1 << 16  # of a URL or a header. Real ones outgrow the library's 
 GIT_USER = "x-access-token"  # the forges take a token as the password of any user
 
 # fmt: off
-FOR_ONE_HOP = {
+HOP_BY_HOP_HEADERS = {
     "connection", "expect", "host", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te",
     "trailer", "transfer-encoding", "upgrade",
 }
@@ -36,7 +36,10 @@ def upstream_session() -> aiohttp.ClientSession:
 
 
 def refusal(status: int, message: str) -> web.Response:
-    """The message is in the status line too, since that is all that most clients show."""
+    """Make the reply that refuses a request.
+
+    The message is in the status line too, since that is all that most clients show.
+    """
     line = " ".join(f"agentnb proxy: {message}".split())
     response = web.Response(status=status, reason=line.encode("ascii", "replace").decode(), text=f"{line}\n")
     response.force_close()
@@ -110,4 +113,4 @@ class Forwarding:
 
 
 def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
-    return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in FOR_ONE_HOP)
+    return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in HOP_BY_HOP_HEADERS)

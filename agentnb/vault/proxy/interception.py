@@ -60,7 +60,10 @@ class Interceptor:
             return number
 
     def _connect(self, thread: int, address_at: int) -> int:
-        """The address is read only to give an honest error. Where that is not allowed, the proxy refuses instead."""
+        """Answer a `connect` call.
+
+        The address is read only to give an honest error. Where that is not allowed, the proxy refuses instead.
+        """
         address = self._address
         with suppress(OSError, ValueError, OverflowError), open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
             address = os.pread(memory.fileno(), len(address), address_at)
@@ -70,7 +73,7 @@ class Interceptor:
 
 
 def connected_pair() -> tuple[socket.socket, socket.socket]:
-    """Real TCP, since clients ask a socket for its addresses and options."""
+    """Return two connected sockets. They are real TCP, since clients ask a socket for its addresses and options."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         theirs = socket.create_connection(listener.getsockname(), timeout=1)
         ours, peer = listener.accept()

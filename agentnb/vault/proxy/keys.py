@@ -16,7 +16,7 @@ from agentnb.vault.hosts import Origin
 from agentnb.vault.proxy.outbound import outer_proxy
 from agentnb.vault.proxy.scrubbing import Scrubber
 
-EARLY_SECONDS = 30  # a token is not sent this close to its end
+EXPIRY_MARGIN_SECONDS = 30  # a token is not sent this close to its end
 REFRESH_SECONDS = 30
 
 
@@ -39,7 +39,10 @@ class Key:
         self._spellings |= newer._spellings
 
     async def token(self, *, rejected: bool = False) -> str:
-        """`rejected` says that a server has just turned the current one down."""
+        """Return the token to send, refreshed if need be.
+
+        `rejected` says that a server has just turned the current one down.
+        """
         secret = self._secret
         if self.can_refresh and (rejected or not is_fresh(secret)):
             secret = self._secret = await asyncio.to_thread(self._refreshed, secret)
@@ -49,7 +52,10 @@ class Key:
         return secret.token
 
     async def header(self, origin: Origin, *, user: str | None = None, rejected: bool = False) -> dict[str, str]:
-        """The only way in which a secret gets into a request. With a `user`, it goes as a password."""
+        """Return the header with the secret, which gets into a request in no other way.
+
+        With a `user`, it goes as a password.
+        """
         self.credential.check_bound_to(origin)
         token = await self.token(rejected=rejected)
         if user := user or self.credential.user:
@@ -59,7 +65,10 @@ class Key:
         return {self.credential.header: token} if self.credential.header else {"Authorization": f"Bearer {token}"}
 
     def _refreshed(self, stale: secret_store.Secret) -> secret_store.Secret:
-        """In a thread, so that a cancelled request cannot lose a refresh token that has just been replaced."""
+        """Exchange the refresh token and store the result.
+
+        This runs in a thread, so that a cancelled request cannot lose a refresh token that has just been replaced.
+        """
         with secret_store.locked(self.credential.name):
             if Credential.load(self.credential.name) != self.credential:
                 raise UsageError(f"The credential {self.credential.name} has just been changed. Try again.")
@@ -71,7 +80,7 @@ class Key:
 
 
 def is_fresh(secret: secret_store.Secret) -> bool:
-    return bool(secret.token) and (secret.expires_at is None or time.time() < secret.expires_at - EARLY_SECONDS)
+    return bool(secret.token) and (secret.expires_at is None or time.time() < secret.expires_at - EXPIRY_MARGIN_SECONDS)
 
 
 async def exchange(credential: Credential, secret: secret_store.Secret) -> secret_store.Secret:

@@ -22,11 +22,14 @@ from agentnb.vault.proxy.tokens import Grant, Refused
 
 CONNECT_SECONDS = 10
 MAX_PAGES = 1000
-LAST_WORDS = 500
+STDERR_TAIL_SIZE = 500
 
 
 class Connection(httpx2.Auth):
-    """Lives in a task of its own, since a client must be closed by the task that opened it."""
+    """One connection to a server.
+
+    It lives in a task of its own, since a client must be closed by the task that opened it.
+    """
 
     requires_request_body = True
 
@@ -90,7 +93,7 @@ class Connection(httpx2.Auth):
             return f"it refused {'the credential' if self.key else 'a call with no credential'} ({self.refused_with})"
         # Scrubbed before it is cut, since part of a secret would not be recognised.
         self._complaints.seek(0)
-        complaints = self.scrubber().text(self._complaints.read())[-LAST_WORDS:]
+        complaints = self.scrubber().text(self._complaints.read())[-STDERR_TAIL_SIZE:]
         unreadable = isinstance(error, ValueError) and not isinstance(error, UsageError)  # it quotes parts of the reply
         reason = "its reply is not valid" if unreadable else str(error) or type(error).__name__
         return f"{self.scrubber().text(reason)}\n{complaints}".strip()

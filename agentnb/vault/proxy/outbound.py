@@ -8,7 +8,10 @@ from agentnb.vault.hosts import Origin
 
 @functools.cache
 def outer_proxy(origin: Origin) -> str | None:
-    """From `https_proxy` and the like. The libraries' own switch for that would also send passwords from ~/.netrc."""
+    """Return the proxy that `https_proxy` and the like name.
+
+    The libraries' own switch for that would also send passwords from ~/.netrc.
+    """
     if origin.is_loopback or urllib.request.proxy_bypass(origin.name):
         return None
     return urllib.request.getproxies().get(origin.scheme)

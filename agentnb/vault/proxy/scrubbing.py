@@ -22,7 +22,10 @@ class Scrubber:
         return self.text(value) if isinstance(value, str) else value
 
     async def stream(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
-        """Holds back only an ending that could be the start of a secret, so that a slow stream is not delayed."""
+        """Strike secrets from a stream.
+
+        It holds back only an ending that could be the start of a secret, so that a slow stream is not delayed.
+        """
         held = b""
         async for chunk in chunks:
             data = held + chunk

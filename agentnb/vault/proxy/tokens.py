@@ -13,7 +13,7 @@ from agentnb.vault.proxy.keys import Key
 
 
 class Refused(Exception):
-    """The message is for the caller, and holds no secret."""
+    """A request is not allowed. The message is for the caller, and holds no secret."""
 
 
 @dataclass(repr=False)

@@ -95,7 +95,10 @@ def prepare(policy: Policy) -> Launch:
 
 
 def machine_facts() -> list[str]:
-    """Files by which libraries size their pools. Never /proc itself, which holds the kernel's environment."""
+    """Return the files by which libraries size their pools.
+
+    Never /proc itself, which holds the kernel's environment.
+    """
     groups = {""}
     with suppress(OSError):
         groups.update(line.split(":", 2)[2] for line in Path("/proc/self/cgroup").read_text().splitlines())
@@ -104,14 +107,17 @@ def machine_facts() -> list[str]:
 
 
 def kernel_version() -> int:
-    """The version of Landlock that this kernel has."""
+    """Return the version of Landlock that this kernel has."""
     if sys.platform != "linux":
         raise SandboxError("it needs Linux")
     return system_call(CREATE_RULESET, None, 0, ASK_VERSION)
 
 
 def grant(ruleset: int, path: Path | str, rights: int) -> None:
-    """A link grants nothing: where it leads is in the policy by itself, or is not meant to be."""
+    """Add a path to the ruleset.
+
+    A link grants nothing: where it leads is in the policy by itself, or is not meant to be.
+    """
     if sys.platform == "linux" and os.path.exists(path) and not os.path.islink(path):
         descriptor = os.open(path, os.O_PATH)
         try:

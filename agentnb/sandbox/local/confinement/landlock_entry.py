@@ -24,7 +24,7 @@ def call(function: str, *arguments: object) -> int:
 
 
 def grant_own_facts(ruleset: int) -> None:
-    """Libraries read these about their own process. Only the process itself can name them before it is confined."""
+    """Allow the files in /proc that libraries read about their own process. Only the process itself can name them."""
     for path in (f"/proc/self/{name}" for name in ("cgroup", "maps", "stat", "statm", "status")):
         if os.path.exists(path):
             descriptor = os.open(path, os.O_RDONLY)
@@ -33,7 +33,7 @@ def grant_own_facts(ruleset: int) -> None:
 
 
 def filter_and_hand_over(program: object, handover: int) -> None:
-    """The descriptor on which the intercepted calls arrive goes to the proxy. Ours closes at exec."""
+    """Install the seccomp filter, and send the proxy the descriptor for intercepted calls. Ours closes at exec."""
     import socket
 
     listener = call("syscall", SECCOMP[os.uname().machine], SET_MODE_FILTER, NEW_LISTENER, program)

@@ -38,7 +38,7 @@ class Policy:
 
     @property
     def scratch(self) -> Path:
-        """Its home and its temporary folder."""
+        """The box's home and temporary folder."""
         return self.folder / "scratch"
 
 
@@ -55,7 +55,7 @@ class Launch:
 
 
 def readable_paths(shared: Iterable[str]) -> list[Path]:
-    """The system's programs, the Python installation and `shared`: by name and by real path, none inside another."""
+    """List the system's programs, Python's installation and `shared`, by name and real path, none inside another."""
     named = {Path(os.path.abspath(path)) for path in (*SYSTEM.split(), *installation(), WORKER, *shared)}
     paths = {form for path in named if os.path.exists(path) for form in (path, path.resolve())}
     private = {Path(os.path.expanduser("~")).resolve()}
@@ -66,7 +66,10 @@ def readable_paths(shared: Iterable[str]) -> list[Path]:
 
 
 def installation() -> Iterator[Path | str]:
-    """Parts of each prefix and never the whole, since a prefix can be the notebook's folder or ~/.local."""
+    """Yield the parts of the Python installation.
+
+    Never a whole prefix, which can be the notebook's folder or ~/.local.
+    """
     for prefix in map(Path, {sys.base_prefix, sys.base_exec_prefix}):
         yield from (prefix / part for part in PARTS_OF_A_PREFIX.split())
     # Of a virtual environment's scripts, only Python: people export keys in `activate`.
@@ -80,7 +83,7 @@ def user_site() -> list[str]:
 
 
 def around(path: Path, private: set[Path]) -> Iterator[Path]:
-    """All of `path` but the private folders that lie in it."""
+    """Yield all of `path` but the private folders that lie in it."""
     if path in private:
         return
     if any(path in folder.parents for folder in private):

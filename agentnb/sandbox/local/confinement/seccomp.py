@@ -104,7 +104,7 @@ def program(rules: Iterable[Refuse]) -> bytes:
 
 
 def open_program(rules: Iterable[Refuse]) -> int:
-    """A descriptor to read the program from."""
+    """Return a descriptor to read the program from."""
     code = program(rules)
     reader, writer = os.pipe()
     with open(writer, "wb") as pipe:
