@@ -102,15 +102,13 @@ function dragOverRows(root, send) {
 
 /**
  * The CSS that hides what a widget takes the place of: its saved view, or only a paused run's list of commands.
- * It finds that by its class, since every front end lays out outputs in its own way.
+ * view.css does that in Jupyter's own front ends. In any other, the layout is unknown, so this goes by the view's class.
  */
 function hiding(savedClass, content) {
-  const view = `.${CSS.escape(savedClass)}`;
-  const replaced = content.querySelector(".anb-whole") ? `${view}:not(.anb-whole *)` : `${view}.anb-saved`;
-  // Jupyter's own front ends would leave a gap where the output was.
-  const selectors = [replaced, `:is(.jp-OutputArea-child, .output_area):has(${replaced})`];
+  const view = `.${CSS.escape(savedClass)}:not(:is(.jp-OutputArea-child, .output_area, .anb-whole) *)`;
+  const selectors = [content.querySelector(".anb-whole") ? view : `${view}.anb-saved`];
   if (content.querySelector(".anb-deciding")) selectors.push(`${view} > .callout`);
-  return `${selectors.join(", ")} { display: none !important; }`;
+  return `${selectors.join(", ")} { display: none; }`;
 }
 
 function render({ model, el }) {

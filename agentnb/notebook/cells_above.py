@@ -30,7 +30,7 @@ def cells_above(notebook: Notebook, count: int) -> list[Json]:
         return []
     history: Any = notebook.shell.history_manager
     own = notebook.executions.own_history
-    kept = own or history
+    kept: Any = own or history
     page, executions = notebook.cell.page, notebook.executions.all
     if page.is_whole:
         chosen: list[tuple[str, Cell | int]] = [

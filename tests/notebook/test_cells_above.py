@@ -8,14 +8,14 @@ def test_the_model_sees_what_cells_printed_returned_and_raised(api, start_kernel
     kernel.run("print('ear' + 'ly')")
     kernel.run("%load_ext agentnb")
     kernel.run("import sys; print('out', flush=True); print('err', file=sys.stderr); 6 * 7")
-    kernel.run("%%capture\nprint('cap' + 'tured')")
     kernel.attempt("print('so far'); {}['miss' + 'ing']")
     kernel.attempt("1 +")
+    kernel.run("%%capture\nprint('cap' + 'tured')")
     api.script("Seen.")
     view = kernel.run("%%agent --cells 5\nWhat happened?")
 
     outputs = [part.partition("</output>")[0].strip() for part in sent_text(api).split("<output>")[1:]]
-    early, plain, _, failed, unparsed = outputs
+    early, plain, failed, unparsed, _ = outputs
     assert plain.split() == ["out", "err", "42"]
     assert failed.startswith("so far") and failed.count("KeyError: 'missing'") == 1
     assert "SyntaxError" in unparsed

@@ -27,7 +27,7 @@ BASE_PROFILE = """\
 ; The user database, for pwd and so for Path.home().
 (allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
 
-; The whole machine shares these names, so only those of multiprocessing, joblib and OpenMP are open.
+; The whole machine shares these names, so only those of multiprocessing, joblib and OpenMP are allowed.
 (allow ipc-posix-sem (ipc-posix-name-prefix "/mp-") (ipc-posix-name-prefix "/loky-"))
 (allow ipc-posix-shm (ipc-posix-name-prefix "/__KMP_REGISTERED_LIB_"))
 
