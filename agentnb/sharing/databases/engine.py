@@ -17,7 +17,7 @@ class Table(NamedTuple):
 
 
 class Engine(Protocol):
-    """Its methods raise `Unreadable`."""
+    """Handles one kind of database file. Its methods raise `Unreadable`."""
 
     name: str
     journals: tuple[str, ...]  # what is added to the file's name, for the files that recovery needs
