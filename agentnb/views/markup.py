@@ -48,7 +48,7 @@ def image_as_link(_renderer: object, tokens: Sequence[Token], index: int, *_: ob
     image = tokens[index]
     source = str(image.attrs["src"])
     label = escape(f"[Image: {image.content or gist(source, 60)}]")
-    return f'<a href="{escape(source)}">{label}</a>' if source.startswith(("http://", "https://")) else label
+    return f'<a href="{escape(source)}">{label}</a>' if source.startswith(("http://", "https://")) else str(label)
 
 
 _parser = MarkdownIt("js-default", {"highlight": lambda text, language, _: str(code(text, language))})

@@ -1,11 +1,13 @@
 """Operating-system locks on files beside a DuckDB log. They outlast a sleep, and end with a crash."""
 
+import inspect
 import os
 import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import BaseFileLock, FileLock, Timeout
 
@@ -15,10 +17,13 @@ PATIENCE_SECONDS = 60.0  # for a holder that is at work, as on a long query
 SUSPENSION_SECONDS = 3.0
 QUEUE_SECONDS = 0.5
 SHARED = "shared-"
+# A lock that is only a file's presence would outlive a crash. filelock 3.13 has neither that fallback nor its switch.
+HAS_SOFT_LOCK = "fallback_to_soft" in inspect.signature(BaseFileLock.__init__).parameters
+NO_SOFT_LOCK: dict[str, Any] = {"fallback_to_soft": False} if HAS_SOFT_LOCK else {}
 
 
 def file_lock(path: Path) -> BaseFileLock:
-    return FileLock(path, thread_local=False, fallback_to_soft=False, mode=0o600)
+    return FileLock(path, thread_local=False, mode=0o600, **NO_SOFT_LOCK)
 
 
 def is_locked(lock: BaseFileLock) -> bool:
