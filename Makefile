@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo lab test test-lowest lint bench kills
+.PHONY: demo lab llama test test-lowest test-live lint bench kills
 
 demo: .venv/demo
 	$(BIN)/python notebooks/execute.py notebooks/01-quickstart.ipynb
@@ -11,6 +11,17 @@ lab: .venv/demo
 
 test: .venv/dev
 	$(BIN)/pytest -q -n 3 --dist loadgroup
+
+# A small real model for tests/real, which skips without it. It takes micromamba, and 2 GB.
+llama: .llama/granite.gguf
+
+.llama/granite.gguf: tests/real/convert.py | .venv/dev
+	test -x .llama/bin/llama-server || micromamba create --quiet --yes --prefix ./.llama --channel conda-forge llama.cpp
+	$(BIN)/uv run --quiet --python $(BIN)/python --script tests/real/convert.py $@
+
+# The same tests against each provider whose key is set, or against MODELS="ollama:qwen3 …". It spends money.
+test-live: .venv/dev
+	LIVE_MODELS="$(MODELS)" $(BIN)/pytest tests/real
 
 # The tests that lean most on the libraries, with each library at the lowest version that pyproject.toml allows.
 CORE := tests/cli tests/notebook/test_commands.py tests/sandbox/test_cells.py tests/sandbox/test_pull.py \

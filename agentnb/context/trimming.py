@@ -75,9 +75,11 @@ def next_trim(transcript: Transcript, layout: Layout, room: int, overflowed: boo
         whole, results = size_of_piece(piece, layout), results_of(piece)
         if free(whole.minus(results._replace(tokens=max(results.tokens, 0)))):
             break
-    if fullness() > 1 or (overflowed and not ranges and not results_before):
-        latest = [piece.turn.end for piece in pieces[len(old) :] if results_of(piece).tokens > 0]
-        results_before = max([results_before, *latest])
+    is_stuck = overflowed and not ranges and not results_before
+    for piece in pieces[len(old) :]:
+        if (is_stuck or fullness() > 1) and (freed := results_of(piece)).tokens > 0:
+            results_before = piece.turn.end
+            free(freed)
     if not ranges and not results_before:
         return None
     return ev.ContextEdited("trim", ranges, results_before or None)

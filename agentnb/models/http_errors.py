@@ -98,7 +98,7 @@ def from_stream(model: str, body: object, has_output: bool, spent: tuple[Usage, 
 
 
 def stalled(seconds: float) -> str:
-    return f"it made no progress for {seconds:g} seconds. A slow model needs a longer timeout=."
+    return f"it made no progress for {seconds:g} s. A slow model needs a longer timeout=."
 
 
 def unreachable(model: str, url: str | None, error: BaseException) -> ModelUnavailable:

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import anthropic
 import pytest
 
+import agentnb as nb
 from agentnb.models.claude.model import Claude
 from agentnb.models.openai.model import OpenAI
 from agentnb.models.protocol import Model, Request
@@ -29,6 +30,10 @@ HOSTED = {
     "openai": lambda url: OpenAI(),
     "stateless openai": lambda url: OpenAI(store=False),
     "local responses server": lambda url: OpenAI("qwen3"),
+    "chat completions": lambda url: nb.model("openai-chat:qwen3"),
+    "gemini": lambda url: nb.model("google:gemini-3-pro-preview"),
+    "ollama": lambda url: nb.model("ollama:qwen3"),
+    "openrouter": lambda url: nb.model("openrouter:anthropic/claude-sonnet-4.6"),
 }
 
 

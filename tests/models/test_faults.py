@@ -8,17 +8,44 @@ import anthropic
 import openai
 import pytest
 
-from agentnb.errors import ContextOverflow, MissingKey, ModelError, ModelUnavailable, StreamError, UsageError
+import agentnb as nb
+from agentnb.errors import (
+    ContextOverflow,
+    MissingKey,
+    ModelError,
+    ModelUnavailable,
+    StreamError,
+    ThinkingRejected,
+    UsageError,
+)
 from agentnb.models.claude.model import Claude
 from agentnb.models.openai.model import OpenAI
 from agentnb.support.redaction import redact
+from tests.helpers import of_kind
 from tests.models.helpers import Chat, of_type, replaying
-from tests.standin import StandIn, call, cut_stream, hang_up, http_error, stream_error, think, turn
+from tests.standin import (
+    StandIn,
+    call,
+    cut_stream,
+    early_error,
+    endless,
+    hang_up,
+    http_error,
+    stream_error,
+    think,
+    turn,
+)
+from tests.standin.turns import Turn
 
 
 @pytest.fixture(params=[Claude, OpenAI])
 def model(request, api):
     return request.param()
+
+
+@pytest.fixture(params=["claude-sonnet-5-6", "openai:gpt-5.4", "openai-chat:qwen3", "google:gemini-3-pro-preview"])
+def name(request, api):
+    return request.param
 
 
 def failure(model, api, fault):
@@ -44,13 +71,23 @@ def failure(model, api, fault):
         (http_error(413), ContextOverflow, None),
         (stream_error(code="context_length_exceeded"), ContextOverflow, None),
         (stream_error(), StreamError, None),
+        (early_error(), ModelUnavailable, True),
+        (early_error("Slow down.", "rate_limit_error"), ModelUnavailable, True),
+        (early_error("Your credit balance is too low.", "invalid_request_error"), ModelUnavailable, False),
+        (early_error("No such parameter.", "invalid_request_error"), ModelError, None),
+        (http_error(400, "messages.1.content.0: Invalid signature in thinking block"), ThinkingRejected, None),
+        (http_error(400, "Corrupted thought signature."), ThinkingRejected, None),
+        (http_error(400, "thinking.type: adaptive is not supported"), ModelError, None),
         (cut_stream(), StreamError, None),
         (cut_stream(broken=True), StreamError, None),
         (cut_stream(think("Hm."), call("add", a=1, b=2)), StreamError, None),
         (cut_stream("Adding.", call("add", a=1, b=2), broken=True), StreamError, None),
     ],
 )
-def test_fault(model, api, fault, kind, retry):
+def test_fault(name, api, fault, kind, retry):
+    if name.startswith("google:") and (getattr(fault, "code", None) or getattr(getattr(fault, "error", 0), "code", 0)):
+        pytest.skip("Gemini's errors have no such codes")
+    model = nb.model(name)
     error = failure(model, api, fault)
     assert (type(error), getattr(error, "retry", None)) == (kind, retry)
     api.script("Recovered.")
@@ -80,10 +117,49 @@ def test_a_server_that_is_down(no_live_api, monkeypatch):
         Chat().step(Claude())
 
 
-def test_a_prompt_past_the_window(model, api):
+def test_a_prompt_past_the_window(name, api):
     api.window = 100
     with pytest.raises(ContextOverflow):
-        Chat("word " * 200).step(model)
+        Chat("word " * 200).step(nb.model(name))
+
+
+def test_an_error_before_any_output_is_retried_and_then_failed_over(name, api, session):
+    api.script(early_error(), early_error(), "Hi.")
+    agent = nb.Agent([name, "claude-opus-5-6"], sandbox=False, retries=1)
+    assert session.run("Hi.", agent=agent).text == "Hi."
+    assert [event.body.model for event in of_kind(session, "step_started")] == [name, name, "claude-opus-5-6"]
+
+
+@pytest.mark.parametrize("pings", [b": keep-alive\n\n", b'event: ping\ndata: {"type": "ping"}\n\n'])
+def test_pings_after_the_end_of_a_reply_are_not_waited_for(model, api, pings):
+    api.script(endless("Hi.", pings), "Again.")
+    assert [Chat().step(model).text for _ in range(2)] == ["Hi.", "Again."]
+
+
+def test_pings_after_the_end_of_a_chat_completion_are_not_waited_for(api):
+    api.script(endless("Hi."))
+    assert Chat().step(nb.model("openai-chat:qwen3")).text == "Hi."
+
+
+@pytest.mark.parametrize(("begun", "kind"), [(Turn([], cut="clean"), ModelUnavailable), (cut_stream(), StreamError)])
+def test_a_stream_of_pings_alone_has_a_deadline(name, api, begun, kind):
+    pings = b"\n" if name.startswith("google:") else b": keep-alive\n\n"
+    error = failure(nb.model(name, timeout=1), api, endless(begun, pings))
+    assert (type(error), "no progress for 1 s" in str(error)) == (kind, True)
+
+
+def test_a_slow_stream_that_makes_progress_has_none(name, api):
+    api.script(turn("word " * 14, pace=0.1))
+    assert Chat().step(nb.model(name, timeout=1.2)).text == "word " * 14
+
+
+@pytest.mark.parametrize("name", ["claude-sonnet-5-6", "google:gemini-3-pro-preview"])
+def test_what_a_cut_stream_used_is_counted(name, api, session):
+    api.script(cut_stream())
+    with pytest.raises(StreamError):
+        session.run("Hi.", agent=nb.Agent(name, sandbox=False))
+    assert session.last_run.usage.input_tokens == api.usages[0]["input_tokens"]
+    assert session.last_run.cost > 0
 
 
 @pytest.mark.parametrize(

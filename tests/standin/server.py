@@ -64,6 +64,9 @@ class StandIn:
             "OPENAI_API_KEY": "dummy-openai-key-for-the-stand-in",
             "GOOGLE_GEMINI_BASE_URL": self.url,
             "GOOGLE_API_KEY": "dummy-google-key-for-the-stand-in",
+            "OPENROUTER_BASE_URL": f"{self.url}/v1",
+            "OPENROUTER_API_KEY": "dummy-openrouter-key-for-the-stand-in",
+            "OLLAMA_HOST": self.url,
         }
 
     def script(self, *turns):
