@@ -86,6 +86,17 @@ class RunFailed(NamedTuple):
     failure: FailureKind = "other"
 
 
+@kind("run_scored")
+class RunScored(NamedTuple):
+    """A verdict on the event's run, given after it stopped. The latest under each name counts."""
+
+    name: str
+    value: float | None  # None if the scorer raised, or if this name no longer applies
+    model: str | None = None  # set if a model judged it, rather than code or a person
+    reason: str = ""  # the judge's explanation, or the scorer's error
+    criterion: str | None = None  # the sentence that the judge was given
+
+
 @kind("step_started")
 class StepStarted(NamedTuple):
     step: int
@@ -222,7 +233,7 @@ class Emitted(NamedTuple):
 Body = (
     RunStarted | RunPaused | RunCompleted | RunFailed | StepStarted | StepCompleted | StepFailed | FailedOver
     | ModelReminded | ApprovalRequested | ApprovalDecided | ToolStarted | ToolResumed | ToolCompleted | ToolFailed
-    | ContextEdited | CredentialUsed | Emitted
+    | ContextEdited | CredentialUsed | RunScored | Emitted
 )  # fmt: skip
 Stop = RunPaused | RunCompleted | RunFailed
 GoingOn = StepStarted | ToolStarted | ToolResumed | ApprovalDecided  # after one, a run has left its last stop

@@ -89,6 +89,11 @@ class Run:
         return [{key: copied(request[key]) for key in ("tool_call_id", "name", "input")} for request in requests]
 
     @property
+    def scores(self) -> dict[str, float]:
+        """Its scores by name, from `map` or from an import."""
+        return {name: score.value for name, score in self._state.scores.items() if score.value is not None}
+
+    @property
     def ms(self) -> float | None:
         return self._state.ms
 

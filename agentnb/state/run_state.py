@@ -44,6 +44,7 @@ class RunState:
     steps: int = 0  # that completed
     paid: list[ev.StepEnd] = field(default_factory=list)  # those, and the ones whose reply was discarded
     waiting: dict[str, Json] = field(default_factory=dict)  # by call id, the requests for approval, children's too
+    scores: dict[str, ev.RunScored] = field(default_factory=dict)  # the latest under each name
     _is_withdrawn: bool = False
 
     @classmethod
@@ -118,6 +119,8 @@ class RunState:
                 self.waiting |= {request["tool_call_id"]: request for request in body.approvals}
         elif isinstance(body, ev.RunStarted):
             self.started = body
+        elif isinstance(body, ev.RunScored) and event.run_id == self.run_id:
+            self.scores[body.name] = body
 
 
 def is_under(request: Json, call_id: str, slot: int) -> bool:

@@ -13,11 +13,12 @@ from agentnb.support.interrupts import POLL_SECONDS, Job
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-VIEWS = ("sessions", "events", "runs", "steps", "tool_calls")
+VIEWS = ("sessions", "events", "runs", "steps", "tool_calls", "scores")
 
 
 def select(store: Store, query: str, parameters: Sequence[Any], frames: Mapping[str, Any]) -> "DataFrame":
-    if taken := [name for name in frames if name.lower() in VIEWS]:
+    """Run a query. A frame may hide the view `scores`, since programs from before that view pass one by its name."""
+    if taken := [name for name in frames if name.lower() in VIEWS and name.lower() != "scores"]:
         raise UsageError(f"{taken[0]} is one of the log's views. Pass the frame under another name.")
     # A cursor is a connection of its own, so nothing that a query sets or registers outlives it.
     with store.db.as_duckdb() as connection, connection.cursor() as cursor:
@@ -45,7 +46,7 @@ def select(store: Store, query: str, parameters: Sequence[Any], frames: Mapping[
 
 
 def answer(cursor: duckdb.DuckDBPyConnection, query: duckdb.Statement, parameters: Sequence[Any]) -> "DataFrame":
-    """In a thread: left to itself, DuckDB often sits out an interrupt until the query ends, with the log held."""
+    """Execute a query in a thread. Left to itself, DuckDB often sits out an interrupt, with the log held."""
     job = Job(lambda: cursor.execute(query, parameters).df())
     try:
         job.start()

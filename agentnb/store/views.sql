@@ -90,6 +90,14 @@ FROM stored_calls LEFT JOIN (
     FROM log.events WHERE has_contents AND tool_call_id IS NOT NULL GROUP BY session_id, tool_call_id
 ) USING (session_id, tool_call_id);
 
+CREATE OR REPLACE VIEW scores AS
+SELECT run_id, name, value, model AS judged_by, payload_field(payload, 'reason') AS reason
+FROM (
+    SELECT *, payload_field(payload, 'value')::DOUBLE AS value FROM whole_events WHERE kind = 'run_scored'
+    QUALIFY position = max(position) OVER (PARTITION BY run_id, name)
+)
+WHERE value IS NOT NULL ORDER BY created_at, position;
+
 -- This is `state/run_state.py` over again, and a property test keeps the two in step.
 CREATE OR REPLACE VIEW runs AS
 SELECT run_id, opening.session_id, opening.position, opening.parent_run_id,

@@ -185,6 +185,13 @@ def event_line(event: ev.Event) -> Line:
             aim = "results before" if body.operation == "trim" else "position"
             told = [ranges, "" if body.target is None else f"{aim} {body.target}", body.text]
             return line("note", EDITS.get(body.operation, body.operation.title()), " ".join(filter(None, told)))
+        case ev.RunScored():
+            value = "none" if body.value is None else f"{body.value:g}"
+            scored = line("note", "Score", f"{body.name} = {value}")
+            scored.alerts = [gist(f"Judged by a model: {body.model}")] if body.model else []
+            told = {"Criterion": body.criterion, "Reason": body.reason}
+            scored.parts = [Part(title, text, "plain") for title, text in told.items() if text]
+            return scored
         case ev.CredentialUsed():
             return line("note", "Credential", f"{body.credential}: {body.action}")
     return line("note", event.kind, as_json(event.payload), "json")
