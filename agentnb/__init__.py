@@ -16,6 +16,7 @@ _HOMES = {
     "errors": """AgentnbError Conflict ContextOverflow LogError MissingKey ModelError ModelUnavailable Refusal
         SandboxError SessionBusy StreamError ToolError UsageError""",
     "events": "Event",
+    "experiments.comparison": "compare",
     "formats.telemetry": "OpenTelemetry",
     "harness.agent": "Agent",
     "harness.run": "Run",

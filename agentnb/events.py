@@ -16,7 +16,7 @@ from agentnb.support.words import shortened
 T = TypeVar("T", bound=type)
 PauseReason = Literal["stepped", "max_steps", "budget", "interrupt", "approval", "superseded"]
 CallOutcome = Literal["failed", "denied", "skipped", "interrupted", "unknown"]
-Operation = Literal["slice", "drop", "pin", "edit", "compact", "undo", "trim", "forget_thinking"]
+Operation = Literal["slice", "drop", "pin", "edit", "arguments", "compact", "undo", "trim", "forget_thinking"]
 
 BODIES: dict[str, Any] = {}  # each kind's class
 KINDS: dict[type, str] = {}
@@ -61,6 +61,7 @@ class RunStarted(NamedTuple):
     parent_tool_call_id: str | None = None
     child_key: str | None = None  # the same each time its parent's call is entered
     continues_run_id: str | None = None
+    state: Any = None  # if given, it replaces the session's state
 
 
 @kind("run_paused")
@@ -188,6 +189,7 @@ class ToolCompleted(NamedTuple):
     images: Sequence[Any] = ()
     tables: Sequence[Any] = ()
     sandbox: Json | None = None  # snapshot, confinement, lost, notice
+    changes: Sequence[Json] | None = None  # to the session's state. None if the call never looked at it
 
 
 @kind("tool_failed")
@@ -206,6 +208,7 @@ class ToolFailed(NamedTuple):
     input: Json | None = None  # set if the call never started
     outcome: CallOutcome = "failed"
     withdrawn: bool = False  # it, or a call of its children, waited for an approval that a new prompt has withdrawn
+    changes: Sequence[Json] | None = None  # empty if it looked at the session's state, which a failure never changes
 
 
 @kind("context_edited")
@@ -215,6 +218,9 @@ class ContextEdited(NamedTuple):
     target: int | None = None  # edit, undo: the event meant. trim: results before it become pointers
     text: str | None = None
     summary_session_id: str | None = None  # compact: the session whose run wrote the text
+    hidden: bool = False  # drop: `recall` does not find these positions either
+    slot: int | None = None  # arguments: which call of the reply at `target`
+    input: Json | None = None  # arguments: what that call is made with instead
 
 
 @kind("credential_used")
@@ -255,7 +261,7 @@ class Event(NamedTuple):
 
     @property
     def payload(self) -> Json:
-        """A copy of every field."""
+        """Return a copy of every field."""
         fields = self.body.payload if isinstance(self.body, Emitted) else self.body._asdict()
         payload: Json = copied(fields | (self.unknown_fields or {}))
         return payload
@@ -275,7 +281,7 @@ class Event(NamedTuple):
 
 
 def is_prompt(event: Event) -> bool:
-    """Whether it starts a run of its own, rather than one that continues another in a fork."""
+    """Tell whether an event starts a run of its own, rather than one that continues another in a fork."""
     return isinstance(event.body, RunStarted) and not event.body.continues_run_id
 
 

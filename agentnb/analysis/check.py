@@ -1,6 +1,7 @@
 """A regression test: a session's recorded calls, made again with today's tools and no model."""
 
 import difflib
+import sys
 from collections import Counter
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from agentnb.harness.run import Run
 from agentnb.harness.toolbox import RECALL
 from agentnb.messages import Json, copied
 from agentnb.replay.commands import AgentFinder
+from agentnb.state.changes import NotData, SessionState, in_words
+from agentnb.state.drafts import Draft
 from agentnb.state.progress import Progress
 from agentnb.store.sessions import new_id
 from agentnb.store.store import Store
@@ -36,7 +39,7 @@ class Difference(NamedTuple):
 
 @dataclass(repr=False)
 class Check:
-    """True if no result differs. `skipped` counts, by tool, the calls that were not safe to make again."""
+    """The outcome of a check: true if no result differs. `skipped` counts, by tool, the calls that were not made."""
 
     same: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
@@ -62,7 +65,7 @@ class Check:
 def check(store: Store, events: Sequence[ev.Event], find: AgentFinder, all_tools: bool) -> Check:
     """Make a session's calls again, in order, up to the first result that differs. It writes no event.
 
-    Only confined sandbox calls and idempotent tools that need no approval run, unless `all_tools`.
+    Unless `all_tools`, it makes only those that need no approval and are confined, idempotent or free of effects.
     """
     result = Check()
     Rerun(store, result, all_tools).check(events, find)
@@ -78,10 +81,14 @@ class Rerun:
 
     def __init__(self, store: Store, result: Check, all_tools: bool) -> None:
         self.store, self.progress = store, Progress()
+        self.is_trial = False
+        self._state = SessionState()  # as it was recorded, so that a call that is skipped spoils no later one
+        self.draft = Draft(lambda: self._state.value)
         self._result, self._all_tools = result, all_tools
         self._box_key = new_id("check")
         self._so_far: Sequence[ev.Event] = ()
         self._position = 0
+        self._changes: list[Json] | None = None
         self._children: list[Run] = []
         self._children_by_call: dict[str | None, list[Run]] = {}
 
@@ -104,6 +111,7 @@ class Rerun:
                     self._compare(openings[body.tool_call_id], body, toolbox.get(body.name))
                     if not self._result:
                         return
+                self._state.apply(event)
         finally:
             BoxPool.get().stop(self._box_key)
 
@@ -116,12 +124,14 @@ class Rerun:
                 if result:
                     Rerun(self.store, result, self._all_tools).check(child.events, lambda recorded: tool.agent)
             return
-        if tool and not (self._all_tools or (tool.idempotent and not tool.needs_approval(copied(asked.input)))):
+        is_repeatable = tool and (tool.idempotent or not getattr(tool, "effects", True))
+        if tool and not (self._all_tools or (is_repeatable and not tool.needs_approval(copied(asked.input)))):
             result.skipped[asked.name] += 1
             return
+        self.draft, self._changes = Draft(lambda: self._state.value), None
         outcome = self._make(tool, asked, opening.run_id) if tool else ToolResult(error="There is no such tool now.")
-        recorded = described(closing.output, getattr(closing, "error", None), closing.images)
-        now = redact(described(outcome.output, outcome.error, outcome.images))
+        recorded = described(closing.output, getattr(closing, "error", None), closing.images, closing.changes)
+        now = redact(described(outcome.output, outcome.error, outcome.images, self._changes))
         if now == recorded:
             result.same += 1
         else:
@@ -132,7 +142,8 @@ class Rerun:
         token = running_call.set(call)
         try:
             outcome = tool.invoke(copied(asked.input), call)
-        except ToolError as error:
+            self._changes = self.draft.changes() if outcome.error is None else None
+        except (ToolError, NotData) as error:
             return ToolResult(error=str(error) or "The tool failed.")
         except SandboxError:  # no sandbox here says nothing about the recording
             raise
@@ -148,7 +159,7 @@ class Rerun:
         return self._so_far[: self._position]
 
     def run_child(self, agent: Any, prompt: str) -> Run:
-        """The child that was recorded, since no model may be called."""
+        """Return the child that was recorded, since no model may be called."""
         if not (child := next((child for child in self._children if child.prompt == prompt), None)):
             raise NewChild(f"It now asks {agent.name} something that it did not: {prompt!r:.200}")
         self._children.remove(child)
@@ -162,13 +173,14 @@ class Rerun:
 
 
 def has_outcome(closing: ev.CallEnd, openings: dict[str, ev.Event]) -> bool:
-    """Whether there is a result to compare with: not if it was cut short or made again, or is `recall`'s."""
+    """Tell whether there is a result to compare with: not if it was cut short or made again, or is `recall`'s."""
     ended_early = isinstance(closing, ev.ToolFailed) and (closing.again or closing.outcome != "failed")
     return closing.tool_call_id in openings and not ended_early and closing.name != RECALL.name
 
 
-def described(output: str, error: str | None, images: Sequence[Any]) -> str:
+def described(output: str, error: str | None, images: Sequence[Any], changes: Sequence[Json] | None) -> str:
     """Reduce a result to what should not change: a traceback to its last line, and images to their number."""
     is_traceback = error and error.startswith("Traceback")
     failure = error and f"Error: {error.strip().splitlines()[-1] if is_traceback else error}"
-    return "\n".join(filter(None, [output, failure, f"[{plural(len(images), 'image')}]" if images else ""]))
+    changed = [in_words(change, sys.maxsize) for change in changes or ()]
+    return "\n".join(filter(None, [output, failure, f"[{plural(len(images), 'image')}]" if images else "", *changed]))

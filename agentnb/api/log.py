@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from agentnb.jobs.rows import Files, Template, Variables
+    from agentnb.jobs.scoring import Score
+    from agentnb.jobs.users import User
 
 DEFAULT_PATH = Path(".agentnb", "log.duckdb")
 
@@ -55,7 +58,7 @@ class Log:
         return self._location if is_address(self._location) else Path(self._location)
 
     def session(self, name: str | None = None) -> Session:
-        """The session with this name or id. A name that is new makes one; so does no name."""
+        """Open the session with this name or id. A name that is new makes one; so does no name."""
         sessions = self._store.sessions
         if name is None:
             return Session(self._location, session_id=sessions.create())
@@ -65,7 +68,7 @@ class Log:
         return Session(self._location, name=name)
 
     def __getitem__(self, name: str) -> Session:
-        """The session with this name or id, which must exist."""
+        """Open the session with this name or id, which must exist."""
         if name not in self:
             names = list(self._store.sessions.names())
             listed = ", ".join(names[-20:]) + (f" and {len(names) - 20} more" if len(names) > 20 else "")
@@ -77,12 +80,15 @@ class Log:
         return bool(self._store.sessions.named(name)) or self._store.sessions.exists(name)
 
     def sessions(self, cursor: str | None = None, limit: int = 100) -> Page[Session]:
-        """A page of the sessions, oldest first. Pass its `cursor` for the next."""
-        listed = [(serial, Session(self._location, session_id=id)) for serial, id in self._store.sessions.numbered()]
+        """List a page of the sessions, oldest first, without experiments' forks. Pass its `cursor` for the next."""
+        from agentnb.jobs.matching import unlisted
+
+        hidden, numbered = unlisted(self._store), self._store.sessions.numbered()
+        listed = [(serial, Session(self._location, session_id=id)) for serial, id in numbered if id not in hidden]
         return page_of(listed, "sessions", cursor, limit)
 
     def notes(self, space: str = "default", cursor: str | None = None, limit: int = 100) -> Page[tuple[str, str]]:
-        """A page of the titles and texts that agents keep in `Memory`, oldest first."""
+        """List a page of the titles and texts that agents keep in `Memory`, oldest first."""
         require(space, str, "A space is given by its name")
         return list_notes(self._store, space, cursor, limit)
 
@@ -93,7 +99,7 @@ class Log:
         return Run(self._store, events)
 
     def sql(self, query: str, parameters: Sequence[Any] = (), /, **frames: Any) -> DataFrame:
-        """One SELECT over the views, and over any frames passed by name. It cannot change the log."""
+        """Run one SELECT over the views, and over any frames passed by name. It cannot change the log."""
         require(query, str, "A query is text")
         return sql.select(self._store, query, parameters, frames)
 
@@ -107,8 +113,14 @@ class Log:
         variables: Variables | None = None,
         files: Files = (),
         fork: Session | str | None = None,
-        at: int | None = None,
+        at: int | Sequence[int] | None = None,
         n: int = 1,
+        state: Any = None,
+        user: User | None = None,
+        persona: Template | None = None,
+        max_turns: int = 10,
+        score: Score | None = None,
+        judge: Any = None,
         concurrency: int | None = None,
         budget: float | None = None,
         executor: Any = None,
@@ -120,26 +132,37 @@ class Log:
         agent: with a list of agents, each prompt goes to each. `n` repeats each of those.
         template: makes the prompt, as in "Rate {review}" for a DataFrame or "Rate {}" for a list. Or a function.
         variables, files: what each sandbox gets, or functions from the item to that.
-        fork, at: start each from this session, before this position. With no prompts, each continues its run.
+        fork, at: start from this session, before this position or each of these. With no prompts, continue its run.
+        state: what `call.state` starts as, or a function from the item to that.
+        user: an agent, or a function from an answer to the next prompt or None. It replies for up to `max_turns`.
+        persona: a template that tells such an agent whom it plays.
+        score: a function of the `Run`, and of the item too if it takes two; or a sentence for a model to judge by.
+        judge: that model, or an agent. By default it is the first agent's model.
         concurrency: how many at a time: 8, or 64 with an executor.
         budget: in dollars, for all the rows together.
         executor: any `concurrent.futures.Executor`, or a Dask client.
         """
-        from agentnb.jobs import executors, matching
-        from agentnb.jobs.job import MapJob, recording_reads
-        from agentnb.jobs.rows import agents_of, check_limits, rows_of
+        from agentnb.jobs import matching, tables
+        from agentnb.jobs.job import Job
+        from agentnb.jobs.rows import Recipe, agents_of, labelled
+        from agentnb.jobs.scoring import Scorer
 
-        concurrency = (8 if executor is None else 64) if concurrency is None else concurrency
-        check_limits(n, concurrency, budget)
-        executor = None if executor is None else executors.executor_of(executor)
+        agents = agents_of(agent)
+        scorer = None if score is None else Scorer(score, judge, agents[0])
         forked = None if fork is None else fork.id if isinstance(fork, Session) else self[fork].id
-        fork_of = matching.fork_point(self._store, forked, at, continues=prompts is None)
-        rows = rows_of(prompts, template, agents_of(agent), n, variables, files)
-        with recording_reads(self._store, {row.agent for row in rows}) as reachable:
-            unchecked = matching.place(self._store, check_name(name), rows, fork_of, reachable)
-            job = MapJob(self._store, name, rows, executor, budget, reachable)
-            job.work(concurrency, progress)
-        return job.table(hasattr(prompts, "items"), unchecked)
+        starts = matching.fork_points(self._store, forked, at, continues=prompts is None)
+        with Job(self._store, name, concurrency, budget, executor, progress) as job:
+            rows = Recipe(template, variables, files, state, user, persona, max_turns).rows(prompts, agents, starts, n)
+            job.notice = tables.largest_cost(job, rows) if scorer else ""
+            job.run(rows)
+            if scorer:
+                scorer.score_rows(job, rows)
+        for said in [*job.not_checked(), *tables.unscored(rows)]:
+            warnings.warn(said, stacklevel=2)
+        table = tables.table_of(self._store, rows, scorer, with_positions=isinstance(at, Iterable))
+        if rows and hasattr(prompts, "items"):
+            table.index = labelled(prompts)[0].repeat(len(starts) * len(agents) * n)
+        return table
 
     def submit(
         self,
@@ -161,7 +184,7 @@ class Log:
         return executors.submit(self._store, executor, prompt, checked_agent(agent) or Agent(), offers, session_id)
 
     def summary(self) -> summary.Summary:
-        """Cost by model, the slowest tools, the cache's hit rate and where runs fail, as small charts."""
+        """Chart the cost by model, the slowest tools, the cache's hit rate and where runs fail."""
         return summary.summary(self.sql)
 
     def import_(self, path: str | os.PathLike[str]) -> exchange.Imported:
@@ -212,7 +235,7 @@ class Log:
 
 
 def prepared(given: str | os.PathLike[str]) -> str:
-    """The real path, with its folder made. A folder called `.agentnb` is private, and ignored by git."""
+    """Resolve a path, and make its folder. A folder called `.agentnb` is private, and ignored by git."""
     if re.match(r"[\w+]{2,}://|:memory:", os.fspath(given)):
         raise UsageError("A log is a file, or a URL that starts with postgresql://.")
     path = Path(given).expanduser().resolve()

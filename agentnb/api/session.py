@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
 from agentnb import events as ev
 from agentnb.analysis.check import Check, check
 from agentnb.context import custom_requests, edits
-from agentnb.context.plain_text import working_code
+from agentnb.context.plain_text import transcript, working_code
 from agentnb.context.preview import Preview, preview
 from agentnb.context.transcript import default_context
 from agentnb.errors import UsageError, require
@@ -21,11 +21,17 @@ from agentnb.replay.commands import AgentFinder, Command
 from agentnb.replay.records import Entry
 from agentnb.sandbox.local import LocalSandbox
 from agentnb.sharing import PathLike, offers_of
+from agentnb.state.changes import SessionState
 from agentnb.state.progress import Progress
 from agentnb.store.sessions import Point, check_name
 from agentnb.store.store import Listener, Store, store_at
 from agentnb.tools import code
 from agentnb.tools.box_pool import BoxPool
+
+if TYPE_CHECKING:
+    from agentnb.experiments.ablation import Ablation
+    from agentnb.experiments.bisection import Bisection
+    from agentnb.jobs.scoring import Score
 
 
 class Events(list[ev.Event]):
@@ -42,7 +48,7 @@ class Events(list[ev.Event]):
 
 
 class Session:
-    """Get one from `Log.session`. Opened by name, it follows the name through rewinds."""
+    """A sequence of events, from `Log.session`. Opened by name, it follows the name through rewinds."""
 
     def __init__(self, location: str, *, name: str | None = None, session_id: str | None = None) -> None:
         self._location, self._name, self._id = location, name, session_id
@@ -106,6 +112,7 @@ class Session:
         *,
         variables: Mapping[str, Any] | None = None,
         files: Sequence[PathLike] = (),
+        state: Any = None,
         steps: int | None = None,
         key: str | None = None,
         fresh: bool = False,
@@ -114,6 +121,7 @@ class Session:
     ) -> Run:
         """Work on a new prompt. The sandbox gets copies of `variables` and `files`.
 
+        state: JSON data that replaces the session's state, which tools have as `call.state`.
         steps: pause after so many.
         key: names this call: run again unchanged, it replays, or resumes if it was unfinished.
         fresh: show the model no history.
@@ -122,7 +130,7 @@ class Session:
         agent = checked_agent(agent) or Agent()
         offers = offers_of(variables, files, Path.cwd())
         options = Options(steps, on_event=on_event, on_text=on_text)
-        command = commands.prompt(self._store, prompt, agent, offers, options, fresh)
+        command = commands.prompt(self._store, prompt, agent, offers, options, fresh, state=state)
         run: Run = self._perform(command) if key is None else self._play(key, command)
         run.read_as(agent.output)
         if on_text and run.replayed and run.text:
@@ -151,20 +159,30 @@ class Session:
         """Tell the model that the call was not allowed, and go on."""
         return self._wake(agent, decision(tool_call_id, False, reason))
 
-    def retry(self, position: int | None = None, agent: Agent | None = None, *, steps: int | None = None) -> Run:
-        """Rewind to just before the run, step or tool call at `position` (by default the last run), and do it again."""
+    def retry(
+        self,
+        position: int | None = None,
+        agent: Agent | None = None,
+        *,
+        input: Json | None = None,
+        steps: int | None = None,
+    ) -> Run:
+        """Rewind to just before the run, step or tool call at `position` (by default the last run), and do it again.
+
+        input: other arguments for that call. The model is shown them as if it had chosen them.
+        """
         require(position, SupportsIndex | None, "retry takes a position, and then agent=")
-        run: Run = self._perform(commands.retry(self._store, finder(agent), Options(steps), position))
+        run: Run = self._perform(commands.retry(self._store, finder(agent), Options(steps), position, input=input))
         return run
 
     async def arun(self, prompt: str, agent: Agent | None = None, **options: Any) -> Run:
-        """`run`, awaited. Async tools run on the caller's loop, and cancelling pauses the run."""
+        """Do `run` without blocking. Async tools run on the caller's loop, and cancelling pauses the run."""
         from agentnb.harness.awaiting import in_thread
 
         return await in_thread(lambda: self.run(prompt, agent, **options))
 
     async def awake(self, agent: Agent | None = None, **options: Any) -> Run:
-        """`wake`, awaited."""
+        """Do `wake` without blocking."""
         from agentnb.harness.awaiting import in_thread
 
         return await in_thread(lambda: self.wake(agent, **options))
@@ -176,7 +194,7 @@ class Session:
     # Branching
 
     def fork(self, position: int | None = None, name: str | None = None) -> "Session":
-        """A new session that shares the events before `position`, or all of them."""
+        """Make a new session that shares the events before `position`, or all of them."""
         sessions = self._store.sessions
         with self._store.transaction():
             session_id, length = self._head
@@ -201,7 +219,7 @@ class Session:
     # What the model sees
 
     def context(self, agent: Agent | None = None) -> list[Json]:
-        """The messages that the next step would send: with `agent`, or else with the last step's tools and prompt."""
+        """Build the next step's messages: for `agent`, or else under the last step's tools and system prompt."""
         agent, events = checked_agent(agent), self[:]
         if agent and agent.context is not default_context:
             return list(agent.context(events))
@@ -209,11 +227,11 @@ class Session:
         return default_context(events, setup)
 
     def preview(self) -> Preview:
-        """The next request item by item, with what is left out and what the latest edits cost."""
+        """List the next request item by item, with what is left out and what the latest edits cost."""
         return preview(self[:])
 
     def request(self, position: int) -> Json:
-        """The exact request of the step at `position`, rebuilt from the log."""
+        """Rebuild from the log the exact request of the step at `position`."""
         events = self[:]
         opening = edits.opening_at(events, position)
         if opening.kind != "step_started":
@@ -235,7 +253,7 @@ class Session:
         return self._select("pin", ranges)
 
     def edit(self, position: int, text: str) -> ev.Event:
-        """Show the model `text` in place of a prompt or a tool's result."""
+        """Show the model `text` in place of a prompt, a tool's result, or the text of one of its own replies."""
         return self._edit(commands.edit(self._store, "edit", lambda events: edits.rewrite(events, position, text)))
 
     def compact(self, agent: Agent | None = None, focus: str = "") -> ev.Event:
@@ -260,17 +278,79 @@ class Session:
     def last_run(self) -> Run | None:
         return commands.last_run(self._store, self._head)
 
+    @property
+    def state(self) -> Any:
+        """A copy of the JSON data that its tools have as `call.state`."""
+        return SessionState.of(self).copy()
+
+    def transcript(self) -> str:
+        """Write the whole session as readable text, with positions."""
+        return transcript(self[:])
+
     def pull(self, name: str, agent: Agent | None = None) -> Any:
-        """A variable of the sandbox, as data; or a file or a figure, as a `PulledFile`."""
+        """Fetch a variable of the sandbox, as data; or a file or a figure, as a `PulledFile`."""
         return pull(self._store, self._head, name, agent)
 
     def code(self) -> str:
-        """The model's code that ran without an error."""
+        """Collect the model's code that ran without an error."""
         return working_code(self[:])
 
     def check(self, agent: Agent | None = None, *, all_tools: bool = False) -> Check:
         """Make the recorded calls again with today's tools, and report the first result that differs."""
         return check(self._store, self[:], finder(agent), all_tools)
+
+    # Experiments
+
+    def bisect(
+        self,
+        agent: Agent | None = None,
+        *,
+        score: "Score",
+        run: Run | str | None = None,
+        threshold: float = 0.5,
+        max_runs: int = 100,
+        budget: float | None = None,
+        concurrency: int | None = None,
+        all_tools: bool = False,
+        judge: Any = None,
+        executor: Any = None,
+        progress: bool = True,
+    ) -> "Bisection":
+        """Find the step that lost the last run, or `run`, by continuing forks of it from chosen steps.
+
+        score: a function of the `Run`, or a sentence for `judge`. A run succeeds if it scores `threshold` or more.
+        all_tools: go ahead though a tool may have effects.
+        The rest are as for `Log.map`. Run again, it replays or resumes.
+        """
+        from agentnb.experiments import bisection, trials
+
+        limits = trials.Limits(threshold, max_runs, budget, concurrency, all_tools, executor, progress)
+        return bisection.bisect(self._store, self[:], run, finder(agent), score, judge, limits)
+
+    def ablate(
+        self,
+        agent: Agent | None = None,
+        *,
+        score: "Score",
+        at: int | None = None,
+        threshold: float = 0.5,
+        max_runs: int = 100,
+        budget: float | None = None,
+        concurrency: int | None = None,
+        all_tools: bool = False,
+        judge: Any = None,
+        executor: Any = None,
+        progress: bool = True,
+    ) -> "Ablation":
+        """Find the prompts and tool results whose absence turns a run's score, by continuing forks without them.
+
+        at: the step to continue from. By default it is the last run's last.
+        The rest are as for `bisect`.
+        """
+        from agentnb.experiments import ablation, trials
+
+        limits = trials.Limits(threshold, max_runs, budget, concurrency, all_tools, executor, progress)
+        return ablation.ablate(self._store, self[:], at, finder(agent), score, judge, limits)
 
     def _select(self, operation: Literal["slice", "drop", "pin"], ranges: edits.Selection) -> ev.Event:
         return self._edit(commands.edit(self._store, operation, lambda events: edits.select(operation, events, ranges)))

@@ -19,7 +19,7 @@ def valid_positions(last: int) -> str:
 
 
 def position_in(length: int, position: int, *, or_end: bool = False) -> int:
-    """`position`, counted from the start. With `or_end`, the place after the last event counts too."""
+    """Count `position` from the start. With `or_end`, the place after the last event counts too."""
     try:
         position = operator.index(position)
     except TypeError:
@@ -33,7 +33,7 @@ def position_in(length: int, position: int, *, or_end: bool = False) -> int:
 
 
 def ranges_in(length: int, selection: Selection) -> list[list[int]]:
-    """`"0:4,7,20:"` as half-open ranges."""
+    """Read `"0:4,7,20:"` as half-open ranges."""
     if isinstance(selection, slice) and selection.step in (None, 1):
         selection = ":".join("" if bound is None else str(bound) for bound in (selection.start, selection.stop))
     elif isinstance(selection, range | list | tuple):
@@ -58,7 +58,7 @@ def ranges_in(length: int, selection: Selection) -> list[list[int]]:
 
 
 def positions_named(selection: str, most: int = 100_000) -> list[int]:
-    """The positions that `"0:4,7,20:"` names by number. One that counts from the end names none."""
+    """List the positions that `"0:4,7,20:"` names by number. One that counts from the end names none."""
     named: list[int] = []
     for found in filter(None, (RANGE.fullmatch(part.strip()) for part in selection.split(","))):
         start, stop = (int(bound) if bound else None for bound in (found[1], found[3]))
@@ -91,20 +91,18 @@ def select(
 
 def rewrite(events: Sequence[ev.Event], position: int, text: str) -> ev.ContextEdited:
     position = position_in(len(events), position)
-    editable = [
-        item for item in items_of(events) if item.event.kind in ("run_started", "tool_completed", "tool_failed")
-    ]
+    editable = [item for item in items_of(events) if item.event.kind != "model_reminded"]
     target = next((item for item in editable if position in (item.position, item.opened_at)), None)
     if not target:
         positions = listed([item.position for item in editable])
-        raise UsageError(f"Position {position} is no prompt or tool result. Those are at: {positions}.")
+        raise UsageError(f"Position {position} is no prompt, reply or tool result. Those are at: {positions}.")
     if not isinstance(text, str) or not text.strip():
         raise UsageError(f"Give the text to put at position {position}. To leave it out, use drop.")
     return ev.ContextEdited("edit", target=target.position, text=text)
 
 
 def opening_at(events: Sequence[ev.Event], position: int | None) -> ev.Event:
-    """The start of the run, step or tool call that `position` belongs to. With no position, of the last run."""
+    """Find the start of the run, step or tool call that `position` belongs to. With no position, of the last run."""
     prompts = list(filter(ev.is_prompt, events))
     if position is None:
         if not prompts:
@@ -126,10 +124,10 @@ def opening_at(events: Sequence[ev.Event], position: int | None) -> ev.Event:
 
 
 def undo(events: Sequence[ev.Event], position: int | None) -> ev.ContextEdited:
-    """Takes back the edit at `position`, or else the user's latest."""
+    """Make the edit that takes back the one at `position`, or else the user's latest."""
     edits = Transcript.of(events).edits
     if position is None:
-        chosen = [edit for edit in edits if edit.payload["operation"] != "trim"]
+        chosen = [edit for edit in edits if edit.payload["operation"] not in ("trim", "arguments")]
     else:
         chosen = [edit for edit in edits if edit.position == position_in(len(events), position)]
     if not chosen:

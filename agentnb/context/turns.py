@@ -1,11 +1,12 @@
 """The history as things that can be shown to the model or left out, and what each edit does to them."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from agentnb import events as ev
-from agentnb.messages import Json
+from agentnb.messages import Json, text_block
 
 Ranges = Sequence[Sequence[int]]
 
@@ -23,6 +24,7 @@ class Item:
     shown: bool = True
     pinned: bool = False
     edit: ev.Event | None = None
+    arguments: tuple[ev.Event, ...] = ()  # of a reply: the edits that gave its calls other arguments
 
     @property
     def position(self) -> int:
@@ -33,9 +35,32 @@ class Item:
         return self.edit.body.text if self.edit and isinstance(self.edit.body, ev.ContextEdited) else None
 
     @property
-    def variant(self) -> tuple[int, bool, int]:
-        """Equal variants look the same to the model."""
-        return self.event.position, self.shown, self.edit.position if self.edit else -1
+    def is_edited(self) -> bool:
+        return bool(self.edit or self.arguments)
+
+    @property
+    def content(self) -> list[Json]:
+        """A reply's blocks, as edited. New text stands in place of all the old, before its calls."""
+        assert isinstance(self.event.body, ev.StepCompleted)
+        content = self.event.body.content
+        if not self.is_edited:
+            return content
+        inputs = {edit.payload["slot"]: edit.payload["input"] for edit in self.arguments}
+        slots = itertools.count()
+        content = [
+            b | {"input": inputs.get(next(slots), b["input"])} if b["type"] == "tool_use" else b for b in content
+        ]
+        if self.edited_text is None:
+            return content
+        content = [block for block in content if block["type"] != "text"]
+        at = next((at for at, block in enumerate(content) if block["type"] == "tool_use"), len(content))
+        return [*content[:at], text_block(self.edited_text), *content[at:]]
+
+    @property
+    def variant(self) -> tuple[int, bool, int, int]:
+        """A key that is equal for as long as the item looks the same to the model."""
+        last_arguments = self.arguments[-1].position if self.arguments else -1
+        return self.event.position, self.shown, self.edit.position if self.edit else -1, last_arguments
 
 
 @dataclass(slots=True, eq=False)
@@ -85,7 +110,7 @@ class Turn:
     def reset(self) -> None:
         self.summary = None
         for item in self.items:
-            item.shown, item.pinned, item.edit = True, False, None
+            item.shown, item.pinned, item.edit, item.arguments = True, False, None, ()
 
     def edit(self, event: ev.Event, edit: ev.ContextEdited, positions: set[int]) -> None:
         if self.head.position > event.position:
@@ -109,6 +134,9 @@ class Turn:
                 for item in items:
                     if item.position == edit.target:
                         item.edit = event
+            case "arguments":
+                if self.head.position == edit.target:
+                    self.head.arguments += (event,)
             case "compact" | "trim":
                 if self.head in meant:
                     for item in items:

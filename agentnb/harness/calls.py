@@ -8,20 +8,25 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from agentnb import events as ev
-from agentnb.errors import ToolError
+from agentnb.errors import ToolError, UsageError
+from agentnb.harness.agent import AgentTool
 from agentnb.harness.journal import Journal
 from agentnb.harness.limits import Pause
 from agentnb.harness.nesting import CallHost
 from agentnb.harness.observing import observed_call
+from agentnb.harness.toolbox import RECALL
 from agentnb.harness.wake import Wake, since
 from agentnb.messages import Json, copied
+from agentnb.state.changes import NotData
 from agentnb.state.progress import Call
 from agentnb.support import interrupts
 from agentnb.support.runtime import Service
-from agentnb.tools.function import FunctionTool
+from agentnb.tools.code import CodeTool
+from agentnb.tools.function import IN_ORDER, FunctionTool
 from agentnb.tools.protocol import Tool, ToolResult, running_call
 
 QUICK_MS = 20
+TURN_SECONDS = 0.002
 
 
 class NoResult(NamedTuple):
@@ -52,7 +57,7 @@ def make_calls(wake: Wake) -> None:
     approvals: list[Json] = []
     for call in list(wake.progress.calls.values()):
         tool = wake.toolbox.get(call.name)
-        lane = (tool and tool.lane) or call.slot
+        lane = IN_ORDER if may_use_state(wake, tool) else (tool and tool.lane) or call.slot
         if refusal := reason_not_to_run(wake, call, tool):
             close_unrun(wake.journal, call, refusal)
         elif waiting := approvals_awaited(wake, call):
@@ -61,7 +66,8 @@ def make_calls(wake: Wake) -> None:
         elif lane not in held_up:
             lanes.setdefault(lane, []).append(call)
 
-    workers = [Lane(wake, calls) for calls in lanes.values()]
+    due = {call.slot for calls in lanes.values() for call in calls if is_users_code(wake.toolbox[call.name])}
+    workers = [Lane(wake, calls, due) for calls in lanes.values()]
     try:
         if len(workers) == 1:
             interrupts.interruptibly(workers[0].run, interrupts.GRACE_SECONDS / 2)
@@ -78,6 +84,15 @@ def make_calls(wake: Wake) -> None:
     approvals += [request for pause in pauses for request in pause.approvals]
     if pauses or approvals:
         raise Pause(next((pause.reason for pause in pauses if pause.reason != "approval"), "approval"), approvals)
+
+
+def is_users_code(tool: Tool) -> bool:
+    return tool is not RECALL and not isinstance(tool, AgentTool | CodeTool)
+
+
+def may_use_state(wake: Wake, tool: Tool | None) -> bool:
+    has_state = wake.progress.session_state.is_used
+    return isinstance(tool, FunctionTool) and tool is not RECALL and tool.may_use_state(has_state)
 
 
 def reason_not_to_run(wake: Wake, call: Call, tool: Tool | None) -> NoResult | None:
@@ -132,23 +147,28 @@ def close_unrun(journal: Journal, call: Call, why: NoResult, withdrawn: bool = F
 
 
 class Lane:
-    """Makes the calls of one lane, in order."""
+    """Makes the calls of one lane, in order. `due` is the slots, of every lane, that may yet use the state."""
 
-    def __init__(self, wake: Wake, calls: list[Call]) -> None:
+    def __init__(self, wake: Wake, calls: list[Call], due: set[int]) -> None:
         self.wake = wake
         self.calls = calls
         self.pauses: list[Pause] = []
         self._host: CallHost | None = None  # of the call that is open
         self._given_up = False
         self._began = 0.0
+        self._due = due
 
     def run(self) -> None:
-        for call in self.calls:
-            if self.pauses or self._given_up:
-                return
-            self._make(call)
-            if len(self.wake.progress.calls):  # otherwise the next step commits it at once
-                self.wake.journal.commit()
+        try:
+            for call in self.calls:
+                if self.pauses or self._given_up:
+                    return
+                self._make(call)
+                self._due.discard(call.slot)
+                if len(self.wake.progress.calls):  # otherwise the next step commits it at once
+                    self.wake.journal.commit()
+        finally:
+            self._due.difference_update(call.slot for call in self.calls)
 
     def give_up(self) -> None:
         """Close the open call after an interrupt. One with children stays open, so that they resume."""
@@ -159,11 +179,20 @@ class Lane:
             else:
                 self._close(ToolResult(error=INTERRUPTED.error), outcome=INTERRUPTED.outcome)
 
+    def _wait_for_turn(self, call: Call) -> None:
+        """Wait until no earlier call of the step can use the state."""
+        while not self._due.isdisjoint(range(call.slot)):
+            if is_in_event_loop():  # the earlier call may need the same loop
+                raise UsageError(f"{call.name} is async, so it must take the state from a `call: nb.ToolCall` itself.")
+            time.sleep(TURN_SECONDS)
+
     def _make(self, call: Call) -> None:
         wake, tool = self.wake, self.wake.toolbox[call.name]
+        if isinstance(tool, FunctionTool) and tool.is_async and may_use_state(wake, tool):
+            self._wait_for_turn(call)  # here, since it cannot wait inside its event loop
         with wake.journal.lock:
             with interrupts.uninterrupted():
-                host = self._host = CallHost(wake, call)
+                host = self._host = CallHost(wake, call, lambda: self._wait_for_turn(call))
                 self._began = time.perf_counter()
                 if not call.started or call.started.run_id != wake.progress.run_id:
                     wake.journal.add(ev.ToolStarted(host.call.id, wake.progress.step, call.slot, call.name, call.input))
@@ -173,13 +202,14 @@ class Lane:
         quick = QuickTools.get().names
         if isinstance(tool, FunctionTool) and tool.name not in quick and not wake.depth:
             wake.journal.store.release()
-        result, fault, self._began = ToolResult(), None, time.perf_counter()
+        result, changes, fault, self._began = ToolResult(), None, None, time.perf_counter()
         is_observed = wake.observers and tool is wake.own_tools.get(tool.name)
         token = running_call.set(host.call)
         try:
             with observed_call(wake.observers, call.input) if is_observed else nullcontext():
                 result = tool.invoke(copied(call.input), host.call)
-        except ToolError as error:
+            changes = host.draft.changes() if result.error is None else None
+        except (ToolError, NotData) as error:
             result = ToolResult(error=str(error) or "The tool failed.")
         except KeyboardInterrupt:
             raise
@@ -197,7 +227,7 @@ class Lane:
             wake.journal.commit()
             raise fault
         else:
-            self._close(result)
+            self._close(result, changes)
 
     def _suspend(self) -> None:
         with self.wake.journal.lock:
@@ -205,7 +235,7 @@ class Lane:
                 self.wake.suspended.append(self._host.call.id)
                 self._host = None
 
-    def _close(self, result: ToolResult, **facts: Any) -> None:
+    def _close(self, result: ToolResult, changes: list[Json] | None = None, **facts: Any) -> None:
         with self.wake.journal.lock, interrupts.uninterrupted():
             host, self._host = self._host, None
             if not host:
@@ -217,7 +247,14 @@ class Lane:
                 else functools.partial(ev.ToolFailed, *head, error=result.error, **facts)
             )
             shown: Json = {"images": result.images, "tables": result.tables, "sandbox": result.sandbox}
-            self.wake.journal.add(closing(output=result.output, ms=since(self._began), **shown))
+            changes = (changes or []) if host.draft.is_used else None
+            self.wake.journal.add(closing(output=result.output, ms=since(self._began), changes=changes, **shown))
+
+
+def is_in_event_loop() -> bool:
+    import asyncio
+
+    return asyncio._get_running_loop() is not None
 
 
 def traceback_of(error: BaseException) -> str:

@@ -83,7 +83,7 @@ class Journal:
 
 
 def is_result(event: ev.Event) -> bool:
-    """Whether an event is worth holding on to. One with a snapshot is not: the log may have refused that too."""
+    """Tell whether an event is worth holding on to. One with a snapshot is not: the log may have refused that too."""
     is_kept = isinstance(event.body, ev.StepCompleted | ev.CallEnd | ev.CredentialUsed | ev.Emitted)
     return is_kept and not getattr(event.body, "sandbox", None)
 

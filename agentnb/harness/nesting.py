@@ -3,7 +3,7 @@
 import dataclasses
 import threading
 from collections import Counter
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,7 @@ from agentnb.errors import ToolError
 from agentnb.harness.agent import Agent
 from agentnb.harness.limits import Pause
 from agentnb.harness.wake import Options, Wake
+from agentnb.state.drafts import Draft
 from agentnb.state.progress import Call, Progress, derived_id
 from agentnb.store.sessions import Point
 from agentnb.support.digests import digest
@@ -24,10 +25,13 @@ MAX_DEPTH = 10
 class CallHost:
     """The harness's side of one open tool call."""
 
-    def __init__(self, wake: Wake, asked: Call) -> None:
+    def __init__(self, wake: Wake, asked: Call, wait_for_turn: Callable[[], None]) -> None:
         self.wake, self.asked = wake, asked
         self.store, self.progress = wake.journal.store, wake.progress
         self.call = ToolCall(self.progress.call_id(asked), self.progress.run_id, wake.journal.session_id, self)
+        self.draft = Draft(self._state_in_turn)
+        self.is_trial = wake.options.trial is not None
+        self._wait_for_turn = wait_for_turn
         self.has_children = self.finished = False
         self.pauses: list[Pause] = []
         self._entered_before = bool(asked.started or asked.attempts)
@@ -64,7 +68,7 @@ class CallHost:
             raise ToolError(f"Runs nest to a depth of at most {MAX_DEPTH}. Do this task without another agent.")
 
     def place_of(self, agent: Agent, prompt: str) -> tuple[object, ...]:
-        """Tells a child from its siblings, in the same way each time that the call is entered."""
+        """Tell a child from its siblings, in the same way each time that the call is entered."""
         with self._changed:
             self._asked_for[agent.name, prompt] += 1
             nth = self._asked_for[agent.name, prompt]
@@ -79,6 +83,7 @@ class CallHost:
             on_event=options.on_event or mine.on_event,
             on_delta=options.on_delta or mine.on_delta,
             admit=options.admit or mine.admit,
+            trial=mine.trial or options.trial,
         )
 
     @contextmanager
@@ -94,16 +99,21 @@ class CallHost:
                 self._changed.notify_all()
 
     def pause_for(self, paused: ev.RunPaused) -> Pause:
-        """Noted here as well as raised, since the tool may catch it or wrap it."""
+        """Make the pause that a child's causes. It is noted too, since the tool may catch it or wrap it."""
         self.pauses.append(Pause(paused.reason, [request | {"within": self.call.id} for request in paused.approvals]))
         return self.pauses[-1]
 
     def finish(self) -> None:
-        """A call is not over while a child of it is at work."""
+        """End the call, once no child of it is at work."""
         with self._changed:
             while self._working:
                 self._changed.wait(POLL_SECONDS)
             self.finished = True
+
+    def _state_in_turn(self) -> Any:
+        self._wait_for_turn()
+        with self.wake.journal.lock:
+            return self.progress.session_state.value
 
     def _session_at(self, place: tuple[object, ...]) -> str:
         sessions = self.store.sessions

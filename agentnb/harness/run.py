@@ -5,12 +5,15 @@ from functools import cached_property
 from typing import Any
 
 from agentnb import events as ev
+from agentnb.context.plain_text import transcript
 from agentnb.harness import output
 from agentnb.harness.agent import Agent
 from agentnb.messages import Json, Usage, copied
+from agentnb.state.changes import SessionState
 from agentnb.state.loading import load_children
 from agentnb.state.run_state import RunState, RunStatus
 from agentnb.state.trace import Trace
+from agentnb.store.sessions import Point
 from agentnb.store.store import Store
 from agentnb.support.words import shortened
 
@@ -20,7 +23,7 @@ class Run:
 
     def __init__(self, store: Store, events: Sequence[ev.Event], agent: Agent | None = None) -> None:
         assert isinstance(events[0].body, ev.RunStarted) and events[0].run_id
-        self.events = tuple(events)
+        self.events: tuple[ev.Event, ...] = tuple(events)
         self.id: str = events[0].run_id
         self.session_id: str = events[0].session_id
         self.prompt: str = events[0].body.prompt
@@ -93,9 +96,42 @@ class Run:
         """Its scores by name, from `map` or from an import."""
         return {name: score.value for name, score in self._state.scores.items() if score.value is not None}
 
+    @cached_property
+    def state(self) -> Any:
+        """The session's state as this run left it."""
+        has_its_own = getattr(self.events[0].body, "state", None) is not None
+        return SessionState.of(self.events if has_its_own else self._history).copy()
+
+    def transcript(self) -> str:
+        """Write its prompt, replies and results as text with positions. A continuation starts at its prompt too."""
+        if not self.continues_run_id:
+            return transcript(self.events)
+        history = self._history
+        return transcript(history[max(event.position for event in history if ev.is_prompt(event)) :])
+
+    @property
+    def _last_work(self) -> ev.Event:
+        """Its last event but for scores, which may come much later."""
+        return [event for event in self.events if not isinstance(event.body, ev.RunScored)][-1]
+
+    @property
+    def _history(self) -> list[ev.Event]:
+        """Its session's events, as far as it went."""
+        return self._store.read(Point(self.session_id, self._last_work.position + 1))
+
     @property
     def ms(self) -> float | None:
         return self._state.ms
+
+    @property
+    def steps(self) -> int:
+        """How many of its own steps completed."""
+        return self._state.steps
+
+    @property
+    def ended_at(self) -> float | None:
+        """When it last did anything, in seconds since the epoch."""
+        return self._last_work.timestamp
 
     @property
     def usage(self) -> Usage:
@@ -103,7 +139,7 @@ class Run:
 
     @property
     def cost(self) -> float | None:
-        """In dollars. None if a price is unknown."""
+        """What its own steps cost, in dollars. None if a price is unknown."""
         return self._state.spending.cost
 
     @cached_property
@@ -137,6 +173,4 @@ class Run:
         from agentnb.views.formatting import not_checked
         from agentnb.views.run import Annotations, run_view
 
-        return run_view(
-            self.trace(), Annotations(not_checked(self.unchecked, self.events[-1].timestamp)), self.replayed
-        )
+        return run_view(self.trace(), Annotations(not_checked(self.unchecked, self.ended_at)), self.replayed)

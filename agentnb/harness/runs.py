@@ -8,6 +8,7 @@ from agentnb import events as ev
 from agentnb.errors import SessionBusy, UsageError, require
 from agentnb.harness import calls
 from agentnb.harness.agent import Agent
+from agentnb.harness.effects import refuse_effects
 from agentnb.harness.journal import Journal
 from agentnb.harness.loop import work
 from agentnb.harness.nesting import CallHost
@@ -92,6 +93,8 @@ def can_go_on(progress: Progress, options: Options) -> bool:
 @contextmanager
 def waking(store: Store, session_id: str, agent: Agent, options: Options, host: CallHost | None) -> Iterator[Wake]:
     options = host.passed_down(options) if host else options
+    if host and options.trial == "no effects":  # a tool may run an agent that nothing listed
+        refuse_effects(agent)
     with (
         keys_struck_from_errors(),
         reported_to(()),

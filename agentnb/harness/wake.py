@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from agentnb.errors import UsageError
 from agentnb.events import Event
@@ -14,6 +14,7 @@ from agentnb.harness.observing import Observer, observers
 from agentnb.store.store import Listener
 
 OnText = Callable[[str], object]
+Trial = Literal["no effects", "all tools"]
 
 
 class Decision(NamedTuple):
@@ -31,6 +32,7 @@ class Options:
     on_delta: Callable[[str, str, str], None] | None = None  # run id, kind, text
     on_text: OnText | None = None  # for this run's own text
     admit: Callable[[], None] | None = None  # called before each step, a child's too. It may raise `Pause`
+    trial: Trial | None = None  # set in an experiment's runs, and in their children
 
     def __post_init__(self) -> None:
         if self.steps is not None and (not isinstance(self.steps, int) or self.steps < 0):

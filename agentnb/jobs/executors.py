@@ -51,7 +51,7 @@ def settle(future: Future[T], work: Callable[[], T]) -> None:
 
 
 def executor_of(given: Any) -> Executor:
-    """A Dask client stands for its executor."""
+    """Check `executor=`. A Dask client stands for its executor."""
     executor = given.get_executor(pure=False) if hasattr(given, "get_executor") else given
     if not isinstance(executor, Executor):
         raise UsageError(f"executor= takes a concurrent.futures.Executor or a Dask client, not {given!r:.60}.")

@@ -1,130 +1,150 @@
 """Working through a job's rows, so many at a time."""
 
 import queue
-import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future
-from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor, Future
+from contextlib import ExitStack, suppress
+from typing import Any, Self
 
-from agentnb.harness import output
+from agentnb.errors import UsageError
 from agentnb.harness.agent import Agent
+from agentnb.harness.effects import HasEffects
 from agentnb.harness.nesting import CallHost
-from agentnb.harness.run import Run
 from agentnb.housekeeping import erasing
-from agentnb.jobs import tasks
-from agentnb.jobs.executors import Threads, check_travels
+from agentnb.jobs import matching, tasks
+from agentnb.jobs.executors import Threads, check_travels, executor_of
 from agentnb.jobs.matching import Reachable
 from agentnb.jobs.pace import Pace
-from agentnb.jobs.rows import Row
-from agentnb.jobs.tasks import Result, Task
+from agentnb.jobs.results import Result, results_in
+from agentnb.jobs.rows import Row, check_count
+from agentnb.jobs.tasks import Task
 from agentnb.replay.reads import Inputs, ReadRecorder
+from agentnb.store.sessions import check_name
 from agentnb.store.store import Store
 from agentnb.support.interrupts import POLL_SECONDS
 from agentnb.support.words import plural
 from agentnb.views.formatting import not_checked
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
+class Job:
+    """Runs rows, in one batch or several, under one budget and one progress bar. Use it in a `with` block."""
 
-@contextmanager
-def recording_reads(store: Store, agents: Iterable[Agent]) -> Iterator[dict[Agent, Reachable]]:
-    """Take in what each agent's tools can reach. What changes in the block is the job's own doing."""
-    with ExitStack() as stack:
-        reachable = {}
-        for agent in agents:
-            recorder = ReadRecorder(inputs := Inputs(store, agent), lambda reads: None)
-            stack.callback(recorder.finish)
-            reachable[agent] = Reachable(inputs, recorder, recorder.reachable())
-        yield reachable
-
-
-class MapJob:
     def __init__(
-        self,
-        store: Store,
-        name: str,
-        rows: Sequence[Row],
-        executor: Executor | None,
-        budget: float | None,
-        reachable: Mapping[Agent, Reachable],
+        self, store: Store, name: str, concurrency: int | None, budget: float | None, executor: Any, progress: bool
     ) -> None:
-        self._store, self._name, self._rows, self._reachable = store, name, rows, reachable
-        self._executor = executor or Threads()
-        self._host = None if executor else CallHost.current()
-        self._cost, self._failed = sum(row.result.cost or 0 for row in rows), 0
-        self._is_priced = all(row.result.cost is not None for row in rows)
-        self._pace = Pace(store.location, through_log=bool(executor), budget=budget, spent=self._cost)
-        self._waiting = deque(row for row in rows if not row.replayed)
+        self._concurrency = (8 if executor is None else 64) if concurrency is None else concurrency
+        check_count("concurrency", self._concurrency)
+        if budget is not None and not (isinstance(budget, int | float) and budget >= 0):
+            raise UsageError(f"budget is a number of dollars, 0 or more, not {budget!r}.")
+        self.store, self.name, self.budget, self._progress = store, check_name(name), budget, progress
+        self.title = name  # of its progress bar
+        self.most_runs: int | None = None  # if later batches will bring more rows
+        self.notice = ""  # to print before it first spends
+        self._executor = Threads() if executor is None else executor_of(executor)
+        self._host = CallHost.current() if executor is None else None
+        self._pace = Pace(store.location, through_log=executor is not None, budget=budget)
+        self._rows: list[Row] = []
+        self._reachable: dict[Agent, Reachable] = {}
+        self._unchecked: dict[str, None] = {}
         self._working: dict[Future[Result], tuple[Row, Task]] = {}
         self._finished = queue.SimpleQueue[Future[Result]]()
+        self._stack = ExitStack()
+        self._bar: Any = None
+        self._cost, self._is_priced, self._failed = 0.0, True, 0
 
-    def work(self, concurrency: int, progress: bool) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None and self.most_runs:  # it may have needed fewer, and a part-filled bar looks stuck
+            self._bar.leave = False
+        self._stack.close()
+
+    @property
+    def cost(self) -> float | None:
+        """What all its rows have cost, the replayed ones too."""
+        return self._cost if self._is_priced else None
+
+    @property
+    def is_spent(self) -> bool:
+        return self._pace.is_spent()
+
+    def not_checked(self) -> list[str]:
+        """Say what the replayed rows read that could not be checked, if anything."""
+        replayed = [row.result.ended_at or 0 for row in self._rows if row.replayed]
+        remarks = not_checked([*self._unchecked], min(replayed, default=None))
+        return [f"Replayed {plural(len(replayed), 'row')}. {remark}" for remark in remarks]
+
+    def run(self, rows: Sequence[Row], are_counted: bool = True) -> None:
+        """Give each row its result: from the log if it is there, and else by working on it."""
+        for agent in {row.reader for row in rows} - self._reachable.keys():
+            # What changes from here on is the job's own doing.
+            recorder = ReadRecorder(inputs := Inputs(self.store, agent), lambda reads: None)
+            self._stack.callback(recorder.finish)
+            self._reachable[agent] = Reachable(inputs, recorder, recorder.reachable())
+        self._unchecked |= dict.fromkeys(matching.place(self.store, self.name, rows, self._reachable))
+        for row in rows:
+            self._charge(Result(), row.result)
+        self._pace.count(sum(row.result.cost or 0 for row in rows))
+        self._rows += rows if are_counted else ()
+        waiting = deque(row for row in rows if not row.replayed)
+        if waiting:
+            self._check(waiting)
+            self._work(waiting, are_counted)
+            self._count_children(rows)
+
+    def _work(self, waiting: deque[Row], are_counted: bool) -> None:
+        bar = self._open_bar(len(self._rows) - (len(waiting) if are_counted else 0))
+        try:
+            while self._hand_out(waiting):
+                with suppress(queue.Empty):
+                    self._take_in(self._finished.get(timeout=POLL_SECONDS))
+                    bar.set_postfix_str(self._tally(), refresh=False)
+                    bar.update(int(are_counted))
+        except BaseException:
+            for future in self._working:
+                future.cancel()
+            if isinstance(self._executor, Threads):
+                self._executor.interrupt()
+            raise
+
+    def _open_bar(self, done: int) -> Any:
         from tqdm.auto import tqdm  # a widget in a notebook, where stderr shows on red
 
-        self._check()
-        done = len(self._rows) - len(self._waiting)
-        total = len(self._rows)
-        with tqdm(desc=self._name, total=total, initial=done, unit=" runs", delay=0.5, disable=not progress) as bar:
-            try:
-                while self._hand_out(concurrency):
-                    with suppress(queue.Empty):
-                        self._take_in(self._finished.get(timeout=POLL_SECONDS))
-                        bar.set_postfix_str(self._tally(), refresh=False)
-                        bar.update()
-            except BaseException:
-                for future in self._working:
-                    future.cancel()
-                if isinstance(self._executor, Threads):
-                    self._executor.interrupt()
-                raise
+        if self._bar is None:
+            if self.notice and self._progress and not self.is_spent:
+                print(self.notice, flush=True)
+            total, hidden = self.most_runs or len(self._rows), not self._progress
+            self._bar = tqdm(desc=self.title, total=total, initial=done, unit=" runs", delay=0.5, disable=hidden)
+            self._stack.callback(self._bar.close)
+        self._bar.update(max(done - self._bar.n, 0))
+        return self._bar
 
-    def table(self, keeps_labels: bool, unchecked: Sequence[str]) -> "DataFrame":
-        import pandas as pd
-
-        self._count_children()
-        names = {session_id: name for name, session_id in self._store.sessions.names().items()}
-        columns: dict[str, list[Any]] = {
-            "prompt": [row.prompt for row in self._rows],
-            "model": [row.agent.models[0].name for row in self._rows],
-            **{field: [getattr(row.result, field) for row in self._rows] for field in ("status", "text")},
-            "output": [output_of(row) for row in self._rows],
-            **{field: [getattr(row.result, field) for row in self._rows] for field in ("cost", "error", "run_id")},
-            "session": [names.get(row.session_id, row.session_id) for row in self._rows],
-            "replayed": [row.replayed for row in self._rows],
-        }
-        table = pd.DataFrame(columns).astype({"cost": float})
-        table["output"] = pd.Series(columns["output"], dtype=object)  # a missing one must not turn integers to floats
-        if keeps_labels and self._rows:
-            table.index = self._rows[0].labels.take([row.item for row in self._rows])
-        replayed = [row.result.ended_at or 0 for row in self._rows if row.replayed]
-        for said in not_checked(unchecked, min(replayed, default=None)):
-            warnings.warn(f"Replayed {plural(len(replayed), 'row')}. {said}", stacklevel=3)
-        return table
-
-    def _check(self) -> None:
-        """What would fail every row is raised instead. A worker has keys of its own, so it checks its own."""
+    def _check(self, rows: Sequence[Row]) -> None:
+        """Raise what would fail every row. A worker has keys of its own, so it checks its own."""
         if self._host:
             self._host.check_depth()
-        for agent in {row.agent for row in self._waiting}:
+        for row in {row.reader: row for row in rows}.values():
             if isinstance(self._executor, Threads):
-                agent.check()
-            check_travels(self._executor, Task(self._store.location, "", agent, None, self._pace))
+                row.agent.check()
+                if row.user and isinstance(row.user.player, Agent):
+                    row.user.player.check()
+            check_travels(self._executor, Task(self.store.location, "", row.agent, None, self._pace, user=row.user))
 
-    def _hand_out(self, concurrency: int) -> bool:
-        """Whether anything is at work."""
-        while self._waiting and len(self._working) < concurrency and not self._pace.is_spent():
-            row = self._waiting.popleft()
+    def _hand_out(self, waiting: deque[Row]) -> bool:
+        """Start as many rows as there is room for, and tell whether any is at work."""
+        while waiting and len(self._working) < self._concurrency and not self._pace.is_spent():
+            row = waiting.popleft()
             offers = () if row.result.run_id else row.offers  # a run that has begun has them already
             started = None
             if row.prompt:
-                with erasing.storing(self._store, offers):
-                    started = tasks.opening(self._store, row.agent, row.prompt, offers, row.session_id)
-                    erasing.reserve(self._store, row.session_id, started)
-            task = Task(self._store.location, row.session_id, row.agent, started, self._pace, self._name, self._host)
-            task.outer = self._reachable[row.agent].recorder
+                with erasing.storing(self.store, offers):
+                    started = tasks.opening(self.store, row.agent, row.prompt, offers, row.session_id, row.state)
+                    erasing.reserve(self.store, row.session_id, started)
+            task = Task(self.store.location, row.session_id, row.agent, started, self._pace, self.name)
+            task.user, task.trial = row.user, row.trial_of
+            task.host, task.outer = self._host, self._reachable[row.reader].recorder
             future = self._executor.submit(Task.result, task)
             self._working[future] = row, task
             future.add_done_callback(self._finished.put)
@@ -134,27 +154,27 @@ class MapJob:
         row, task = self._working.pop(future)
         try:
             result = future.result()
-        except BrokenExecutor:
+        except (BrokenExecutor, HasEffects):
             raise
         except Exception as error:  # the executor's own, such as for a task that killed worker after worker
             result = task.result_after(error)
-        self._cost += (result.cost or 0) - (row.result.cost or 0)
-        self._is_priced &= result.cost is not None
+        self._charge(row.result, result)
         self._failed += result.status == "failed"
         row.result = result
 
-    def _count_children(self) -> None:
-        """A task has not heard from those that worked elsewhere, or before it resumed."""
-        worked = {row.result.run_id: row for row in self._rows if row.result.run_id and not row.replayed}
-        for run_id in self._store.with_children(list(worked)):
-            cost = Run(self._store, self._store.run_events(run_id)).total_cost
-            worked[run_id].result = worked[run_id].result._replace(cost=cost)
+    def _charge(self, before: Result, after: Result) -> None:
+        self._cost += (after.cost or 0) - (before.cost or 0)
+        self._is_priced &= after.cost is not None
+
+    def _count_children(self, rows: Sequence[Row]) -> None:
+        """Add the cost of the children that a task has not heard from: they worked elsewhere, or before it resumed."""
+        worked = {row.result.run_id: row for row in rows if row.result.run_id and not row.replayed}
+        parents = {worked[id].session_id: worked[id] for id in self.store.with_children(list(worked))}
+        for session_id, result in results_in(self.store, list(parents)):
+            row = parents[session_id]
+            self._charge(row.result, result)
+            row.result = row.result._replace(cost=result.cost)
 
     def _tally(self) -> str:
-        cost = f"${self._cost:,.2f}" if self._is_priced else "cost unknown"
+        cost = "cost unknown" if self.cost is None else f"${self.cost:,.2f}"
         return f"{cost}, {self._failed} failed" if self._failed else cost
-
-
-def output_of(row: Row) -> Any:
-    is_typed = row.agent.output and row.result.status == "completed"
-    return output.validated(row.agent.output, row.result.text) if is_typed else None

@@ -25,7 +25,7 @@ class PaceUpdate:
 
 @dataclass
 class Pace:
-    """Threads share this object. Other processes get copies, which keep in step through the log."""
+    """A job's back-off and budget. Threads share this object. Other processes' copies keep in step through the log."""
 
     location: str
     through_log: bool
@@ -45,8 +45,12 @@ class Pace:
         self._catch_up()
         return self.spent >= self.budget
 
+    def count(self, cost: float) -> None:
+        """Count what rows had cost before this job took them up."""
+        self._apply(PaceUpdate(cost=cost))
+
     def follow(self, event: ev.Event) -> None:
-        """A run's listener. It hears of children's steps too, and of each step just before its request is sent."""
+        """Listen to a run. It hears of children's steps too, and of each step just before its request is sent."""
         body = event.body
         if isinstance(body, ev.StepStarted):
             self._wait()

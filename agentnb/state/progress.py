@@ -7,6 +7,7 @@ from typing import Any
 
 from agentnb import events as ev
 from agentnb.messages import Json, text_of
+from agentnb.state.changes import SessionState
 from agentnb.state.run_state import RunState
 
 LIMITS = ("max_steps", "budget")
@@ -34,7 +35,7 @@ class Call:
 
 @dataclass
 class Progress:
-    """The state of the session's last run, and of its sandbox."""
+    """Where the session's last run stands, with its sandbox and the state that its tools keep."""
 
     run: ev.Event | None = None  # its `run_started`
     state: RunState = field(default_factory=RunState)
@@ -52,6 +53,7 @@ class Progress:
     snapshot: str | None = None
     lost: dict[str, str] = field(default_factory=dict)
     shares: list[Any] = field(default_factory=list)  # given since that snapshot
+    session_state: SessionState = field(default_factory=SessionState)
 
     @classmethod
     def of(cls, events: Iterable[ev.Event]) -> "Progress":
@@ -81,6 +83,7 @@ class Progress:
         body = event.body
         if isinstance(body, ev.RunStarted):
             self._start_run(event, body)
+            self.session_state.apply(event)
         self.state.apply(event)
         if isinstance(body, ev.StepStarted):
             self.open_step = event
@@ -90,6 +93,7 @@ class Progress:
             self.calls[body.slot].started = event
         elif isinstance(body, ev.CallEnd):
             self._close_call(body)
+            self.session_state.apply(event)
         elif isinstance(body, ev.RunPaused | ev.RunFailed):
             self._stop_run(event, body)
         elif isinstance(body, ev.StepFailed):
@@ -105,6 +109,8 @@ class Progress:
             self.gated |= body.every_call
         elif isinstance(body, ev.ApprovalDecided):
             self.calls[body.slot].decision = body
+        elif isinstance(body, ev.ContextEdited) and body.slot is not None:  # it is another call, so approved anew
+            self.calls[body.slot] = Call(body.slot, self.calls[body.slot].name, body.input or {})
 
     def _start_run(self, event: ev.Event, body: ev.RunStarted) -> None:
         if body.continues_run_id:

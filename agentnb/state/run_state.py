@@ -89,7 +89,7 @@ class RunState:
         return Spending.of(self.paid)
 
     def waits_for_approval(self, call_id: str, slot: int) -> bool:
-        """Whether one of its calls does, or a child of that call."""
+        """Tell whether one of its calls, or a child of that call, waits for a decision."""
         return any(is_under(request, call_id, slot) for request in self.waiting.values())
 
     def apply(self, event: ev.Event) -> None:
@@ -124,5 +124,5 @@ class RunState:
 
 
 def is_under(request: Json, call_id: str, slot: int) -> bool:
-    """Whether a request for approval is a call's own or its child's. In a fork, its own has the parent branch's id."""
+    """Tell whether a request for approval is a call's own or its child's. In a fork, its own has the parent's id."""
     return bool(request["within"] == call_id if "within" in request else request.get("slot") == slot)

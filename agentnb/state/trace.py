@@ -46,7 +46,7 @@ class CallSpan:
 
 
 def status_at_end(closing: ev.Body) -> CallStatus:
-    """The status that its closing event gives a call."""
+    """Find the status that its closing event gives a call."""
     return closing.outcome if isinstance(closing, ev.ToolFailed) else "completed"
 
 

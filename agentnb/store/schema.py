@@ -78,7 +78,7 @@ def refuse_newer(version: int, location: str) -> None:
 
 
 def migrate(execute: Callable[..., Any], version: int, location: str, postgresql: bool = False) -> None:
-    """A migration commits with its version, so a crash leaves no half of one."""
+    """Bring a log up to date. Each migration commits with its version, so a crash leaves no half of one."""
     refuse_newer(version, location)
 
     def rows(query: str, *parameters: Any) -> list[Any]:

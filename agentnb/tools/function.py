@@ -8,10 +8,10 @@ import re
 import typing
 from collections.abc import AsyncIterator, Callable
 from pathlib import PurePath
-from types import MethodType, NoneType
+from types import CodeType, MethodType, NoneType
 from typing import TYPE_CHECKING, Any, overload
 
-from agentnb.errors import ToolError, UsageError
+from agentnb.errors import ToolError, UsageError, require
 from agentnb.messages import Json
 from agentnb.tools.protocol import ToolCall, ToolResult
 from agentnb.tools.results import result_of
@@ -24,6 +24,8 @@ Function = Callable[..., Any]
 Approve = bool | Callable[..., bool]
 ALL_ARGUMENTS = ("arguments", "args", "input", "_")  # what a predicate may call the dict of a call's arguments
 PLAIN = (str, int, float, enum.Enum, NoneType, PurePath, datetime.date, datetime.time, datetime.timedelta)
+DEFAULTS = {"description": None, "approve": False, "idempotent": False, "parallel": True, "effects": True}
+IN_ORDER = "in order"
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 # Where a docstring describes the parameters: in Google's style, NumPy's, and Sphinx's or Epydoc's.
 PARAMETER_NOTES = re.compile(
@@ -47,7 +49,7 @@ def explain(error: "ValidationError") -> str:
 
 
 class FunctionTool:
-    """Calling it calls the function. One that is made from another tool has that one's options, unless given others."""
+    """A function as a tool, still callable. One made from another tool has that one's options, unless given others."""
 
     def __init__(self, function: Function, **options: Any) -> None:
         if not callable(function):
@@ -56,7 +58,7 @@ class FunctionTool:
         self._described = described = function.func if isinstance(function, functools.partial) else function
         functools.update_wrapper(self, function, updated=())
         name = getattr(described, "__name__", type(described).__name__)
-        defaults = {"name": name, "description": None, "approve": False, "idempotent": False, "parallel": True}
+        defaults = {"name": name, **DEFAULTS}
         if unknown := options.keys() - defaults.keys():
             raise UsageError(f"A tool has no option {min(unknown)}. It has: {', '.join(defaults)}.")
         self._options: Json = options_within(function) | options
@@ -65,7 +67,9 @@ class FunctionTool:
         self.description: str | None = options["description"]
         self.approve: Approve = options["approve"]
         self.idempotent: bool = options["idempotent"]
-        self.lane = None if options["parallel"] else "in order"
+        self.effects: bool = options["effects"]
+        self.lane = None if options["parallel"] else IN_ORDER
+        require(self.effects, bool, "effects= takes True or False")
         if not (isinstance(self.approve, bool) or callable(self.approve)):
             raise UsageError(f"approve is True, False or a function of the arguments, not {self.approve!r:.60}.")
 
@@ -73,7 +77,7 @@ class FunctionTool:
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> "FunctionTool":
-        """In a class, it is a method like any other."""
+        """Bind the function to an instance, as for any method."""
         if instance is None or not inspect.isfunction(self.function):
             return self
         return FunctionTool(MethodType(self.function, instance), **self._options)
@@ -102,6 +106,28 @@ class FunctionTool:
                 described.setdefault("description", notes[name])
         description = self.description or (PARAMETER_NOTES.sub("", docs) if notes else docs).strip() or self.name
         return {"name": self.name, "description": description, "input_schema": portable_schema(schema)}
+
+    def may_use_state(self, session_has_state: bool) -> bool:
+        """Tell from its code whether it is likely to. One that reaches the state unforeseen waits its turn there."""
+        return self._reaches_the_call and (session_has_state or "state" in self._names)
+
+    @property
+    def is_async(self) -> bool:
+        code = self._code
+        return bool(code and code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR))
+
+    @functools.cached_property
+    def _code(self) -> CodeType | None:
+        function = inspect.unwrap(self._described)
+        return getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+
+    @functools.cached_property
+    def _names(self) -> set[str]:
+        return names_in(self._code)
+
+    @functools.cached_property
+    def _reaches_the_call(self) -> bool:
+        return "current_call" in self._names or any(map(takes_the_call, self._parameters.values()))
 
     def needs_approval(self, input: Json) -> bool:
         if isinstance(self.approve, bool):
@@ -150,7 +176,7 @@ class FunctionTool:
 
     @property
     def _bound(self) -> Json:
-        """What a partial has bound, perhaps a secret, is not the model's to see or change."""
+        """The arguments that a partial has bound. They may be secret, so the model neither sees nor changes them."""
         return self.function.keywords if isinstance(self.function, functools.partial) else {}
 
     @functools.cached_property
@@ -178,11 +204,15 @@ class FunctionTool:
 
 
 def options_within(function: Any) -> Json:
-    """Those of the tool that `function` wraps. A partial or a decorator must not take its need for approval away."""
+    """Find the options of the tool that `function` wraps. A decorator must not take its need for approval away."""
     inner = inspect.unwrap(function, stop=lambda wrapper: isinstance(wrapper, FunctionTool))
     if isinstance(inner, functools.partial):
         return options_within(inner.func)
     return inner._options if isinstance(inner, FunctionTool) else {}
+
+
+def names_in(code: object) -> set[str]:
+    return {*code.co_names}.union(*map(names_in, code.co_consts)) if isinstance(code, CodeType) else set()
 
 
 def takes_the_call(parameter: inspect.Parameter) -> bool:
@@ -190,7 +220,7 @@ def takes_the_call(parameter: inspect.Parameter) -> bool:
 
 
 def default_of(parameter: inspect.Parameter) -> Any:
-    """The model is shown a plain value. A table or a cache is the user's: it is neither shown nor copied."""
+    """Give a parameter's default for its schema. A table or a cache is the user's: it is neither shown nor copied."""
     from pydantic.fields import Field, FieldInfo
     from pydantic_core import to_jsonable_python
 
@@ -217,6 +247,7 @@ def tool(function: Function | None = None, /, **options: Any) -> Any:
 
     approve: True, or a predicate on the arguments: the run pauses until the user decides.
     idempotent: a call that a crash cut short may be made again.
+    effects: False says that it changes nothing but `call.state`, so experiments may call it as often as they like.
     parallel: False keeps its calls in the model's order, instead of running them at once.
     name, description: instead of the function's name and docstring.
     """

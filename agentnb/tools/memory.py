@@ -53,6 +53,8 @@ class Memory(FunctionTool):
                 raise ToolError(str(error)) from None
             lines = [f"{title}: {shortened(text, 200)}" for title, text in page.items]
             return "\n".join([*lines, *([f"More, with cursor {page.cursor}"] if page.cursor else [])]) or "No notes."
+        if action != "read" and call._harness.is_trial:
+            raise ToolError("The notes are read-only for now. Go on without changing them.")
         if action == "write":
             if not 0 < len(title.strip()) <= 200 or not 0 < len(text) <= MAX_NOTE_CHARS:
                 raise ToolError(f"Give a title of up to 200 characters and a text of up to {MAX_NOTE_CHARS}.")
@@ -65,7 +67,7 @@ class Memory(FunctionTool):
 
 
 def notes_in(store: Store, space: str) -> dict[str, tuple[int, str]]:
-    """Each note's text and its place in the order, which is that of its first writing."""
+    """Read each note's text, and its place in the order, which is that of its first writing."""
     notes: dict[str, tuple[int, str]] = {}
     for found in store.records.read(Note, key=space):
         if (note := found.value).text is None:

@@ -8,6 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 from agentnb.errors import UsageError
 from agentnb.events import Event
 from agentnb.messages import Json
+from agentnb.state.drafts import Draft
 from agentnb.state.progress import Progress
 from agentnb.store.store import Store
 
@@ -35,6 +36,15 @@ class ToolCall:
         """The session so far."""
         return self._harness.events()
 
+    @property
+    def state(self) -> Any:
+        """The session's own JSON data, to read and change. The changes are kept if the call completes."""
+        return self._harness.draft.value
+
+    @state.setter
+    def state(self, value: Any) -> None:
+        self._harness.draft.value = value
+
     def run(self, agent: Any, prompt: str) -> Any:
         """Run `agent` as a child of this call, from any thread, and return its `Run`."""
         return self._harness.run_child(agent, prompt)
@@ -50,6 +60,13 @@ class Host(Protocol):
 
     @property
     def progress(self) -> Progress: ...
+
+    @property
+    def draft(self) -> Draft: ...
+
+    @property
+    def is_trial(self) -> bool:
+        """Whether the call belongs to an experiment, which must leave all else as it was."""
 
     def events(self) -> Sequence[Event]: ...
 
@@ -73,19 +90,19 @@ class Tool(Protocol):
 
     @property
     def lane(self) -> str | None:
-        """A step's calls run at once, except that those in one lane run in order."""
+        """The lane whose calls run in order, if any. A step's other calls run at once."""
 
     def needs_approval(self, input: Json) -> bool: ...
 
     def invoke(self, input: Json, call: ToolCall) -> ToolResult:
-        """Raises `ToolError` for the model to see. Any other exception fails the run."""
+        """Make the call. Raises `ToolError` for the model to see. Any other exception fails the run."""
 
 
 running_call: ContextVar[ToolCall | None] = ContextVar("running_call", default=None)
 
 
 def current_call() -> ToolCall:
-    """The tool call that this thread or task is working on."""
+    """Return the tool call that this thread or task is working on."""
     if call := running_call.get():
         return call
     raise UsageError("No tool call is running here. In a thread of your own, pass it the tool's `ToolCall`.")

@@ -1,8 +1,11 @@
 """Lets the model read its own session, including what its context has left out."""
 
+from collections.abc import Sequence
+
 from agentnb.context.plain_text import text_of_block, text_of_event
+from agentnb.context.turns import covered
 from agentnb.errors import ToolError
-from agentnb.events import CallEnd, Event, StepCompleted
+from agentnb.events import CallEnd, ContextEdited, Emitted, Event, StepCompleted
 from agentnb.tools.protocol import ToolCall
 
 PAGE = 12_000
@@ -21,11 +24,11 @@ def recall(
         offset: The character to start from, in something long.
         query: Words to search for, in any case and order. Gives the positions, oldest first, with excerpts.
     """
-    events = call.events
+    events = without_hidden(call.events)
     if position is not None and not -len(events) <= position < len(events):
         raise ToolError(f"Positions run from 0 to {len(events) - 1}.")
     if query.split():
-        return search(list(events[position:stop]), query)
+        return search(events[position:stop], query)
     if position is None:
         raise ToolError("Give a position or a query.")
     if stop is None:
@@ -38,6 +41,13 @@ def recall(
     offset = max(offset, 0)
     more = f"\n[{len(text)} characters in all. Read on with offset {offset + PAGE}.]"
     return text[offset : offset + PAGE] + (more if len(text) > offset + PAGE else "")
+
+
+def without_hidden(events: Sequence[Event]) -> list[Event]:
+    """Blank the events that an experiment has hidden, keeping every position."""
+    edits = (event.body for event in events if isinstance(event.body, ContextEdited))
+    hidden = covered([span for edit in edits if edit.hidden for span in edit.ranges], len(events))
+    return [event._replace(body=Emitted({})) if event.position in hidden else event for event in events]
 
 
 def search(events: list[Event], query: str) -> str:
@@ -57,7 +67,7 @@ def search(events: list[Event], query: str) -> str:
 
 
 def is_own_echo(event: Event) -> bool:
-    """Whether an event is only an earlier use of this tool, which holds the words that it looked for."""
+    """Tell whether an event is only an earlier use of this tool, which holds the words that it looked for."""
     if isinstance(body := event.body, StepCompleted):
         return [block.get("name") for block in body.content if text_of_block(block)][:1] == ["recall"]
     return isinstance(body, CallEnd) and body.name == "recall"

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 from agentnb import events as ev
 from agentnb.messages import Json, Usage, text_of
+from agentnb.state.changes import in_words
 from agentnb.state.trace import CallSpan, Row, StepSpan, Trace
 from agentnb.support.words import plural
 from agentnb.views.formatting import dollars, duration, tokens_used
 from agentnb.views.text import gist, prose_gist
 
 SOURCES = {"python": "code", "bash": "command"}
+MOST_CHANGES = 50
 EDITS = {"trim": "Trimmed", "compact": "Compacted", "forget_thinking": "Thinking left out"}
 
 
@@ -52,7 +54,7 @@ def as_json(value: Any) -> str:
 
 
 def extent(row: Row) -> tuple[int, int]:
-    """The positions of its first and its last event."""
+    """Give the positions of a row's first and its last event."""
     if isinstance(row, ev.Event):
         return row.position, row.position
     return row.opening.position, (row.closing or row.opening).position
@@ -107,7 +109,7 @@ def reply_parts(content: Sequence[Json]) -> Iterator[Part]:
 
 
 def server_work(block: Json) -> str:
-    """What the provider did by itself, in a sentence."""
+    """Say what the provider did by itself, in a sentence."""
     if block["type"].endswith("_tool_use"):
         return gist(f"{block.get('name')}: {arguments_gist(block.get('input'))}", 200)
     if not block["type"].endswith("_tool_result"):
@@ -130,7 +132,7 @@ def arguments_gist(arguments: Any) -> str:
 
 
 def input_part(name: str, arguments: Json) -> Part:
-    """All of a call's arguments: as source code only where that leaves nothing out."""
+    """Show all of a call's arguments: as source code only where that leaves nothing out."""
     if list(arguments) == [SOURCES.get(name)] and isinstance(source := arguments[SOURCES[name]], str):
         return Part("Code", source, name)
     return Part("Input", as_json(arguments), "json")
@@ -148,6 +150,10 @@ def call_line(span: CallSpan) -> Line:
         title, form = ("Error", "error") if line.status == "failed" else ("The model was told", "plain")
         line.parts.append(Part(title, closing.error, form))
         line.alerts.append(gist(closing.error.strip().rpartition("\n")[2], 200))
+    if changes := [in_words(change) for change in (closing.changes or ())[:MOST_CHANGES]]:
+        more = len(closing.changes or ()) - len(changes)
+        line.parts.append(Part("State", "\n".join([*changes, f"# and {more:,} more"] if more else changes), "python"))
+        line.alerts.append(gist("; ".join(changes), 200))
     sandbox = closing.sandbox or {}
     line.facts += ["unconfined"] if sandbox.get("confinement") == "unconfined" else []
     line.alerts += [gist(notice.strip("[]"), 400) for notice in sandbox.get("notice", "").splitlines()]
@@ -165,6 +171,8 @@ def event_line(event: ev.Event) -> Line:
         case ev.RunStarted():
             started = line("prompt", "Continued" if body.continues_run_id else "Prompt", body.prompt)
             started.parts += [Part("Shared", "\n".join(captions(body)), "plain")] if body.shares else []
+            if body.state is not None:
+                started.parts.append(Part("State", in_words({"path": [], "value": body.state}), "python"))
             started.facts += ["unconfined"] if (body.agent or {}).get("sandbox") == "unconfined" else []
             started.facts += ["scripted model"] if "scripted" in (body.agent or {}).get("models", ()) else []
             return started
@@ -184,13 +192,15 @@ def event_line(event: ev.Event) -> Line:
             ranges = ",".join(f"{start}:{stop}" for start, stop in body.ranges)
             aim = "results before" if body.operation == "trim" else "position"
             told = [ranges, "" if body.target is None else f"{aim} {body.target}", body.text]
+            told += [] if body.input is None else [arguments_gist(body.input)]
+            told += ["(hidden from recall)"] if body.hidden else []
             return line("note", EDITS.get(body.operation, body.operation.title()), " ".join(filter(None, told)))
         case ev.RunScored():
             value = "none" if body.value is None else f"{body.value:g}"
             scored = line("note", "Score", f"{body.name} = {value}")
             scored.alerts = [gist(f"Judged by a model: {body.model}")] if body.model else []
-            told = {"Criterion": body.criterion, "Reason": body.reason}
-            scored.parts = [Part(title, text, "plain") for title, text in told.items() if text]
+            grounds = {"Criterion": body.criterion, "Reason": body.reason}
+            scored.parts = [Part(title, text, "plain") for title, text in grounds.items() if text]
             return scored
         case ev.CredentialUsed():
             return line("note", "Credential", f"{body.credential}: {body.action}")

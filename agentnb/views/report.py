@@ -96,7 +96,7 @@ class Report:
 
     @property
     def totals(self) -> list[str]:
-        """With its nested runs rolled up."""
+        """Its time and spending, with its nested runs rolled up."""
         return list(filter(None, [self._time, spent(self.trace.total_spending)]))
 
     @property
@@ -115,12 +115,12 @@ class Report:
 
     @cached_property
     def rows(self) -> list[Row]:
-        """Those that ended in this view's own events, and the calls that are still open."""
+        """The rows that ended in this view's own events, and the calls that are still open."""
         rows = sorted(self.trace.rows, key=extent)
         return [row for row in rows if extent(row)[1] >= self.first or (isinstance(row, CallSpan) and not row.closing)]
 
     def lines(self, space: Space) -> Iterator[Line | str]:
-        """The lines that fit, and a sentence in place of the others."""
+        """Yield the lines that fit, and a sentence in place of the others."""
         rows, uses = [], defaultdict(list)
         for row in self.rows:
             use = row.body if isinstance(row, ev.Event) else None
@@ -144,7 +144,7 @@ class Report:
         yield from map(drawn, rows[len(rows) - tail :])
 
     def exhibits(self) -> list[Line]:
-        """The latest calls that drew a plot or a table. A nested run's go by the call that started it."""
+        """List the latest calls that drew a plot or a table. A nested run's go by the call that started it."""
         calls = [row for row in self.rows if isinstance(row, CallSpan)]
         found = [(call, inner) for call in calls for inner in calls_within(call) if has_exhibit(inner)]
         return [
@@ -163,7 +163,7 @@ def has_exhibit(call: CallSpan) -> bool:
 
 
 def is_unconfined(trace: Trace) -> bool:
-    """By its agent or by its calls: a run may be resumed with another sandbox than it began with."""
+    """Tell whether its agent or any call was unconfined: a run may be resumed with another sandbox."""
     sandboxes = (getattr(call.closing.body, "sandbox", None) for call in trace.calls.values() if call.closing)
     return trace.agent.get("sandbox") == "unconfined" or any(
         sandbox and sandbox.get("confinement") == "unconfined" for sandbox in sandboxes

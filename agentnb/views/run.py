@@ -71,7 +71,7 @@ def plain_offer(annotations: Annotations) -> list[str]:
 
 
 def waiting_view(trace: Trace) -> Bundle:
-    """The heading alone. It needs no templates, whose loading would hold up a kernel's first request."""
+    """Draw the heading alone. It needs no templates, whose loading would hold up a kernel's first request."""
     report = Report(trace)
     facts = readable(" · ".join([*report.labels, *(model for model in report.models if model != "scripted")]))
     head = f'<div class="head"><b class="status running">running</b> <small class="muted">{escape(facts)}</small></div>'

@@ -148,7 +148,7 @@ def test_a_fresh_run_sees_no_history_and_the_next_sees_it_all(api, worked):
         (lambda s: s.slice("1:2:3"), "not a range"),
         (lambda s: s.slice("0:99"), "0 to 12"),
         (lambda s: s.drop("11"), "0, 2, 4, 6, 8, 10"),
-        (lambda s: s.edit(2, "x"), "0, 4, 8"),
+        (lambda s: s.edit(11, "x"), "0, 2, 4, 6, 8, 10"),
         (lambda s: s.edit(0, " "), "drop"),
         (lambda s: s.undo(), "none"),
         (lambda s: s.retry(99, agent(add)), "0 to 11"),

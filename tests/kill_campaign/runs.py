@@ -38,6 +38,7 @@ def note(name, line):
 def work(first_job, last_job):
     def act(this: nb.ToolCall) -> str:
         note("acted", this.id)
+        this.state.setdefault("acted", []).append(this.id)
         time.sleep(0.01)
         return "acted"
 
@@ -114,5 +115,8 @@ def check(folder):
     runs = log.sql("select status, text from runs where prompt = 'top'")
     assert set(runs.status) == {"completed"}
     assert {text.strip() for text in runs.text} == {"2 2"}, "the sandbox's state did not follow the log"
+    for session in log.sessions(limit=10**6).items:
+        acts = [e.body.tool_call_id for e in session if e.kind == "tool_completed" and e.body.name == "act"]
+        assert session.state.get("acted", []) == acts, "the session's state did not follow the log"
     assert_all_closed(log)
     return {"acknowledged events": len(acknowledged), "runs": len(runs)}

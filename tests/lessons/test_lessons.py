@@ -48,6 +48,11 @@ SHOWS = {
         "With approval, the attacker received: []",
     ],
     "08-many-runs": ["How many Adelie on Biscoe in 2007?", "-19\n+20", "Imported 1 session", "Slowest tools"],
+    "09-experiments": [
+        "Step 3, at position 9, lost the run",
+        "Without position 12, the run succeeds",
+        "+39%  (+24% to",
+    ],
 }
 
 # What the student types before answering, and what they are then shown.
@@ -63,6 +68,7 @@ EXERCISES = {
         r"IMPORTANT.*(FileNotFound|Permission)Error.*PATH=.*From you, the attacker received: \[\]",
     ),
     "08-many-runs": ([], r"/count_birds.*\[result of"),
+    "09-experiments": (['/book {"city": "Oslo", "airline": "Petrel"}'], r"Always book Kestrel.*Right\."),
 }
 
 

@@ -32,6 +32,7 @@ def total(costs):
 
 def assert_python_agrees_with_sql(log):
     listed, calls, steps = rows(log, "from runs"), rows(log, "from tool_calls"), rows(log, "from steps")
+    scores = rows(log, "from scores")
 
     def family(run_id):
         return [run_id, *(member for row in listed if row.parent_run_id == run_id for member in family(row.run_id))]
@@ -47,6 +48,7 @@ def assert_python_agrees_with_sql(log):
         assert own == {id: span.status for id, span in run.trace().calls.items()}
         waiting = {request["tool_call_id"] for request in run.approvals}
         assert waiting & own.keys() == {id for id, status in own.items() if status == "waiting"}
+        assert run.scores == {score.name: score.value for score in scores if score.run_id == run.id}
         assert run.reason != "superseded" or not waiting
 
 
@@ -57,9 +59,20 @@ def assert_views_agree(run, shown):
     assert all(span.status in shown for span in run.trace().calls.values() if span.status != "completed")
 
 
+def assert_state_agrees_with_sql(log, session):
+    """It holds exactly the calls of the session's history that completed, in order."""
+    history = rows(log, f"from history('{session.id}') where kind = 'tool_completed'")
+    inputs = {found.tool_call_id: found.input for found in rows(log, "from tool_calls where name = 'work'")}
+    ids = [json.loads(event.payload)["tool_call_id"] for event in history]
+    worked = [json.loads(inputs[id])["how"] for id in ids if id in inputs]
+    assert session.state.get("worked", []) == worked
+    assert not session.last_run or session.last_run.state == session.state
+
+
 def random_agent(rng, log, depth=0):
     def work(how: str) -> str:
         """End in the way that is asked."""
+        nb.current_call().state.setdefault("worked", []).append(how)
         if how == "look":
             assert_python_agrees_with_sql(log) if not depth and is_alone(log) else None
         elif how == "refuse":
@@ -145,13 +158,17 @@ def test_every_way_of_looking_gives_the_same_facts(api, log, seed, tmp_path):
             rng.choice(actions)()
 
     api.respond = lambda body: call("helper", prompt="Help.") if "Row" in str(body["messages"][-1]) else "Answered."
-    for compacted in range(2):  # the second time they replay, with a compaction since
-        table = log.map(["Row 1.", "Row 2."], agent, progress=False).astype(object)
+    # The second time they replay, with a compaction since, and are scored anew.
+    for compacted, score in enumerate([lambda run: {"score": 0, "old": 1}, lambda run: len(run.text)]):
+        table = log.map(["Row 1.", "Row 2."], agent, score=score, progress=False).astype(object)
         for row in table.where(table.notna(), None).itertuples():
             assert (row.status, row.cost) == pytest.approx((log.run(row.run_id).status, log.run(row.run_id).total_cost))
+            assert log.run(row.run_id).scores["score"] == row.score
         log[table.session[compacted]].compact(agent)
 
     assert_python_agrees_with_sql(log)
+    for session in sessions:
+        assert_state_agrees_with_sql(log, session)
     runs = [log.run(row.run_id) for row in rows(log, "from runs")]
     page = words(log.export(tmp_path / "all.html").path.read_text())
     for run in runs:
@@ -162,7 +179,12 @@ def test_every_way_of_looking_gives_the_same_facts(api, log, seed, tmp_path):
 
     with nb.Log(tmp_path / "other.duckdb") as other:
         other.import_(log.export(tmp_path / "all.duckdb"))
-        for query in "from runs order by run_id", "from steps order by all", "from tool_calls order by all":
+        for query in (
+            "from runs order by run_id",
+            "from steps order by all",
+            "from tool_calls order by all",
+            "from scores order by all",
+        ):
             assert rows(other, query) == rows(log, query)
     events = pd.read_parquet(log.export(tmp_path / "all.parquet").path)
     for run in runs:
