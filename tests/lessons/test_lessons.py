@@ -51,7 +51,7 @@ SHOWS = {
     "09-experiments": [
         "Step 3, at position 9, lost the run",
         "Without position 12, the run succeeds",
-        "+47%  (+26% to",
+        "+28%  (+10% to",
     ],
 }
 
