@@ -170,6 +170,14 @@ def test_state_follows_forks_rewinds_failures_and_exports(log, session, tmp_path
     assert other.import_(log.export(tmp_path / "export.duckdb", "main").path)[0].state == run.state
 
 
+def test_a_large_state_is_stored_once_for_all_the_rows_that_start_from_it(log):
+    state = {"bookings": [], "rows": [{"n": n} for n in range(5000)]}
+    table = log.map(["A", "B"], booking("LH1"), state=state)
+    assert log.run(table.run_id[1]).state == state | {"bookings": ["LH1"]}
+    stored = log.sql("select length(payload) as n from log.events union all select length(text) from log.contents").n
+    assert (stored > 5000).sum() == 1
+
+
 def test_state_counts_in_the_fingerprint(session):
     assistant = booking("LH1")
     runs = [session.run("Book.", assistant, state={"bookings": had}, key="k") for had in ([], [], ["A"], [])]
