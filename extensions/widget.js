@@ -2,6 +2,7 @@
 
 const PLAY_MS = 700;
 const POLL_MS = 1500;
+const CLASSIC_KERNEL_ENDS = "kernel_restarting.Kernel kernel_autorestarting.Kernel kernel_killed.Kernel kernel_dead.Kernel";
 
 /**
  * Make `old`'s children like `fresh`'s, in place, so that focus, scrolling, folds and typed text survive.
@@ -99,6 +100,17 @@ function dragOverRows(root, send) {
   });
 }
 
+/**
+ * The CSS that hides what a widget takes the place of: its saved view, or only a paused run's list of commands.
+ * view.css does that in Jupyter's own front ends. In any other, the layout is unknown, so this goes by the view's class.
+ */
+function hiding(savedClass, content) {
+  const view = `.${CSS.escape(savedClass)}:not(:is(.jp-OutputArea-child, .output_area, .anb-whole) *)`;
+  const selectors = [content.querySelector(".anb-whole") ? view : `${view}.anb-saved`];
+  if (content.querySelector(".anb-deciding")) selectors.push(`${view} > .callout`);
+  return `${selectors.join(", ")} { display: none; }`;
+}
+
 function render({ model, el }) {
   const root = el.appendChild(document.createElement("div"));
   root.className = "anb anb-widget mathjax_ignore";
@@ -108,6 +120,10 @@ function render({ model, el }) {
   function draw() {
     const template = document.createElement("template");
     template.innerHTML = model.get("html");
+    // Inside the widget, so that the saved view comes back when the widget goes.
+    const style = document.createElement("style");
+    style.textContent = hiding(model.get("saved_class"), template.content);
+    template.content.append(style);
     const selected = root.querySelector("[aria-selected=true]")?.dataset.value;
     morph(root, template.content);
     const row = root.querySelector("[aria-selected=true]");
@@ -162,6 +178,10 @@ function render({ model, el }) {
   model.on("change:html", draw);
   model.on("msg:custom", receive);
   model.on("comm_live_update", probe);
+  // nbclassic tells a widget nothing when its kernel ends.
+  const classic = window.Jupyter?.notebook?.events;
+  const remove = () => root.remove();
+  classic?.on(CLASSIC_KERNEL_ENDS, remove);
   draw();
   if (root.querySelector("[data-attach]")) send("attach");
   return () => {
@@ -171,6 +191,7 @@ function render({ model, el }) {
     model.off("change:html", draw);
     model.off("msg:custom", receive);
     model.off("comm_live_update", probe);
+    classic?.off(CLASSIC_KERNEL_ENDS, remove);
   };
 }
 

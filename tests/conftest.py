@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import agentnb as nb
+from agentnb.models.traits import Learned
 from tests.kernels import Kernel
 from tests.standin import StandIn
 
@@ -14,9 +15,12 @@ SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
 def no_live_api(monkeypatch, tmp_path):
     """No test sees a real key or profile."""
     for name in list(os.environ):
-        if name.startswith(("ANTHROPIC_", "OPENAI_", "AGENTNB_", "JPY_")):
+        if name.startswith(
+            ("ANTHROPIC_", "OPENAI_", "GOOGLE_", "GEMINI_", "OLLAMA_", "OPENROUTER_", "AGENTNB_", "JPY_")
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path / "no-profiles"))
+    Learned.get().close()  # a later stand-in may get the same port
 
 
 @pytest.fixture(scope="session")

@@ -16,15 +16,21 @@ MAX_IMAGES = 4
 # Colours, and what changes each time that a cell runs: its number and the addresses of objects.
 NOISE = re.compile(r"\x1b\[[0-9;]*[a-zA-Z]")
 UNSTABLE = re.compile(r"(?<=In\[)\d+(?=\])|(?<= at 0x)[0-9a-fA-F]+|(?<=ipykernel_)\d+")
-OURS = re.compile(r"^\s*(\w+\s*=\s*)?%%?agent\b|^\s*%(re)?load_ext agentnb\s*\Z", re.MULTILINE)
+AGENTNB_CELL = re.compile(r"^\s*(\w+\s*=\s*)?%%?agent\b|^\s*%(re)?load_ext agentnb\s*\Z", re.MULTILINE)
 NOT_RUN = "[It has not been run as it now stands.]"
+NOT_KEPT = "[It has been run, but its output was not kept.]"
 
 
 def cells_above(notebook: Notebook, count: int) -> list[Json]:
-    """The last `count` that are not the agent's. Where the page does not have them, those that ran last."""
+    """Return the last `count` cells that are not the agent's.
+
+    Where the page does not have them, those that ran last.
+    """
     if not count:
         return []
     history: Any = notebook.shell.history_manager
+    own = notebook.executions.own_history
+    kept: Any = own or history
     page, executions = notebook.cell.page, notebook.executions.all
     if page.is_whole:
         chosen: list[tuple[str, Cell | int]] = [
@@ -34,13 +40,18 @@ def cells_above(notebook: Notebook, count: int) -> list[Json]:
         agents = {execution.number for execution in executions if execution.magics or execution is executions[-1]}
         chosen = [(source, number) for number, source in enumerate(history.input_hist_raw) if number not in agents]
     blocks: list[Json] = []
-    for source, cell in [pair for pair in chosen if pair[0].strip() and not OURS.search(pair[0])][-count:]:
+    for source, cell in [pair for pair in chosen if pair[0].strip() and not AGENTNB_CELL.search(pair[0])][-count:]:
         number = cell if isinstance(cell, int) else last_number(cell, executions, history.input_hist_raw)
-        outputs = history.outputs.get(number, [])
-        shown = "\n".join(texts_of(outputs, history.exceptions.get(number))) if number else NOT_RUN
-        shown = UNSTABLE.sub("…", NOISE.sub("", shown)).strip()
+        outputs = kept.outputs.get(number, [])
         if not number:
+            shown = NOT_RUN
             notebook.cell.notices.append(f"Sent without outputs, as not run in this kernel: {quoted(source)}.")
+        elif own and number < (own.first or 0):
+            shown = NOT_KEPT
+            notebook.cell.notices.append(f"Sent without outputs, as run before %load_ext agentnb: {quoted(source)}.")
+        else:
+            shown = "\n".join(texts_of(outputs, kept.exceptions.get(number)))
+            shown = UNSTABLE.sub("…", NOISE.sub("", shown)).strip()
         parts = f"<cell>\n{bounded(source.rstrip(chr(10)))}\n</cell>\n<output>\n{bounded(shown)}\n</output>"
         blocks.append(text_block(f"A cell that the user ran in the notebook:\n{parts}"))
         blocks += [image for output in outputs[-MAX_IMAGES:] for image in images_in(output.bundle)]
@@ -48,7 +59,7 @@ def cells_above(notebook: Notebook, count: int) -> list[Json]:
 
 
 def last_number(cell: Cell, executions: list[Execution], inputs: list[str]) -> int | None:
-    """The number of the cell's last execution as it now stands: its own if the ids tell, else any with its source."""
+    """Return the number of the last execution of the cell's present source: its own if the ids tell, else any."""
     alike = [n for n, source in enumerate(inputs) if normalized(source) == normalized(cell.source)]
     own = {execution.number for execution in executions if cell.id and execution.id == cell.id}
     return max(own.intersection(alike) or alike, default=None)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 from agentnb import events as ev
@@ -30,19 +30,23 @@ LONGEST_DRAFT = 20_000
 # A key that has only half arrived would not be recognised, so a word is shown once it is whole.
 KEY_CHARACTERS = string.ascii_letters + string.digits + "-_"
 LONGEST_KEY = 300
-OPENINGS = ("run_started", "step_started")  # all that a run has done before the model first answers
+BEFORE_FIRST_REPLY = ("run_started", "step_started")  # all that a run has done before the model first answers
 
-# Shows buttons under a paused run. It is given the way to go on, the way to draw that, and what the cell shows now.
-Buttons = Callable[[Notebook, Run, Continuation, Callable[[], "LiveView"], Bundle], None]
+# Shows buttons under a paused run. It is given the way to go on, the way to draw that, what the cell shows, and where.
+Buttons = Callable[[Notebook, Run, Continuation, Callable[[], "LiveView"], Bundle, Output], None]
 
 
 class LiveView:
-    """`on_event` and `on_delta` are called from any thread, for child runs too. They only take note; a thread draws."""
+    """Draws a run in its cell.
+
+    Any thread may call `on_event` and `on_delta`, for child runs too. They only take note, and a thread of its own
+    draws.
+    """
 
     def __init__(
         self, notebook: Notebook, remarks: Sequence[str], buttons: Buttons, earlier: "LiveView | None" = None
     ) -> None:
-        """With `earlier`, a button goes on with that view's run, in its output."""
+        """Make a view. With `earlier`, a button goes on with that view's run, in its output."""
         self._buttons = buttons
         self._notebook, self._given, self._remarks = notebook, remarks, list[str]()
         self._output: Output = earlier._output if earlier else Output()
@@ -65,7 +69,7 @@ class LiveView:
     def begin(self) -> None:
         """Start drawing. A replay has nothing to draw until it is over."""
         if is_interactive(self._notebook):
-            # The kernel tells by a context variable which cell an output belongs to.
+            # ipykernel 7 tells by a context variable which cell an output belongs to; 6 takes the running cell.
             self._painter = threading.Thread(target=contextvars.copy_context().run, args=[self._paint], daemon=True)
             self._painter.start()
             self._changed.set()  # a kernel's first event comes only after the SDK has loaded
@@ -97,13 +101,12 @@ class LiveView:
         self.last_seen = run
         may_go_on = self._in_a_cell and is_interactive(self._notebook) and run.status == "paused"
         continuation = self._cell.continuation() if may_go_on and run.reason != "superseded" else None
-        classes = "anb-paused" if continuation or not self._in_a_cell else ""
+        classes = self._paused_classes if continuation or not self._in_a_cell else ""
         self._show(view := run_view(run.trace(), self._annotations(), replayed, first=self._first, classes=classes))
         if continuation:
             self._earlier_annotations = self._annotations()
-            self._buttons(
-                self._notebook, run, continuation, lambda: LiveView(self._notebook, (), self._buttons, self), view
-            )
+            next_view = partial(LiveView, self._notebook, (), self._buttons, self)
+            self._buttons(self._notebook, run, continuation, next_view, view, self._output)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._stop_painting()
@@ -160,18 +163,23 @@ class LiveView:
 
     def _frame(self) -> Bundle:
         events = self._trace.events
-        is_answered = self._deltas or any(event.kind not in OPENINGS for event in events)
+        is_answered = self._deltas or any(event.kind not in BEFORE_FIRST_REPLY for event in events)
         if not events or not (is_answered or templates.cache_info().currsize):
             return waiting_view(self._trace)
-        draft = Draft(self._so_far("thinking")[-600:], self._so_far("text"))
-        return run_view(self._trace, self._annotations(), draft=draft, classes="" if self._in_a_cell else "anb-paused")
+        draft = Draft(self._streamed_text("thinking")[-600:], self._streamed_text("text"))
+        classes = "" if self._in_a_cell else self._paused_classes
+        return run_view(self._trace, self._annotations(), draft=draft, classes=classes)
+
+    @property
+    def _paused_classes(self) -> str:
+        return f"anb-paused {self._output.css_class}"
 
     def _recall_start(self) -> None:
-        """A resumed run announces no start, and that is where its labels come from."""
+        """Read a resumed run's start from the log, since its labels come from there and it is not announced again."""
         if self._trace.run_id and not self._trace.started:
             with suppress(AgentnbError):
                 self._trace.started = Trace.of(self._notebook.log.run(self._trace.run_id).events[:1]).started
 
-    def _so_far(self, kind: str) -> str:
+    def _streamed_text(self, kind: str) -> str:
         text = redact("".join(self._deltas.get(kind, ())))[-LONGEST_DRAFT:]
         return text[: max(len(text.rstrip(KEY_CHARACTERS)), len(text) - LONGEST_KEY)]

@@ -35,7 +35,7 @@ class Click(NamedTuple):
 
 
 def operation(*, writes: bool = False) -> Callable[[Method], Method]:
-    """Lets the browser call a method. One that `writes` uses up the ticket, so a click that comes twice counts once."""
+    """Let the browser call a method. One that `writes` uses up the ticket, so a click that comes twice counts once."""
 
     def mark(method: Method) -> Method:
         vars(method)["writes"] = writes
@@ -45,14 +45,14 @@ def operation(*, writes: bool = False) -> Callable[[Method], Method]:
 
 
 class Panel:
-    """A view is shown twice: as HTML that the notebook saves, and as a widget that hides it while the kernel lives."""
+    """A view in two outputs: HTML that the notebook saves, and a widget that hides it while the kernel lives."""
 
-    def __init__(self, notebook: Notebook) -> None:
+    def __init__(self, notebook: Notebook, saved: Output | None = None) -> None:
         self.notebook = notebook
         self.message = ""  # about the latest operation
         self.commands: list[str] = []  # that would do the same in a cell
         self.frame: Frame | None = None
-        self._saved = Output()
+        self._saved = saved or Output()
         self._ticket = secrets.token_hex(8)
         self._used: set[str] = set()
         self._refused = self._can_insert = False
@@ -70,19 +70,19 @@ class Panel:
             self.open()
 
     def save(self) -> None:
-        classes = "anb-saved" if is_interactive(self.notebook) else ""
+        classes = f"anb-saved {self._saved.css_class}" if is_interactive(self.notebook) else ""
         self._saved.show(bundle(self.plain(), self.html(interactive=False), classes))
 
     def open(self) -> None:
         from agentnb.notebook.widgets.frame import Frame  # slow to load, so only once the saved view is on its way
 
-        self.frame = Frame(html=self.html(interactive=True), ticket=self._ticket)
+        self.frame = Frame(html=self.html(interactive=True), ticket=self._ticket, saved_class=self._saved.css_class)
         self.frame.on_msg(lambda _frame, message, _buffers: self.receive(message))
         self.notebook.keep_widget(self.frame)
         self.frame.show()
 
     def is_current(self) -> bool:
-        """Asked every few seconds by a view that follows its session."""
+        """Whether the view is up to date. One that follows its session asks every few seconds."""
         return True
 
     def refresh(self) -> None:
@@ -93,21 +93,24 @@ class Panel:
                 self._redraw()
 
     def session_as_seen(self, name: str, seen: Point) -> Session:
-        """The session, unless it has changed. A click may arrive when its positions have come to mean other things."""
+        """Return the session, unless it has changed.
+
+        A click may arrive when its positions have come to mean other things.
+        """
         session = self.notebook.session_called(name)
         if session._head != seen:
             raise UsageError(f"{name} has changed since this was drawn, so nothing was done. Look again.")
         return session
 
     def command(self, name: str, verb: str, words: str) -> str:
-        """The cell that does this to the session `name`, at the end of the page."""
+        """Return the cell that does this to the session `name`, at the end of the page."""
         page = self.notebook.cell.below()
         option = "" if name == page.name_of(None) else f"-s {quoted(name)} "
         magic = "%%agent" if "\n" in words else "%agent"
         return f"{magic} {verb} {option}{words}"
 
     def propose(self, commands: list[str]) -> None:
-        """Whatever changes the conversation stands on the page, so a click becomes cells, or shows them."""
+        """Turn a click into cells, or show them, since whatever changes the conversation stands on the page."""
         assert self.frame
         self.notebook.panels.add(self)
         self.commands, cells = commands, "a cell" if len(commands) == 1 else "cells"
@@ -155,7 +158,7 @@ class Panel:
             self.save()
 
     def _take_page(self, sent: Any) -> None:
-        """Our front-end extension sends the page with a click that it can turn into a cell."""
+        """Take the page that our front-end extension sends with a click that it can turn into a cell."""
         self._can_insert = False
         with suppress(Unreadable):
             if isinstance(sent, dict) and "cells" in sent:
