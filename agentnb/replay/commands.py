@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -17,6 +18,7 @@ from agentnb.harness.run import Run
 from agentnb.harness.wake import Decision, Options
 from agentnb.messages import Json, text_block
 from agentnb.sharing import Offer
+from agentnb.state.changes import as_data
 from agentnb.state.progress import Progress
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
@@ -63,16 +65,19 @@ def prompt(
     options: Options,
     fresh: bool = False,
     background: Sequence[Json] = (),
+    state: Any = None,
 ) -> Command:
     """Ask a prompt. `background` is more for the model to read first, such as the notebook's last cells."""
-    started = runs.opening(agent, text, fresh=fresh)
+    started = runs.opening(agent, text, fresh=fresh, state=as_data(state))
 
     def prepare(start: Point) -> Action:
         agent.check()
         whole = started._replace(**store_offers(store, agent, offers, background))
         return Action(lambda session_id: runs.start(store, session_id, agent, whole, options), agent=agent)
 
-    parts = functools.cache(lambda: prompt_parts(text, offers, fresh, background) | agent.fingerprint())
+    parts = functools.cache(
+        lambda: prompt_parts(text, offers, fresh, background) | state_part(started.state) | agent.fingerprint()
+    )
     resume = wake(store, lambda recorded: agent, options).prepare
     guard: Any = store.claims.storing if offers else nullcontext  # against `gc`, until an event names the shares
     return Command("prompt", text, prepare, lambda start: parts(), lambda start: agent, resume, guard=guard)
@@ -87,6 +92,11 @@ def prompt_parts(text: str, offers: Sequence[Offer], fresh: bool = False, backgr
         "cells": digest([text_digest(block.get("text") or block["source"]["data"]) for block in background]),
         **{f"share:{offer.name}": offer.fingerprint or secrets.token_hex(8) for offer in offers},
     }
+
+
+def state_part(state: Any) -> Parts:
+    """Fingerprint the state that a run is given, as the log has it."""
+    return {} if state is None else {"state": digest(redact(json.dumps(state)))}
 
 
 def store_offers(store: Store, agent: Agent, offers: Sequence[Offer], background: Sequence[Json] = ()) -> Json:
@@ -126,12 +136,14 @@ def wake(store: Store, find: AgentFinder, options: Options, text: str = "resume"
     return Command(kind, text, prepare, parts, agent_at, resume, decisions=options.decisions)
 
 
-def retry(store: Store, find: AgentFinder, options: Options, position: int | None, *chosen: Any) -> Command:
+def retry(
+    store: Store, find: AgentFinder, options: Options, position: int | None, *chosen: Any, input: Json | None = None
+) -> Command:
     """Fork just before a run, a step or a tool call, and do it again. With no position, the last run."""
 
     @functools.cache
     def plan(start: Point) -> tuple[Retry, Agent]:
-        again = Retry.of(store.read(start), position)
+        again = Retry.of(store.read(start), position, input)
         return again, find(again.started.agent or {})
 
     def prepare(start: Point) -> Action:
@@ -148,7 +160,9 @@ def retry(store: Store, find: AgentFinder, options: Options, position: int | Non
         return Action(do, again.position, agent)
 
     def parts(start: Point) -> Parts:
-        return parts_of("retry", chosen, plan(start)[1]) | {"position": str(plan(start)[0].position)}
+        return parts_of("retry", chosen if input is None else [*chosen, [input]], plan(start)[1]) | {
+            "position": str(plan(start)[0].position)
+        }
 
     resume = wake(store, find, options).prepare
     return Command("retry", "retry", prepare, parts, lambda start: plan(start)[1], resume, from_the_start(position))

@@ -314,7 +314,7 @@ class PartWalk(Walk):
         if isinstance(value, CachedFunction) and is_own(inspect.unwrap(value)):
             self._reach.unchecked[f"the cache of {self._name}"] = None
         if isinstance(value, Run):
-            return "run", value.id, len(value.events)
+            return "run", value.id, sum(event.kind != "run_scored" for event in value.events)
         is_inert = value is os.environ or value is sys.stdout or value is sys.stderr
         is_log = is_a(value, "agentnb.api.log", "Log") or is_a(value, "agentnb.api.session", "Session")
         if is_inert or is_log or (isinstance(value, LOCKS) and not self._library_depth):

@@ -11,6 +11,8 @@ from agentnb.support.digests import Parts
 ASKED = {
     "text": "the prompt",
     "shared": "what is shared",
+    "state": "the state",
+    "user": "the simulated user",
     "fresh": "--fresh",
     "cells": "what --cells shows",
     "model": "the model",

@@ -73,16 +73,20 @@ def without_large_parts(value: Any, contents: dict[str, str]) -> str:
     """Encode a value as JSON, with a hash in place of each large part and each setup. Those go into `contents`."""
     text = dumps(value)
     if isinstance(value, dict) and (len(text) > LARGE or "setup" in value):
-        members = (
-            f"{dumps(key)}:{mark(dumps(item), contents) if key == 'setup' else without_large_parts(item, contents)}"
-            for key, item in value.items()
-        )
+        members = (f"{dumps(key)}:{member_text(key, item, contents)}" for key, item in value.items())
         return "{" + ",".join(members) + "}"
     if len(text) <= LARGE:
         return text
     if isinstance(value, list):
         return "[" + ",".join(without_large_parts(item, contents) for item in value) + "]"
     return mark(text, contents)
+
+
+def member_text(key: str, item: Any, contents: dict[str, str]) -> str:
+    """Encode one member of a dict. A setup, or a large state, is one part: many runs have the very same."""
+    if key == "setup" or (key == "state" and len(dumps(item)) > LARGE):
+        return mark(dumps(item), contents)
+    return without_large_parts(item, contents)
 
 
 def mark(text: str, contents: dict[str, str]) -> str:
