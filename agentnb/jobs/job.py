@@ -58,7 +58,7 @@ class Job:
 
     def __exit__(self, *exception: object) -> None:
         if self._bar is not None and self.most_runs:  # it may have needed fewer, and a part-filled bar looks stuck
-            self._bar.leave = False
+            self._bar.total, self._bar.leave = self._bar.n, False
         self._stack.close()
 
     @property

@@ -1,5 +1,6 @@
 """Comparisons, bisections and ablations. Each is drawn with no script, so that a saved notebook shows it whole."""
 
+import base64
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -151,7 +152,9 @@ def bisection_view(
     ticks = {*range(0, len(measured), math.ceil(len(measured) / 15))}
     if place is not None:
         ticks = {tick for tick in ticks if abs(tick - place) >= len(measured) / 20} | {place}
-    values = {"measured": measured, "place": place, "ticks": ticks, "lines": lines, "contrast": contrast}
+    drawing = render("success_chart", measured=measured, place=place, ticks=ticks).strip()
+    chart = f"data:image/svg+xml;base64,{base64.b64encode(drawing.encode()).decode()}"
+    values = {"measured": measured, "chart": chart, "lines": lines, "contrast": contrast}
     return bundle(plain, render("bisection", finding=finding, space=Space(), **values))
 
 

@@ -38,6 +38,7 @@ class Line:
     tokens: str = ""  # a fact that a narrow view leaves out
     facts: list[str] = field(default_factory=list)
     alerts: list[str] = field(default_factory=list)  # what must be seen without unfolding
+    changes: str = ""  # what a call did to the state, in short
     parts: list[Part] = field(default_factory=list)
     images: Sequence[Json] = ()
     tables: Sequence[Json] = ()
@@ -46,7 +47,8 @@ class Line:
     def __str__(self) -> str:
         status = "" if self.status == "completed" else self.status
         facts = " · ".join(filter(None, [status, self.tokens, *self.facts, duration(self.ms)]))
-        return f"{self.position:>4}  {gist(self.label)}  {self.gist}" + (f"  ({facts})" if facts else "")
+        told = f"{self.gist}  → {self.changes}" if self.changes else self.gist
+        return f"{self.position:>4}  {gist(self.label)}  {told}" + (f"  ({facts})" if facts else "")
 
 
 def as_json(value: Any) -> str:
@@ -153,7 +155,7 @@ def call_line(span: CallSpan) -> Line:
     if changes := [in_words(change) for change in (closing.changes or ())[:MOST_CHANGES]]:
         more = len(closing.changes or ()) - len(changes)
         line.parts.append(Part("State", "\n".join([*changes, f"# and {more:,} more"] if more else changes), "python"))
-        line.alerts.append(gist("; ".join(changes), 200))
+        line.changes = gist("; ".join(changes), 200)
     sandbox = closing.sandbox or {}
     line.facts += ["unconfined"] if sandbox.get("confinement") == "unconfined" else []
     line.alerts += [gist(notice.strip("[]"), 400) for notice in sandbox.get("notice", "").splitlines()]

@@ -1,6 +1,7 @@
 import asyncio
 import copy
 import heapq
+import html
 import json
 import operator
 import pickle
@@ -154,7 +155,8 @@ def test_state_follows_forks_rewinds_failures_and_exports(log, session, tmp_path
     given, assistant = {"bookings": []}, booking("LH1", "full", "LH2")
     run = session.run("Book.", assistant, state=given)
     assert (run.state, given) == ({"bookings": ["LH1", "LH2"]}, {"bookings": []})
-    assert 'state["bookings"].insert(1, "LH2")' in run._repr_mimebundle_()["text/plain"]
+    for view in run._repr_mimebundle_(), session._repr_mimebundle_():
+        assert all('state["bookings"].insert(1, "LH2")' in html.unescape(shown) for shown in view.values())
     assert session.check(assistant).same == 3
     later = session.run("More.", booking("LH3"))
     assert later.state["bookings"] == ["LH1", "LH2", "LH3"] and log.run(run.id).state == run.state
