@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from agentnb.errors import UsageError
 from agentnb.events import Event
@@ -17,6 +17,7 @@ from agentnb.models.protocol import Model
 from agentnb.store.store import Listener
 
 OnText = Callable[[str], object]
+Trial = Literal["no effects", "all tools"]
 
 
 class Decision(NamedTuple):
@@ -34,6 +35,7 @@ class Options:
     on_delta: Callable[[str, str, str], None] | None = None  # run id, kind, text
     on_text: OnText | None = None  # for this run's own text
     admit: Callable[[], None] | None = None  # called before each step, a child's too. It may raise `Pause`
+    trial: Trial | None = None  # set in an experiment's runs, and in their children
 
     def __post_init__(self) -> None:
         if self.steps is not None and (not isinstance(self.steps, int) or self.steps < 0):

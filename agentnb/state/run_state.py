@@ -44,6 +44,7 @@ class RunState:
     steps: int = 0  # that completed
     paid: list[ev.StepEnd] = field(default_factory=list)  # those, and the ones whose reply was discarded
     waiting: dict[str, Json] = field(default_factory=dict)  # by call id, the requests for approval, children's too
+    scores: dict[str, ev.RunScored] = field(default_factory=dict)  # the latest under each name
     _is_withdrawn: bool = False
 
     @classmethod
@@ -88,7 +89,7 @@ class RunState:
         return Spending.of(self.paid)
 
     def waits_for_approval(self, call_id: str, slot: int) -> bool:
-        """Whether one of its calls does, or a child of that call."""
+        """Tell whether one of its calls, or a child of that call, waits for a decision."""
         return any(is_under(request, call_id, slot) for request in self.waiting.values())
 
     def apply(self, event: ev.Event) -> None:
@@ -118,8 +119,10 @@ class RunState:
                 self.waiting |= {request["tool_call_id"]: request for request in body.approvals}
         elif isinstance(body, ev.RunStarted):
             self.started = body
+        elif isinstance(body, ev.RunScored) and event.run_id == self.run_id:
+            self.scores[body.name] = body
 
 
 def is_under(request: Json, call_id: str, slot: int) -> bool:
-    """Whether a request for approval is a call's own or its child's. In a fork, its own has the parent branch's id."""
+    """Tell whether a request for approval is a call's own or its child's. In a fork, its own has the parent's id."""
     return bool(request["within"] == call_id if "within" in request else request.get("slot") == slot)

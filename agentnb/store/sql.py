@@ -13,12 +13,12 @@ from agentnb.support.interrupts import POLL_SECONDS, Job
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-VIEWS = ("sessions", "events", "runs", "steps", "tool_calls")
+VIEWS = ("sessions", "events", "runs", "steps", "tool_calls", "scores")
 
 
 def select(store: Store, query: str, parameters: Sequence[Any], frames: Mapping[str, Any]) -> "DataFrame":
-    """Run a user's query, with `frames` as extra tables."""
-    if taken := [name for name in frames if name.lower() in VIEWS]:
+    """Run a user's query, with `frames` as extra tables. One may hide `scores`, as older programs' frames do."""
+    if taken := [name for name in frames if name.lower() in VIEWS and name.lower() != "scores"]:
         raise UsageError(f"{taken[0]} is one of the log's views. Pass the frame under another name.")
     # A cursor is a connection of its own, so nothing that a query sets or registers outlives it.
     with store.db.as_duckdb() as connection, connection.cursor() as cursor:
