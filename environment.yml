@@ -13,6 +13,7 @@ dependencies:
   - openpyxl>=3.1
   - pandas>=2.2.2
   - pyarrow>=18
+  - scipy>=1.13
   - pip
   - pip:
       # By path, since the name on PyPI is a stranger's. It brings anthropic, duckdb, mcp, JupyterLab and the rest.

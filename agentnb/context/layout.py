@@ -74,7 +74,7 @@ class Layout:
             and work.references <= self._declared
             and (not work.pending or work.turns[-1] is last)
         )
-        thinking = server_work and turn.thought_after == self.identity
+        thinking = server_work and turn.thought_after == self.identity and not turn.head.is_edited
         if not thinking:
             self.without_thinking.append(turn)
         self.pieces.append(Shown(turn, thinking, server_work))

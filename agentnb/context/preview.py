@@ -101,7 +101,7 @@ def rows_of(turn: Turn, piece: Shown | None, setup: Json, scaled: Callable[[int]
             tokens = size_of(blocks[item]).tokens if piece else len(text) // 4
         state: Literal["sent", "left out", "pointer", "summarised"]
         state = ("sent" if item.shown else "pointer") if piece else "summarised" if turn.summary else "left out"
-        marks = item.pinned, item.edit is not None
+        marks = item.pinned, item.is_edited
         yield Row(
             item.position,
             label,

@@ -59,7 +59,7 @@ def render(piece: Shown | Gap, setup: Json) -> list[Message]:
     if isinstance(body, ev.ModelReminded):
         return [user([text_block(body.text)], setup)]
     assert isinstance(body, ev.StepCompleted)
-    content = reply_blocks(body.content, piece)
+    content = reply_blocks(turn.head.content, piece)
     messages = [Message(role="assistant", content=content)] if content else []
     if turn.results:
         pairs = zip(turn.call_ids, turn.results, strict=True)

@@ -18,6 +18,7 @@ from agentnb.sharing.labels import LabelsInUse
 from agentnb.sharing.offer import Offer
 from agentnb.sharing.packing import packed
 from agentnb.sharing.pickling import Environment
+from agentnb.sharing.transcripts import as_transcript, transcript_of
 from agentnb.sharing.value_summaries import caption_of, details_of
 from agentnb.sharing.wording import clip, one_line, some
 from agentnb.support.blobs import CHUNK_SIZE, Blobs, put_chunks
@@ -32,8 +33,10 @@ def offers(values: Mapping[str, object], other_names: Collection[str]) -> list[O
         if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
             raise UsageError(f"Cannot share a variable as {name!r}: that is not a Python name.")
     # As Python reads the names in the model's code.
-    group = Group({unicodedata.normalize("NFKC", name): value for name, value in values.items()}, other_names)
-    return [group.offer(name) for name in group.values]
+    named = {unicodedata.normalize("NFKC", name): value for name, value in values.items()}
+    texts = {name: text for name, value in named.items() if (text := transcript_of(value)) is not None}
+    made = map(Group(named | texts, other_names).offer, named)
+    return [as_transcript(offer, texts[offer.name]) if offer.name in texts else offer for offer in made]
 
 
 class Group:

@@ -6,7 +6,17 @@ from typing import Any
 from agentnb.errors import UsageError
 from agentnb.harness.run import Run
 from agentnb.notebook.arguments import Arguments
-from agentnb.notebook.commands import analysis, context, exchange, help, looking, results, running, sessions
+from agentnb.notebook.commands import (
+    analysis,
+    context,
+    exchange,
+    experiments,
+    help,
+    looking,
+    results,
+    running,
+    sessions,
+)
 from agentnb.notebook.commands.registry import COMMANDS
 from agentnb.notebook.notebook import Notebook
 
@@ -16,6 +26,7 @@ __all__ = [
     "context",
     "dispatch",
     "exchange",
+    "experiments",
     "help",
     "looking",
     "results",

@@ -1,5 +1,6 @@
 """Commands that make the model work."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -96,15 +97,25 @@ def resume(notebook: Notebook, arguments: Arguments) -> Run | None:
     return go_on(notebook, arguments.end(), "resume")
 
 
-@command("run", "retry [POS]", *RUN_OPTIONS)
+@command("run", "retry [POS [JSON]]", *RUN_OPTIONS)
 def retry(notebook: Notebook, arguments: Arguments) -> Run | None:
-    """Rewind to just before a run, step or tool call, and do it again. By default the last run."""
-    at, given = arguments.word(position), arguments.end()
+    """Rewind to just before a run (by default the last), step or call, and do it again. JSON replaces arguments."""
+    at = arguments.word(position)
+    input, given = call_arguments(arguments), arguments.options
 
     def make(options: Options) -> Command:
-        return commands.retry(notebook.store, finder(notebook, given), options, at, *identity(given))
+        return commands.retry(notebook.store, finder(notebook, given), options, at, *identity(given), input=input)
 
     return work(notebook, make, given)
+
+
+def call_arguments(arguments: Arguments) -> Any:
+    try:
+        return json.loads(text) if (text := arguments.text()) else None
+    except ValueError:
+        raise arguments.mistake(
+            'After the position, give only the call\'s arguments as JSON: {"city": "Oslo"}.'
+        ) from None
 
 
 @command("run", "approve CALL", *RUN_OPTIONS)
