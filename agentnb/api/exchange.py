@@ -6,15 +6,14 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agentnb.api.session import Session
 from agentnb.errors import UsageError
 from agentnb.formats.bundle import gather
 from agentnb.formats.importer import Importer, files_in, is_log_of
-from agentnb.formats.readers.conversation import Notes
 from agentnb.formats.readers.json_files import Refused
-from agentnb.formats.readers.registry import READERS
+from agentnb.formats.readers.registry import KNOWN, Unrecognised
 from agentnb.formats.writers import writer_for
 from agentnb.replay import lessons
 from agentnb.replay.memo import Notebook, memo_of
@@ -23,6 +22,9 @@ from agentnb.sandbox.protocol import Pull
 from agentnb.store.store import Store
 from agentnb.support.cycle_collector import collector_slowed
 from agentnb.support.words import plural, size
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 MAX_LISTED = 10
 
@@ -36,14 +38,24 @@ class Imported(list[Session]):
     failed: for a folder, why each file that was left out was.
     """
 
-    def __init__(self, sessions: Iterable[Session], added: int, notes: Notes, failed: Sequence[str]) -> None:
+    def __init__(self, sessions: Iterable[Session], importer: Importer, failed: Sequence[str]) -> None:
         super().__init__(sessions)
-        self.added, self.skipped, self.lacking = added, dict(notes.skipped), sorted(notes.lacking)
-        self.failed = list(failed)
+        self.added, self.failed, self._scores = importer.added, list(failed), importer.scores
+        self.skipped, self.lacking = dict(importer.notes.skipped), sorted(importer.notes.lacking)
+
+    @property
+    def scores(self) -> "DataFrame":
+        """A row for each session that came with a verdict or a reward, as `nb.compare` takes them."""
+        import pandas as pd
+
+        rows = [row | {"session_id": session_id} for session_id, row in self._scores.items()]
+        return pd.DataFrame(rows, columns=None if rows else ["agent", "task", "trial", "score", "session_id"])
 
     def __repr__(self) -> str:
         names = listed([session.name or session.id for session in self[:MAX_LISTED]], len(self))
         lines = [f"Imported {plural(len(self), 'session')}, with {plural(self.added, 'new event')}: {names}."]
+        if self._scores:
+            lines.append(f"Scored: {len(self._scores):,}. The result's `scores` has them, for nb.compare.")
         if self.lacking:
             lines.append(f"The source lacks: {', '.join(self.lacking)}.")
         if self.skipped:
@@ -68,27 +80,37 @@ def progress_bar(files: Sequence[Path]) -> Iterable[Path]:
 
 
 @collector_slowed()
-def import_(store: Store, path: str | os.PathLike[str]) -> Imported:
-    path = Path(path).expanduser()
+def import_(store: Store, source: object) -> Imported:
+    """Import a file, a folder, or an object in memory."""
     importer, failed = Importer(store), []
-    if path.is_dir():
-        for file in progress_bar([file for file in files_in(path) if not is_log_of(store, file)]):
-            try:
-                importer.take(file)
-            except Refused as refusal:
-                failed.append(str(refusal))
-    elif path.is_file():
+    if not isinstance(source, str | os.PathLike):
+        importer.take_object(source)
+    elif os.path.isdir(path := Path(source).expanduser()):
+        failed = take_folder(importer, [file for file in files_in(path) if not is_log_of(store, file)])
+    elif os.path.isfile(path):
         importer.take(path)
     else:
-        raise Refused(path, "there is no such file or folder")
+        raise Refused(Path(str(path)[:300]), "there is no such file or folder")
     importer.commit()
     if not importer.session_ids:
-        nothing = f"it holds {', '.join(f'no {reader.NAME}' for reader in READERS)} and no agentnb export"
-        raise UsageError("\n".join(failed[:MAX_LISTED])) if failed else Refused(path, nothing)
+        raise UsageError("\n".join(failed[:MAX_LISTED])) if failed else Refused(path, f"it holds no runs. {KNOWN}")
     if failed:
         warnings.warn(f"Left out {plural(len(failed), 'file')}. {failed[0]}", stacklevel=4)
     sessions = (Session(store.location, session_id=session_id) for session_id in importer.session_ids)
-    return Imported(sessions, importer.added, importer.notes, failed)
+    return Imported(sessions, importer, failed)
+
+
+def take_folder(importer: Importer, files: Sequence[Path]) -> list[str]:
+    """Import each file, and return why those that were refused were. Folders hold other JSON too, which is counted."""
+    failed = []
+    for file in progress_bar(files):
+        try:
+            importer.take(file)
+        except Unrecognised:
+            importer.notes.skipped["file without messages"] += 1
+        except Refused as refusal:
+            failed.append(str(refusal))
+    return failed
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,7 +4,18 @@ from collections.abc import Sequence
 
 from agentnb import events as ev
 from agentnb.context.rendering import DEFAULT_SETUP
-from agentnb.formats.readers.conversation import Compaction, Conversation, Failure, Item, Prompt, Reply, Result
+from agentnb.formats.readers.conversation import (
+    Asked,
+    Compaction,
+    Conversation,
+    Ending,
+    Failure,
+    Item,
+    Prompt,
+    Reply,
+    Result,
+    Score,
+)
 from agentnb.messages import Json
 from agentnb.state.progress import Call, Progress, derived_id
 
@@ -19,13 +30,15 @@ def elapsed_ms(start: float | None, end: float | None) -> float | None:
 
 
 class EventWriter:
-    """Goes on from `history`, which the log already has."""
+    """Turns items into events, going on from `history`, which the log already has."""
 
-    def __init__(self, session_id: str, history: Sequence[ev.Event], source: Conversation, parentage: Json) -> None:
+    def __init__(self, session_id: str, history: Sequence[ev.Event], source: Conversation, about_runs: Json) -> None:
+        """`about_runs` has fields for each `run_started`: its parentage, or its agent."""
         self.events = list(history)
-        self._session_id, self._source, self._parentage = session_id, source, parentage
+        self._session_id, self._source, self._about_runs = session_id, source, about_runs
         self._progress = Progress.of(history)
-        self._has_setup = any(event.kind == "step_started" for event in history)
+        steps = (event.body for event in reversed(history) if isinstance(event.body, ev.StepStarted))
+        self._setup = next((step.setup for step in steps if step.setup), None)
         self._time = history[-1].timestamp if history else None
         self._mark = self._count = 0
 
@@ -36,18 +49,28 @@ class EventWriter:
         if isinstance(item, Result):
             self._result(item)
         elif isinstance(item, Reply):
-            self._reply(item, goes_on=isinstance(following, Reply))
+            self._reply(item, goes_on=item.goes_on or isinstance(following, Reply))
         elif isinstance(item, Prompt):
             self._prompt(item)
         elif isinstance(item, Failure):
             self._failure(item)
+        elif isinstance(item, Ending):
+            self._ending(item)
+        elif isinstance(item, Score):
+            self._score(item)
         else:
             self._compaction(item)
         self._time = item.time
 
     @property
+    def open_reply(self) -> Reply | None:
+        """The last reply, if its calls have no results yet."""
+        body = self.events[self._progress.reply_position].body if self._progress.calls else None
+        return Reply("", None, body.content) if isinstance(body, ev.StepCompleted) else None
+
+    @property
     def _owns_run(self) -> bool:
-        """A run that a fork inherited is its parent's to close."""
+        """Whether a run of this session's is open. One that a fork inherited is its parent's to close."""
         run = self._progress.run
         return run is not None and run.session_id == self._session_id and self._progress.unfinished
 
@@ -59,7 +82,7 @@ class EventWriter:
         self.events.append(event)
 
     def _start_run(self, started: ev.RunStarted, time: float | None) -> None:
-        self._add(started._replace(**self._parentage), time, derived_id("run", self._session_id, len(self.events)))
+        self._add(started._replace(**self._about_runs), time, derived_id("run", self._session_id, len(self.events)))
 
     def _be_in_a_run(self, time: float | None) -> None:
         progress = self._progress
@@ -85,20 +108,24 @@ class EventWriter:
             ev.RunStarted(prompt.text if prompt.text.strip() else NO_PROMPT, prompt.attachments), prompt.time
         )
 
-    def _start_step(self, model: str | None, time: float | None) -> tuple[int, int]:
+    def _start_step(self, model: str | None, time: float | None, asked: Asked) -> tuple[int, int]:
         self._be_in_a_run(time)
         self._close_calls()
-        setup = None if self._has_setup else DEFAULT_SETUP | {"system": self._source.system, "settings": {}}
-        self._has_setup, step = True, self._progress.step + 1
-        self._add(ev.StepStarted(step, model, None, 0, setup), self._time)
+        setup = None
+        if asked.setup or not self._setup:
+            own = {"system": self._source.system, "tools": self._source.tools, "settings": {}, "foreign": True}
+            setup = DEFAULT_SETUP | own | (asked.setup or {})
+        changed = setup if setup != self._setup else None
+        self._setup, self._time, step = setup or self._setup, asked.time or self._time, self._progress.step + 1
+        self._add(ev.StepStarted(step, model, asked.max_tokens, 0, changed, asked.sent), self._time)
         return step, len(self.events) - 1
 
     def _reply(self, reply: Reply, goes_on: bool) -> None:
-        step, started = self._start_step(reply.model, reply.time)
+        step, started = self._start_step(reply.model, reply.time, reply.asked)
         progress, ms = self._progress, elapsed_ms(self._time, reply.time)
         stop_reason = reply.stop_reason or ("tool_use" if reply.calls else "end_turn")
-        completed = ev.StepCompleted(step, started, reply.content, stop_reason, reply.usage, reply.cost, None, ms)
-        self._add(completed, reply.time)
+        figures = (reply.usage, reply.cost, reply.asked.first_token_ms, ms)
+        self._add(ev.StepCompleted(step, started, reply.content, stop_reason, *figures), reply.time)
         for call in progress.calls.values():
             asked_at = reply.call_times[call.slot] if reply.call_times else reply.time
             self._add(ev.ToolStarted(progress.call_id(call), step, call.slot, call.name, call.input), asked_at)
@@ -106,22 +133,41 @@ class EventWriter:
             self._add(ev.RunCompleted(progress.text, self._run_ms(reply.time)), reply.time)
 
     def _failure(self, failure: Failure) -> None:
-        step, started = self._start_step(None, failure.time)
+        step, started = self._start_step(failure.asked.model, failure.time, failure.asked)
         self._add(ev.StepFailed(step, started, failure.error, elapsed_ms(self._time, failure.time)), failure.time)
-        self._add(ev.RunFailed(failure.error, self._run_ms(failure.time), failure="model"), failure.time)
+        if not failure.goes_on:
+            self._add(ev.RunFailed(failure.error, self._run_ms(failure.time), failure="model"), failure.time)
+
+    def _ending(self, ending: Ending) -> None:
+        if not self._progress.unfinished or self._progress.state.stop:
+            return
+        time = ending.time or self._time
+        self._be_in_a_run(time)
+        self._close_calls("interrupted" if ending.status == "interrupt" else "unknown")
+        if ending.status == "completed":
+            self._add(ev.RunCompleted(ending.text or self._progress.text, self._run_ms(time)), time)
+        elif ending.status == "failed":
+            self._add(ev.RunFailed(ending.text, self._run_ms(time)), time)
+        else:
+            self._add(ev.RunPaused(ending.status, self._run_ms(time)), time)
+
+    def _score(self, score: Score) -> None:
+        if (run := self._progress.run) and run.session_id == self._session_id:
+            self._add(ev.RunScored(score.name, score.value, score.model, score.reason), score.time, run.run_id)
 
     def _result(self, result: Result) -> None:
         self._be_in_a_run(result.time)
         call = self._progress.calls[result.slot]
         ms = elapsed_ms(call.started.timestamp if call.started else None, result.time)
-        if result.is_error:
-            self._add(ev.ToolFailed(*self._head(call), result.text, ms, images=result.images or ()), result.time)
+        if result.outcome:
+            failed = ev.ToolFailed(*self._head(call), result.text, ms, "", result.images or (), outcome=result.outcome)
+            self._add(failed, result.time)
         else:
             self._add(ev.ToolCompleted(*self._head(call), result.text, ms, result.images or ()), result.time)
 
-    def _close_calls(self) -> None:
+    def _close_calls(self, outcome: ev.CallOutcome = "unknown") -> None:
         for call in list(self._progress.calls.values()):
-            self._add(ev.ToolFailed(*self._head(call), NO_RESULT, None, outcome="unknown"), self._time)
+            self._add(ev.ToolFailed(*self._head(call), NO_RESULT, None, outcome=outcome), self._time)
 
     def _head(self, call: Call) -> tuple[str, int, int, str]:
         assert call.started and isinstance(call.started.body, ev.ToolStarted)

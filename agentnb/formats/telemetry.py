@@ -47,7 +47,7 @@ class OpenTelemetry:
     def __call__(self, event: ev.Event) -> None:
         body = event.body
         with self._lock:
-            if not event.run_id:
+            if not event.run_id or isinstance(body, ev.RunScored):
                 return
             if event.run_id in self._open:
                 self._follow(event, self._open[event.run_id])

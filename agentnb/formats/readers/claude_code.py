@@ -7,19 +7,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from agentnb.events import CallOutcome
 from agentnb.formats.readers import fields
 from agentnb.formats.readers.conversation import (
     Compaction,
     Conversation,
+    Ending,
     Failure,
     Item,
     Malformed,
     Notes,
     Prompt,
     Reply,
+    Result,
 )
 from agentnb.formats.readers.fields import optional, required
-from agentnb.formats.readers.json_files import Record, Refused, reading, records_of
+from agentnb.formats.readers.json_files import Record, Refused, lines_in, reading, records_of
 from agentnb.messages import Json, text_of
 
 NAME = "Claude Code transcript"
@@ -27,10 +30,23 @@ AGENT_ID = re.compile(r"[\w-]{1,100}")
 LIVE_SECONDS = 300
 MAX_NESTING = 10
 MAX_BRANCHES = 1000
+# A transcript has no field for these facts, only the words that Claude Code gave the model.
+INTERRUPT = re.compile(r"\[Request interrupted by user( for tool use)?\]")
+DENIAL = re.compile(
+    r"The user doesn't want to (proceed|take this)|Permission (to use .* has been|for this .* was) denied"
+)
 
 
 def is_line(value: Any) -> bool:
-    return isinstance(value, dict) and value.get("type") in ("user", "assistant") and "message" in value
+    if not isinstance(value, dict) or value.get("type") not in ("user", "assistant"):
+        return False
+    return isinstance(message := value.get("message"), dict) and "content" in message
+
+
+def outcome_of(result: Json, text: str) -> CallOutcome | None:
+    if result.get("is_error") is not True:
+        return None
+    return "interrupted" if INTERRUPT.match(text) else "denied" if DENIAL.match(text) else "failed"
 
 
 @dataclass(eq=False)
@@ -55,12 +71,6 @@ class Node:
         while parent := nodes[-1].parent:
             nodes.append(parent)
         return nodes[::-1]
-
-
-def lines_in(records: Sequence[Record]) -> Sequence[Record]:
-    """Unwrap a transcript that was saved as one JSON list."""
-    is_wrapped = len(records) == 1 and isinstance(records[0].value, list)
-    return [records[0]._replace(value=line) for line in records[0].value] if is_wrapped else records
 
 
 def recognises(records: Sequence[Record]) -> bool:
@@ -123,13 +133,17 @@ class Tree:
             node = (self._user if kind == "user" else self._assistant)(line, message, moment, node)
             if not self._metadata:
                 self._metadata = {key: line[key] for key in ("sessionId", "cwd", "gitBranch", "version") if key in line}
+        elif kind == "attachment" and (queued := fields.section(line, "attachment")).get("type") == "queued_command":
+            is_typed = queued.get("commandMode") in (None, "prompt") and not queued.get("isMeta")
+            moment = fields.time_of(line.get("timestamp") or queued.get("timestamp"))
+            node = self._user(line | {"isMeta": not is_typed}, {"content": queued.get("prompt")}, moment, node)
         else:
             self.notes.skipped[f"{kind[:40]} record"] += 1
         if uuid:
             self._by_uuid[uuid] = node
 
     def _parent_of(self, line: Json) -> Node | None:
-        """A line whose parent is not in the file follows the one before it."""
+        """Find what a line follows. If its parent is not in the file, that is the line before it."""
         parent = optional(line, "parentUuid", str) or optional(line, "logicalParentUuid", str)
         if parent in self._by_uuid:
             return self._by_uuid[parent]
@@ -153,6 +167,8 @@ class Tree:
             return node
         # Not its uuid: a copy of a transcript may have new ones.
         key = f"{moment or line.get('uuid')} {text}"
+        if node and INTERRUPT.fullmatch(text.strip()):
+            return self._add(Ending(key, moment, "interrupt"), line, node)
         if line.get("isCompactSummary") and node:
             return self._add(Compaction(key, moment, text), line, node)
         return self._add(Prompt(key, moment, text, media, bool(results or line.get("isMeta"))), line, node)
@@ -163,7 +179,8 @@ class Tree:
         if not node or slot in node.results:
             self.notes.skipped["result without a call"] += 1
             return
-        node.results[slot], node.line = fields.result(call_id, moment, slot, part, self.notes), self._lines
+        text, images = fields.text_and_images(part.get("content"), self.notes)
+        node.results[slot], node.line = Result(call_id, moment, slot, text, images, outcome_of(part, text)), self._lines
 
     def _assistant(self, line: Json, message: Json, moment: float | None, parent: Node | None) -> Node | None:
         content = fields.reply_blocks(message.get("content"), self.notes)
@@ -197,7 +214,7 @@ class Tree:
         return node
 
     def conversations(self, name: str, is_live: bool) -> list[Conversation]:
-        """One for each leaf, the latest last."""
+        """Make a conversation for each leaf, the latest last."""
         self._adopt_sub_agents()
         for node in self._nodes:
             for item in (node.item, *node.results.values()):
@@ -225,7 +242,7 @@ class Tree:
         return [conversation for root in tops for conversation in made[root]]
 
     def _adopt_sub_agents(self) -> None:
-        """A sub-agent's first line repeats the prompt of its call. Of such calls, it belongs to the latest."""
+        """Give each sub-agent to the latest call whose prompt its first line repeats."""
         asking: dict[str, list[tuple[Node, int]]] = {}
         for node in self._nodes:
             for slot, prompt in prompts_in(node.item):
@@ -260,7 +277,7 @@ def is_during_call(root: Node, caller: Node, slot: int) -> bool:
 
 
 def is_being_written(node: Node) -> bool:
-    """Nothing marks a reply's last line, but before it the count of output tokens does not fit the text."""
+    """Whether a reply looks unfinished: until its last line, the count of output tokens does not fit the text."""
     reply = node.item
     if not isinstance(reply, Reply) or reply.stop_reason or node.results or node.children:
         return False

@@ -3,9 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from agentnb.events import CallOutcome
 from agentnb.messages import Json
+
+Status = Literal["completed", "failed", "interrupt", "max_steps", "budget"]
 
 
 class Prompt(NamedTuple):
@@ -16,15 +19,28 @@ class Prompt(NamedTuple):
     is_aside: bool = False  # the harness said it, not the user
 
 
+class Asked(NamedTuple):
+    """What a source knows of the request that led to a reply."""
+
+    time: float | None = None
+    setup: Json | None = None  # its system prompt, tools and settings, in place of the conversation's
+    model: str | None = None
+    max_tokens: int | None = None
+    first_token_ms: float | None = None
+    sent: Json | None = None  # its messages, if they were not the conversation so far
+
+
 class Reply(NamedTuple):
     key: str
     time: float | None
     content: list[Json]
-    model: str | None
-    stop_reason: str | None
-    usage: Json | None
-    cost: float | None
+    model: str | None = None
+    stop_reason: str | None = None
+    usage: Json | None = None
+    cost: float | None = None
     call_times: tuple[float | None, ...] = ()
+    asked: Asked = Asked()
+    goes_on: bool = False  # its run does, although it has no calls
 
     @property
     def calls(self) -> list[Json]:
@@ -37,7 +53,7 @@ class Result(NamedTuple):
     slot: int  # which of the last reply's calls it answers
     text: str
     images: list[Json]
-    is_error: bool
+    outcome: CallOutcome | None  # None if it succeeded
 
 
 class Failure(NamedTuple):
@@ -46,6 +62,8 @@ class Failure(NamedTuple):
     key: str
     time: float | None
     error: str
+    asked: Asked = Asked()
+    goes_on: bool = False  # it was tried again
 
 
 class Compaction(NamedTuple):
@@ -54,7 +72,27 @@ class Compaction(NamedTuple):
     summary: str
 
 
-Item = Prompt | Reply | Result | Failure | Compaction
+class Ending(NamedTuple):
+    """The source says how the run ended. That changes nothing if its last reply completed it."""
+
+    key: str
+    time: float | None
+    status: Status
+    text: str = ""  # the answer, or the error
+
+
+class Score(NamedTuple):
+    """A verdict on the last run."""
+
+    key: str
+    time: float | None
+    name: str
+    value: float
+    model: str | None = None  # that gave it
+    reason: str = ""
+
+
+Item = Prompt | Reply | Result | Failure | Compaction | Ending | Score
 
 
 @dataclass
@@ -65,10 +103,13 @@ class Conversation:
     family: str  # the same for all that may be this one at another time, or a branch of it
     owner: str = ""  # the transcript that it is from, where several can share a beginning
     name: str | None = None
+    source: str = ""  # its file's name
     system: str = ""
+    tools: list[Json] = field(default_factory=list)
     metadata: Json = field(default_factory=dict)
     branches: bool = False  # whether a beginning in common is work in common, or only looks alike
     children: dict[tuple[str, int], list["Conversation"]] = field(default_factory=dict)  # by reply key and slot
+    trial: Json = field(default_factory=dict)  # the `agent`, `task` and `trial` that its scores are of
 
 
 @dataclass
@@ -83,10 +124,14 @@ class Notes:
         self.skipped.update(other.skipped)
         self.lacking |= other.lacking
 
+    def skip(self, kind: str, what: str) -> None:
+        """Count one thing that was passed over, by the kind that its file gives it."""
+        self.skipped[f"{ascii(kind[:40])[1:-1]} {what}"] += 1
+
     def note_gaps(self, item: Item) -> None:
-        if item.time is None:
+        if item.time is None and not isinstance(item, Ending | Score):
             self.lacking.add("times")
-        if isinstance(item, Reply):
+        if isinstance(item, Reply) and (item.cost is None or item.usage is None or item.model is None):
             recorded = {"models": item.model, "token counts": item.usage, "costs": item.cost}
             self.lacking.update(what for what, value in recorded.items() if value is None)
 

@@ -2,10 +2,14 @@
 
 import codecs
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import msgspec
+import pydantic_core
 
 from agentnb.errors import UsageError
 from agentnb.formats.readers.conversation import Malformed, Notes
@@ -14,10 +18,13 @@ from agentnb.support.words import size
 
 MAX_FILE_BYTES = 1_000_000_000
 MAX_DEPTH = 100
+LINE_SUFFIXES = (".jsonl", ".ndjson")
 TOO_DEEP = f"it nests deeper than the limit of {MAX_DEPTH} levels"
 
 # Python writes NaN for a missing number, and JSON has null for that.
-decode = json.JSONDecoder(parse_constant=lambda name: None).decode
+DECODER = json.JSONDecoder(parse_constant=lambda name: None)
+SPACE = re.compile(r"\s*")
+IN_MEMORY = Path("data")  # what messages and names call an object that was given in place of a file
 
 
 class Record(NamedTuple):
@@ -42,11 +49,15 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def records_of(path: Path, notes: Notes) -> list[Record]:
-    """A value for each line, or one for a file that is a single document."""
+    """Read a value for each line, or for each document that spans lines."""
     with reading(path):
         if (length := path.stat().st_size) > MAX_FILE_BYTES:
             raise Refused(path, f"it has {size(length)}, and the limit for one file is {size(MAX_FILE_BYTES)}")
-        data = redact(path.read_bytes().decode("latin-1")).encode("latin-1")  # byte for byte, but for keys
+        data = path.read_bytes()
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell's `>` writes
+        with suppress(UnicodeError):
+            data = data.decode("utf-16").encode()
+    data = without_keys(data)
     records: list[Record] = []
     lines = data.split(b"\n")
     for number, line in enumerate(lines, 1):
@@ -59,19 +70,71 @@ def records_of(path: Path, notes: Notes) -> list[Record]:
             raise Refused(path, str(error), number) from None
         except ValueError as error:
             if not records:
-                return [document(path, data, number)]
+                return documents(path, data, number)
             if number < len(lines) or not line.lstrip().startswith((b"{", b"[")):
                 raise Refused(path, explained(error), number) from None
             notes.skipped["cut-off last line"] += 1
     return records
 
 
-def document(path: Path, data: bytes, first_line: int) -> Record:
+def record_of(value: object) -> Record:
+    """Read an object in memory as the JSON that its library would save."""
+    for method in ("all_messages", "to_input_list"):  # a run's result, in Pydantic AI and the OpenAI Agents SDK
+        if callable(messages := getattr(value, method, None)):
+            value = messages()
+    try:
+        return Record(IN_MEMORY, 0, parsed(without_keys(encoded(value))))
+    except (Malformed, ValueError, TypeError, RecursionError) as error:
+        raise Refused(IN_MEMORY, f"it is neither a path nor data that JSON can hold ({error!s:.200})") from None
+
+
+def encoded(value: object) -> bytes:
+    def plain(member: Any) -> Any:
+        if hasattr(member, "get_span_context"):  # an OpenTelemetry span
+            return json.loads(member.to_json())
+        raise TypeError(f"it has a {type(member).__name__}")
+
+    def default(member: Any) -> Any:
+        return pydantic_core.to_jsonable_python(member, bytes_mode="base64", fallback=plain)
+
+    return json.dumps(value, default=default).encode()
+
+
+def without_keys(data: bytes) -> bytes:
+    return redact(data.decode("latin-1")).encode("latin-1")  # byte for byte, but for keys
+
+
+def lines_in(records: Sequence[Record]) -> Sequence[Record]:
+    """Unwrap lines that were saved as one JSON list."""
+    is_wrapped = len(records) == 1 and isinstance(records[0].value, list)
+    return [Record(records[0].path, records[0].line, line) for line in records[0].value] if is_wrapped else records
+
+
+def take_each(records: Sequence[Record], take: Callable[[Any], object]) -> None:
+    """Call `take` with each value, and name the line of one that it finds malformed."""
+    for record in records:
+        try:
+            take(record.value)
+        except Malformed as error:
+            raise Refused(record.path, str(error), record.line) from None
+
+
+def documents(path: Path, data: bytes, first_line: int) -> list[Record]:
+    """Read a document that spans lines, or several in a row, as `jq` and console exporters print them."""
     data = data.removeprefix(codecs.BOM_UTF8)
     try:
-        return Record(path, first_line, parsed(data))
+        with suppress(msgspec.DecodeError):
+            return [Record(path, first_line, checked(msgspec.json.decode(data)))]
+        text, records, line, counted, end = data.decode(), [], 1, 0, 0
+        while (start := SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+            value, end = DECODER.raw_decode(text, start)
+            line, counted = line + text.count("\n", counted, start), start
+            records.append(Record(path, line, checked(value)))
+        return records
+    except RecursionError:
+        raise Refused(path, TOO_DEEP, first_line) from None
     except json.JSONDecodeError as error:
-        raise Refused(path, explained(error), error.lineno if path.suffix == ".json" else first_line) from None
+        raise Refused(path, explained(error), first_line if path.suffix in LINE_SUFFIXES else error.lineno) from None
     except UnicodeDecodeError as error:
         raise Refused(path, explained(error), data.count(b"\n", 0, error.start) + 1) from None
     except (Malformed, ValueError) as error:
@@ -85,16 +148,26 @@ def explained(error: ValueError) -> str:
 
 
 def parsed(data: bytes) -> Any:
-    return loads(data.decode())
+    """Read JSON quickly, or else with the library that takes NaN and lone surrogates, and says what is wrong."""
+    try:
+        value = msgspec.json.decode(data)
+    except (ValueError, msgspec.DecodeError):
+        return loads(data.decode())
+    except RecursionError:
+        raise Malformed(TOO_DEEP) from None
+    return checked(value) if data.count(b"[") + data.count(b"{") > MAX_DEPTH else value
 
 
 def loads(text: str) -> Any:
     try:
-        value = decode(text)
+        value = DECODER.decode(text)
     except RecursionError:
         raise Malformed(TOO_DEEP) from None
-    if text.count("[") + text.count("{") > MAX_DEPTH:
-        check_depth(value)
+    return checked(value) if text.count("[") + text.count("{") > MAX_DEPTH else value
+
+
+def checked(value: Any) -> Any:
+    check_depth(value)
     return value
 
 
