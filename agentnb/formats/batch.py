@@ -11,7 +11,7 @@ from agentnb.store.store import Store
 
 
 class Batch:
-    """Make it, fill it and `write` it inside one transaction."""
+    """Gathers what one commit writes. Make it, fill it and `write` it inside one transaction."""
 
     def __init__(self, store: Store) -> None:
         self.events: list[Event] = []
@@ -26,7 +26,7 @@ class Batch:
         self._new[session_id] = NewSession(session_id, None, fork_of)
 
     def name(self, session_id: str, wanted: str, takes_from: Iterable[str] = ()) -> None:
-        """`wanted`, or else `wanted-2` and so on. Such a name leaves only the sessions `takes_from`."""
+        """Name a session `wanted`, or else `wanted-2` and so on. A name in use is taken only from `takes_from`."""
         wanted = label(wanted).strip()[:180] or "imported"
         for holder in (session_id, *takes_from):
             if (name := self._held.get(holder)) and re.fullmatch(rf"{re.escape(wanted)}(-\d+)?", name):

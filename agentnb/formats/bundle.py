@@ -32,7 +32,7 @@ class Part(NamedTuple):
         return self.first + len(self.events)
 
     def until(self, length: int) -> "Part":
-        """The name is the whole session's."""
+        """Cut it to a length. It then has no name, since that is the whole session's."""
         return self if length >= self.length else self._replace(name=None, events=self.events[: length - self.first])
 
 
@@ -75,7 +75,7 @@ class Bundle:
 
 
 def parts_in(store: Store, session_ids: Collection[str]) -> dict[str, Part]:
-    """Those of these sessions that the log has, whole, oldest first. The log must be held."""
+    """Read those of these sessions that the log has, whole, oldest first. The log must be held."""
     if not (found := lineages(store, session_ids)):
         return {}
     names = {session_id: name for name, session_id in store.sessions.names().items()}

@@ -14,7 +14,7 @@ from agentnb import events as ev
 from agentnb.formats.batch import Batch
 from agentnb.formats.bundle import Bundle, parts_in
 from agentnb.formats.event_writer import MARK_SHIFT, EventWriter
-from agentnb.formats.readers.conversation import Conversation, Item
+from agentnb.formats.readers.conversation import Conversation, Ending, Item
 from agentnb.messages import Json
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
@@ -32,7 +32,7 @@ def family_of(conversation: Conversation) -> str:
 
 
 def families_in(conversations: Collection[Conversation]) -> set[str]:
-    """With those of their sub-agents, which several branches may share."""
+    """List conversations' families, with those of their sub-agents, which several branches may share."""
     families: set[str] = set()
     while conversations:
         families.update(map(family_of, conversations))
@@ -57,7 +57,7 @@ class Match(NamedTuple):
 
 
 class Deduplicator:
-    """For `conversations`, whose families it reads at once."""
+    """Adds to a batch what the log lacks of `conversations`, whose families it reads at once."""
 
     def __init__(self, store: Store, batch: Batch, conversations: Collection[Conversation]) -> None:
         self._batch, families = batch, families_in(conversations)
@@ -71,12 +71,15 @@ class Deduplicator:
             self._note(session_id, kin.history(session_id))
 
     def place(self, conversation: Conversation, parentage: Json | None = None) -> str:
-        """The id of the session that holds it."""
+        """Add what is new of a conversation, and return the id of the session that holds it."""
         family, marks = family_of(conversation), marks_of(conversation.items)
         stem = (family + hex_digest(conversation.owner))[:STEM_CHARS]
         closest = self._closest(family, marks)
-        # Without branches, a session that it could go on is the only one with that session's last item.
-        matches = [self._match(id, marks) for id in itertools.islice(closest, None if conversation.branches else 1)]
+        # Without branches, only one session can be continued: no other has its last item.
+        matches = [
+            self._match(id, conversation.items, marks)
+            for id in itertools.islice(closest, None if conversation.branches else 1)
+        ]
         fitting = (m for m in matches if m.session_id.startswith(stem) and (m.is_whole or m.items == len(marks)))
         found = next(fitting, None)
         match = found or self._create(stem, matches[0] if matches and conversation.branches else None)
@@ -95,21 +98,25 @@ class Deduplicator:
         self._unindexed[session_id[:FAMILY_CHARS]].append(session_id)
 
     def _closest(self, family: str, marks: Sequence[int]) -> Iterable[str]:
-        """The sessions that have the most of these items."""
+        """Find the sessions that have the most of these items."""
         holders = self._holders[family]
         for session_id in dict.fromkeys(self._unindexed.pop(family, ())):
             for event in self._histories[session_id]:
                 holders.setdefault(event.id >> MARK_SHIFT, {})[session_id] = None
         return next((holders[mark] for mark in reversed(marks) if mark in holders), ())
 
-    def _match(self, session_id: str, marks: Sequence[int]) -> Match:
-        history, items, events = self._histories[session_id], 0, 0
-        written = itertools.groupby(history, lambda event: event.id >> MARK_SHIFT)
-        for mark, (theirs, group) in zip(marks, written, strict=False):
-            if mark != theirs:
+    def _match(self, session_id: str, items: Sequence[Item], marks: Sequence[int]) -> Match:
+        history, shared, events, is_running = self._histories[session_id], 0, 0, False
+        for item, mark in zip(items, marks, strict=True):
+            before = events
+            while events < len(history) and history[events].id >> MARK_SHIFT == mark:
+                if not isinstance(body := history[events].body, ev.RunScored | ev.ContextEdited | ev.Emitted):
+                    is_running = not isinstance(body, ev.Stop)
+                events += 1
+            if events == before and (is_running or not isinstance(item, Ending)):  # only an open run has an ending
                 break
-            items, events = items + 1, events + len(list(group))
-        return Match(session_id, items, events, events == len(history))
+            shared += 1
+        return Match(session_id, shared, events, events == len(history))
 
     def _create(self, stem: str, shared: Match | None) -> Match:
         # Forgetting leaves gaps among the numbers.

@@ -35,11 +35,11 @@ class EventWriter:
     def __init__(self, session_id: str, history: Sequence[ev.Event], source: Conversation, about_runs: Json) -> None:
         """`about_runs` has fields for each `run_started`: its parentage, or its agent."""
         self.events = list(history)
-        self._session_id, self._source, self._about_runs = session_id, source, about_runs
+        self.session_id, self._source, self.about_runs = session_id, source, about_runs
         self._progress = Progress.of(history)
         steps = (event.body for event in reversed(history) if isinstance(event.body, ev.StepStarted))
         self._setup = next((step.setup for step in steps if step.setup), None)
-        self._time = history[-1].timestamp if history else None
+        self.time = history[-1].timestamp if history else None
         self._mark = self._count = 0
 
     def write(self, item: Item, mark: int, following: Item | None) -> None:
@@ -60,7 +60,7 @@ class EventWriter:
             self._score(item)
         else:
             self._compaction(item)
-        self._time = item.time
+        self.time = item.time
 
     @property
     def open_reply(self) -> Reply | None:
@@ -72,24 +72,32 @@ class EventWriter:
     def _owns_run(self) -> bool:
         """Whether a run of this session's is open. One that a fork inherited is its parent's to close."""
         run = self._progress.run
-        return run is not None and run.session_id == self._session_id and self._progress.unfinished
+        return run is not None and run.session_id == self.session_id and self._progress.unfinished
 
     def _add(self, body: ev.Body, time: float | None, run_id: str | None = None, kind: str | None = None) -> None:
         run_id = run_id or (self._progress.run_id if self._owns_run else None)
         event_id, self._count = self._mark + self._count % (1 << MARK_SHIFT), self._count + 1
-        event = ev.Event(self._session_id, len(self.events), kind or ev.KINDS[type(body)], run_id, time, event_id, body)
+        event = ev.Event(self.session_id, len(self.events), kind or ev.KINDS[type(body)], run_id, time, event_id, body)
         self._progress.apply(event)
         self.events.append(event)
 
     def _start_run(self, started: ev.RunStarted, time: float | None) -> None:
-        self._add(started._replace(**self._about_runs), time, derived_id("run", self._session_id, len(self.events)))
+        self._add(started._replace(**self.about_runs), time, derived_id("run", self.session_id, len(self.events)))
 
     def _be_in_a_run(self, time: float | None) -> None:
         progress = self._progress
         if not progress.run:
             self._start_run(ev.RunStarted(NO_PROMPT), time)
         elif not self._owns_run:
-            self._start_run(ev.RunStarted(progress.started.prompt, continues_run_id=progress.run_id), self._time)
+            self._start_run(ev.RunStarted(progress.started.prompt, continues_run_id=progress.run_id), self.time)
+            self._announce_calls([self.time] * (max(progress.calls, default=0) + 1))
+
+    def _announce_calls(self, times: Sequence[float | None]) -> None:
+        """Start the open calls in this run, at their times by slot."""
+        progress = self._progress
+        for call in progress.calls.values():
+            started = ev.ToolStarted(progress.call_id(call), progress.step, call.slot, call.name, call.input)
+            self._add(started, times[call.slot])
 
     def _run_ms(self, time: float | None) -> float | None:
         return elapsed_ms((self._progress.run and self._progress.run.timestamp) or None, time)
@@ -103,7 +111,7 @@ class EventWriter:
         if self._owns_run:
             self._close_calls()
             if not self._progress.state.stop:
-                self._add(ev.RunPaused("superseded", self._run_ms(self._time)), self._time)
+                self._add(ev.RunPaused("superseded", self._run_ms(self.time)), self.time)
         self._start_run(
             ev.RunStarted(prompt.text if prompt.text.strip() else NO_PROMPT, prompt.attachments), prompt.time
         )
@@ -116,43 +124,43 @@ class EventWriter:
             own = {"system": self._source.system, "tools": self._source.tools, "settings": {}, "foreign": True}
             setup = DEFAULT_SETUP | own | (asked.setup or {})
         changed = setup if setup != self._setup else None
-        self._setup, self._time, step = setup or self._setup, asked.time or self._time, self._progress.step + 1
-        self._add(ev.StepStarted(step, model, asked.max_tokens, 0, changed, asked.sent), self._time)
+        self._setup, self.time, step = setup or self._setup, asked.time or self.time, self._progress.step + 1
+        self._add(ev.StepStarted(step, model, asked.max_tokens, 0, changed, asked.sent), self.time)
         return step, len(self.events) - 1
 
     def _reply(self, reply: Reply, goes_on: bool) -> None:
         step, started = self._start_step(reply.model, reply.time, reply.asked)
-        progress, ms = self._progress, elapsed_ms(self._time, reply.time)
+        progress, ms = self._progress, elapsed_ms(self.time, reply.time)
         stop_reason = reply.stop_reason or ("tool_use" if reply.calls else "end_turn")
         figures = (reply.usage, reply.cost, reply.asked.first_token_ms, ms)
         self._add(ev.StepCompleted(step, started, reply.content, stop_reason, *figures), reply.time)
-        for call in progress.calls.values():
-            asked_at = reply.call_times[call.slot] if reply.call_times else reply.time
-            self._add(ev.ToolStarted(progress.call_id(call), step, call.slot, call.name, call.input), asked_at)
+        self._announce_calls(reply.call_times or [reply.time] * len(progress.calls))
         if not progress.calls and not goes_on:
             self._add(ev.RunCompleted(progress.text, self._run_ms(reply.time)), reply.time)
 
     def _failure(self, failure: Failure) -> None:
         step, started = self._start_step(failure.asked.model, failure.time, failure.asked)
-        self._add(ev.StepFailed(step, started, failure.error, elapsed_ms(self._time, failure.time)), failure.time)
+        ms = elapsed_ms(self.time, failure.time)
+        self._add(ev.StepFailed(step, started, failure.error, ms, failure=failure.kind), failure.time)
         if not failure.goes_on:
             self._add(ev.RunFailed(failure.error, self._run_ms(failure.time), failure="model"), failure.time)
 
     def _ending(self, ending: Ending) -> None:
         if not self._progress.unfinished or self._progress.state.stop:
             return
-        time = ending.time or self._time
+        time = ending.time or self.time
         self._be_in_a_run(time)
         self._close_calls("interrupted" if ending.status == "interrupt" else "unknown")
         if ending.status == "completed":
             self._add(ev.RunCompleted(ending.text or self._progress.text, self._run_ms(time)), time)
         elif ending.status == "failed":
-            self._add(ev.RunFailed(ending.text, self._run_ms(time)), time)
+            kind = last.failure if isinstance(last := self.events[-1].body, ev.StepFailed) else "other"
+            self._add(ev.RunFailed(ending.text, self._run_ms(time), failure=kind), time)
         else:
             self._add(ev.RunPaused(ending.status, self._run_ms(time)), time)
 
     def _score(self, score: Score) -> None:
-        if (run := self._progress.run) and run.session_id == self._session_id:
+        if (run := self._progress.run) and run.session_id == self.session_id:
             self._add(ev.RunScored(score.name, score.value, score.model, score.reason), score.time, run.run_id)
 
     def _result(self, result: Result) -> None:
@@ -167,7 +175,7 @@ class EventWriter:
 
     def _close_calls(self, outcome: ev.CallOutcome = "unknown") -> None:
         for call in list(self._progress.calls.values()):
-            self._add(ev.ToolFailed(*self._head(call), NO_RESULT, None, outcome=outcome), self._time)
+            self._add(ev.ToolFailed(*self._head(call), NO_RESULT, None, outcome=outcome), self.time)
 
     def _head(self, call: Call) -> tuple[str, int, int, str]:
         assert call.started and isinstance(call.started.body, ev.ToolStarted)

@@ -13,7 +13,7 @@ from agentnb.support.blobs import Blobs
 
 
 def merge(store: Store, bundle: Bundle, blobs: Blobs) -> tuple[int, BlobTransfer]:
-    """Returns how many events are new, and what came with them."""
+    """Add what the log lacks of a bundle. Returns how many events are new, and the transfer of their blobs."""
     validation.check(bundle, run_parents(store))
     transfer = BlobTransfer(blobs, store.blobs)
     with store.transaction():
@@ -41,14 +41,14 @@ def rest_of(part: Part, ours: Part) -> list[ev.Event]:
 
 
 def unused_approvals(bundle: Bundle, part: Part) -> set[int]:
-    """The positions of approvals that would let a call run if the session were woken."""
+    """Find the positions of approvals that would let a call run if the session were woken."""
     decided = [event for event in part.events if isinstance(event.body, ev.ApprovalDecided) and event.body.approved]
     calls = Progress.of(bundle.history(part.session_id)).calls.values() if decided else ()
     return {event.position for event in decided if any(call.decision is event.body for call in calls)}
 
 
 def disarmed(event: ev.Event, unused_approvals: set[int]) -> ev.Event:
-    """A file may not approve a call for the user, nor name the notebook's variables as a run's agent and tools."""
+    """Take from an event what a file may not decide: an approval, and notebook variables as an agent and tools."""
     if isinstance(body := event.body, ev.ApprovalDecided) and event.position in unused_approvals:
         return event._replace(body=body._replace(approved=False, reason="Its approval was given in another log."))
     if not isinstance(body, ev.RunStarted) or not body.agent:

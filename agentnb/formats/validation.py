@@ -33,12 +33,19 @@ def block(value: Json) -> Json:
     return value
 
 
+def function(tool: Json) -> Json:
+    """Check that an inherited tool is a plain definition. A provider's own tool would act."""
+    if tool.keys() - {"description"} != {"name", "input_schema"} or not isinstance(tool["name"], str):
+        raise ValueError("an inherited tool is not a function's definition")
+    return tool
+
+
 def placeholders(phrase: str) -> set[tuple[str, str | None, str | None]]:
     return {(name, spec, how) for _, name, spec, how in string.Formatter().parse(phrase) if name is not None}
 
 
 def phrases(given: dict[str, str]) -> dict[str, str]:
-    """They are format strings, which could otherwise reach into objects or ask for a gigabyte of padding."""
+    """Check a setup's phrases. As format strings, they could reach into objects or ask for a gigabyte of padding."""
     if not all(name in given and placeholders(given[name]) <= placeholders(ours) for name, ours in PHRASES.items()):
         raise ValueError("a phrase is missing, or has a placeholder that it may not")
     return given
@@ -56,6 +63,7 @@ Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")]
 Index = Annotated[int, Field(ge=0, lt=2**31)]
 Amount = Annotated[float, Field(ge=0, le=1e15)]
 Tokens = Annotated[int, Field(ge=0, le=fields.MAX_COUNT)]
+Span = Annotated[list[Index], Field(min_length=2, max_length=2)]
 Block = Annotated[Json, AfterValidator(block)]
 
 # What a field of this name must be, in any kind of event, where its annotation says less.
@@ -85,13 +93,16 @@ NARROWER: Json = {
         notice=NotRequired[str],
     )
     | None,
-    "sent": record(kept=Index, added=records(role=str, content=list[Block])) | None,
+    "sent": record(kept=Index, added=GenericAlias(list, Span | record(role=str, content=list[Block]))) | None,
     "setup": record(
         system=str,
         tools=records(name=NotRequired[str]),
         settings=Json,
         phrases=Annotated[dict[str, str], AfterValidator(phrases)],
         max_result_chars=Index,
+        inherited=NotRequired[
+            record(system=str, tools=GenericAlias(list, Annotated[Json, AfterValidator(function)]), called=list[str])
+        ],
     )
     | None,
     "agent": record(
@@ -120,7 +131,7 @@ def checker(kind: str) -> TypeAdapter[Any]:
 
 
 def check(bundle: Bundle, known_runs: Mapping[str, tuple[str, str | None]]) -> None:
-    """`known_runs` gives the session and the parent of each run that the log has."""
+    """Raise `Malformed` unless a bundle is sound. `known_runs` has the session and parent of each run in the log."""
     runs, seen = dict(known_runs), set[str]()
     for part in bundle.parts.values():
         if part.fork_of and not (part.fork_of.session_id in seen and bundle.has(part.fork_of)):
@@ -178,7 +189,7 @@ def check_event(event: ev.Event) -> None:
 
 
 def from_last_prompt(history: list[ev.Event], forked_at: int) -> list[ev.Event]:
-    """A fork's own events build only on the run that it forks from. What came before was checked with its parent."""
+    """Cut a fork's history to the run that it forks from. What came before was checked with its parent."""
     for event in reversed(history[:forked_at]):
         if ev.is_prompt(event):
             return history[event.position :]
@@ -186,7 +197,7 @@ def from_last_prompt(history: list[ev.Event], forked_at: int) -> list[ev.Event]:
 
 
 def check_history(events: list[ev.Event]) -> None:
-    """Whether events are in an order that can happen is for the folds themselves to say."""
+    """Check that events are in an order that can happen, by running the folds over them."""
     progress = Progress()
     for event in events:
         body = event.body

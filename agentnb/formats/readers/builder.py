@@ -123,7 +123,8 @@ class Builder:
 
     def amend(self, more: Sequence[Json] = (), **changes: Any) -> None:
         """Add blocks to the last reply, or set its fields."""
-        assert self.last_reply and isinstance(reply := self.last_reply.head, Reply)
+        assert self.last_reply and isinstance(self.last_reply.head, Reply)
+        reply = self.last_reply.head
         self.last_reply.head = reply._replace(content=[*reply.content, *more], **changes)
         self._expect(self.last_reply, [block for block in more if block["type"] == "tool_use"])
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from agentnb.errors import FailureKind
 from agentnb.events import CallOutcome
 from agentnb.messages import Json
 
@@ -64,6 +65,7 @@ class Failure(NamedTuple):
     error: str
     asked: Asked = Asked()
     goes_on: bool = False  # it was tried again
+    kind: FailureKind = "model"
 
 
 class Compaction(NamedTuple):

@@ -159,8 +159,8 @@ class Traces:
         line, turn, slot = self._callers[span.id]
         status: Any = attributes.get("agentnb.tool.status")
         outcome = status if status in get_args(CallOutcome) else "failed" if span.error else None
-        assert isinstance(reply := turn.head, Reply)
-        if slot not in turn.results and line.expects(call_id := reply.calls[slot]["id"]):
+        assert isinstance(turn.head, Reply)
+        if slot not in turn.results and line.expects(call_id := turn.head.calls[slot]["id"]):
             text = "\n".join(filter(None, [read_span.result_in(attributes), span.error]))
             line.add(Output(call_id, text, [], span.end, outcome))
 

@@ -21,6 +21,8 @@ class Writer(NamedTuple):
 WRITERS = {
     ".duckdb": Writer("log_file", "a log"),
     ".html": Writer("html_page", "a page"),
+    ".json": Writer("atif", "an ATIF trajectory"),
+    ".jsonl": Writer("atif", "one such a line"),
     ".parquet": Writer("parquet", "a table"),
 }
 

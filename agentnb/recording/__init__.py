@@ -1,0 +1,1 @@
+"""Records the requests that other frameworks make through the anthropic and openai SDKs, and replays them."""
