@@ -1,11 +1,7 @@
-"""How fast transcripts import, and how fast the recipes answer: python -m benchmarks.analysis [import|recipes]"""
+"""How fast the recipes answer: python -m benchmarks.analysis"""
 
-import json
-import multiprocessing
 import random
-import resource
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,63 +10,11 @@ import agentnb as nb
 from agentnb import events as ev
 from agentnb.analysis.summary import RECIPES
 from agentnb.store.sessions import NewSession
-from tests.conftest import SAMPLES
 
 PARTING = """
 SELECT min(position) AS position FROM history(?) AS a FULL JOIN history(?) AS b USING (position)
 WHERE a.session_id IS DISTINCT FROM b.session_id
 """
-
-
-def claude_code(folder, files, repeats):
-    """The larger sample, so many times a file, each time with new ids and prompts."""
-    sample = max((SAMPLES / "claude-code").iterdir(), key=lambda path: path.stat().st_size).read_text("utf-8")
-    for number in range(files):
-        lines, last = [], None
-        for repeat in range(repeats):
-            tag = f"{number}-{repeat}-"
-            text = sample
-            for prefix in ("msg_", "toolu_", '"uuid":"', '"parentUuid":"', '"sessionId":"', "is running", "/path/to/"):
-                text = text.replace(prefix, prefix + tag)
-            copy = [json.loads(line) for line in text.splitlines()]
-            copy[0]["parentUuid"], last = last, copy[-1]["uuid"]
-            lines += [json.dumps(line, ensure_ascii=False, separators=(",", ":")) for line in copy]
-        (folder / f"{number}.jsonl").write_text("\n".join(lines) + "\n", "utf-8")
-
-
-def tau_bench(folder, files, repeats):
-    runs = json.loads((SAMPLES / "tau-bench-airline.json").read_bytes())
-    for number in range(files):
-        (folder / f"{number}.json").write_text(json.dumps([run | {"trial": number} for run in runs]))
-
-
-def time_import(folder, label):
-    log = nb.Log(folder.parent / "log.duckdb")
-    log.import_(SAMPLES / "claude-code")  # loads the libraries and the prices
-    megabytes = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
-    began, cpu = time.perf_counter(), time.process_time()
-    added = log.import_(folder).added
-    log.close()
-    wall, cpu = time.perf_counter() - began, time.process_time() - cpu
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-    rates = f"{megabytes / wall:.1f} MB/s, {megabytes / cpu:.1f} MB a CPU second"
-    print(f"{label}: {megabytes:.0f} MB, {added:,} events, {rates}, peak {peak:.0f} MB", flush=True)
-
-
-def imports():
-    for make, files, repeats in [
-        (claude_code, 400, 1),
-        (claude_code, 20, 20),
-        (claude_code, 100, 20),
-        (tau_bench, 25, 1),
-    ]:
-        with tempfile.TemporaryDirectory() as scratch:
-            (folder := Path(scratch, "in")).mkdir()
-            make(folder, files, repeats)
-            label = f"{make.__name__}, {files} files"
-            process = multiprocessing.get_context("spawn").Process(target=time_import, args=(folder, label))
-            process.start()
-            process.join()
 
 
 def run_of(chance, session_id):
@@ -115,5 +59,4 @@ def recipes():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("import", "recipes"):
-        {"import": imports, "recipes": recipes}[part]()
+    recipes()

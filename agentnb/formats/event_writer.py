@@ -44,8 +44,8 @@ class EventWriter:
 
     def write(self, item: Item, mark: int, following: Item | None) -> None:
         self._mark, self._count = mark << MARK_SHIFT, 0
-        if not self.events and self._source.metadata:
-            self._add(ev.Emitted(self._source.metadata), item.time, kind="metadata")
+        if not self.events and (metadata := self._metadata()):
+            self._add(ev.Emitted(metadata), item.time, kind="metadata")
         if isinstance(item, Result):
             self._result(item)
         elif isinstance(item, Reply):
@@ -73,6 +73,15 @@ class EventWriter:
         """Whether a run of this session's is open. One that a fork inherited is its parent's to close."""
         run = self._progress.run
         return run is not None and run.session_id == self.session_id and self._progress.unfinished
+
+    def _own_setup(self) -> Json:
+        return {"system": self._source.system, "tools": self._source.tools, "settings": {}, "foreign": True}
+
+    def _metadata(self) -> Json:
+        """Return the source's metadata, with its system prompt and tools if it has no step to hold them."""
+        source = self._source
+        is_held = not (source.system or source.tools) or any(isinstance(item, Reply | Failure) for item in source.items)
+        return source.metadata if is_held else source.metadata | {"setup": self._own_setup()}
 
     def _add(self, body: ev.Body, time: float | None, run_id: str | None = None, kind: str | None = None) -> None:
         run_id = run_id or (self._progress.run_id if self._owns_run else None)
@@ -121,8 +130,7 @@ class EventWriter:
         self._close_calls()
         setup = None
         if asked.setup or not self._setup:
-            own = {"system": self._source.system, "tools": self._source.tools, "settings": {}, "foreign": True}
-            setup = DEFAULT_SETUP | own | (asked.setup or {})
+            setup = DEFAULT_SETUP | self._own_setup() | (asked.setup or {})
         changed = setup if setup != self._setup else None
         self._setup, self.time, step = setup or self._setup, asked.time or self.time, self._progress.step + 1
         self._add(ev.StepStarted(step, model, asked.max_tokens, 0, changed, asked.sent), self.time)

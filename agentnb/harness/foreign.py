@@ -1,4 +1,4 @@
-"""Going on with a session that another framework began: its system prompt and tools, and the calls that we can't make."""
+"""Going on with a session that another framework began: its system prompt, and the tools that it expects."""
 
 import re
 from collections.abc import Iterator
@@ -32,12 +32,11 @@ class Inheritance(NamedTuple):
 def inheritance_of(journal: Journal) -> Inheritance | None:
     """Find what a recorded or imported session goes on with. Our own steps hand it on, under `inherited`."""
     setup = journal.transcript.setup
-    if setup and not setup.get("foreign"):
-        return (
-            Inheritance(*(setup["inherited"][name] for name in Inheritance._fields)) if "inherited" in setup else None
-        )
-    setup = next_setup(journal) or setup
-    if not setup or not setup.get("foreign"):
+    if not setup or setup.get("foreign"):
+        setup = next_setup(journal) or setup or unused_setup(journal)
+    if "inherited" in setup:
+        return Inheritance(*(setup["inherited"][name] for name in Inheritance._fields))
+    if not setup.get("foreign"):
         return None
     replies = (event.body for event in journal.events if isinstance(event.body, ev.StepCompleted))
     called = {block["name"]: None for reply in replies for block in reply.content if block["type"] == "tool_use"}
@@ -56,9 +55,18 @@ def next_setup(journal: Journal) -> Json | None:
     return step.setup if isinstance(step := next(steps, None), ev.StepStarted) else None
 
 
+def unused_setup(journal: Journal) -> Json:
+    """Return the setup of an import that has no step yet, which its metadata holds."""
+    match journal.events[:1]:
+        case [ev.Event(body=ev.Emitted({"setup": {"foreign": True, "system": str(), "tools": list()} as setup}))]:
+            return dict(setup)
+    return {}
+
+
 def offered(setup: Json) -> Iterator[Json]:
     """Give the definitions that any model takes. A provider's own tools would act, so a file cannot turn them on."""
     for tool in setup["tools"]:
-        if isinstance(schema := tool.get("input_schema"), dict) and TOOL_NAME.fullmatch(tool.get("name", "")):
-            about = {"description": tool["description"]} if isinstance(tool.get("description"), str) else {}
-            yield {"name": tool["name"], **about, "input_schema": schema | {"type": "object"}}
+        match tool:
+            case {"name": str(name), "input_schema": dict(schema)} if TOOL_NAME.fullmatch(name):
+                about = {"description": tool["description"]} if isinstance(tool.get("description"), str) else {}
+                yield {"name": name, **about, "input_schema": schema | {"type": "object"}}

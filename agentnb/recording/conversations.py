@@ -21,6 +21,7 @@ from agentnb.support.redaction import redact
 
 PREFIXES = {"messages": "", "responses": "openai:", "chat": "openai-chat:"}  # of our names for each API's models
 MARK_BITS = 47
+CUT_OFF = "The stream ended before the reply did."
 
 
 @dataclass(eq=False)
@@ -67,10 +68,12 @@ class Conversations:
         asked = Asked(exchange.began, request.setup, request.model, request.max_tokens, timing)
         try:
             given = replies.whole_response(exchange, body)
-        except ModelError as error:
-            text = redact(exchange.error if exchange.error and exchange.status == 200 else str(error))
+        except replies.CutOff:
             kind: FailureKind = "interrupted" if exchange.is_abandoned else "model"
-            self._fail(exchange, request, Failure("", exchange.ended, text, asked, True, kind))
+            self._fail(exchange, request, Failure("", exchange.ended, exchange.error or CUT_OFF, asked, True, kind))
+            return
+        except ModelError as error:
+            self._fail(exchange, request, Failure("", exchange.ended, str(error), asked, True))
             return
         response = replies.without_any_key(given)
         reply = replies.reply_in(exchange.api, response, request.model, self.notes)
@@ -85,9 +88,9 @@ class Conversations:
         line, end = self._add(exchange, request, link, reply)
         self._threads.note(request.history, link, reply, end, ids)
         is_clean = response is given and without_keys(body) == body  # a key could be read back from the bytes
-        about = (self._memo.count(exchange.digest), request.history.mark_with(reply), not link.sent, ids)
-        packed = pack(body) if is_clean else ""
-        self._new_records.append(Remembered(exchange.digest, *end, line.name, *about, exchange.content_type, packed))
+        head = (exchange.digest, end.session_id, end.length, line.name, self._memo.count(exchange.digest))
+        place = (request.history.mark_with(reply), not link.sent, ids)
+        self._new_records.append(Remembered(*head, *place, exchange.content_type, pack(body) if is_clean else ""))
 
     def finish(self) -> None:
         """End the runs whose last request failed, and point each name at the conversation that replayed under it."""
@@ -116,7 +119,7 @@ class Conversations:
 
     def _fail(self, exchange: Exchange, request: Request, failure: Failure) -> None:
         link = self._threads.link(request.history, request.after)
-        line, end = self._add(exchange, request, link, failure)
+        line, end = self._add(exchange, request, link, failure._replace(error=redact(failure.error)))
         self._threads.note_failure(request.history, link, end, request.after)
         self._new_records.append(Remembered(exchange.digest, *end, line.name))
 
@@ -208,7 +211,7 @@ class Conversations:
 
 def agent_for(model: str) -> ev.AgentSettings:
     """Describe an agent that can go on with a recorded run: its model, with no tools and no sandbox of ours."""
-    limits: ev.AgentSettings = {"max_steps": 50, "budget": 5.0, "approve": False}
+    limits: ev.AgentSettings = {"max_steps": 50, "budget": 5.0, "approve": False, "origin": None}
     return {
         "name": "recorded",
         "models": [model],

@@ -15,13 +15,13 @@ from agentnb.support.listening import listener
 from agentnb.support.redaction import redact
 from agentnb.support.words import plural
 
-REST_SECONDS = 0.1  # after a commit, so that quick requests share the next
+REST_SECONDS = 0.25  # after a commit, so that quick requests share the next
 MOST_LISTED = 5
 
 
 class Recorder:
     def __init__(self, store: Store, name: str, replay: bool) -> None:
-        self.name, self.is_closed = name, False
+        self.name = name
         self.recorded = self.replayed = 0
         self._store, self._replay = store, replay
         with store.transaction():
@@ -32,7 +32,7 @@ class Recorder:
         self._ended: deque[Exchange] = deque()
         self._unreadable: list[str] = []  # why, for each request that could not be recorded
         self._unwritten: Exception | None = None  # why the last commit failed
-        self._ending, self._writing = threading.Lock(), threading.RLock()
+        self._ending = threading.RLock()  # a stream can be collected, and so ended, at any moment
         self._has_work, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._work, name="agentnb-recorder", daemon=True)
         self._thread.start()
@@ -63,33 +63,33 @@ class Recorder:
 
     def flush(self, is_last: bool = False) -> None:
         """Write all that has ended. What the log refuses is kept, and tried again with the next."""
-        with self._writing:
-            if not (self._ended or self._unwritten or is_last):
-                return
-            try:
-                with uninterrupted():
-                    with self._store.transaction():
-                        for _ in range(len(self._ended)):
-                            self._take(self._ended.popleft())
-                        if is_last:
-                            self._conversations.finish()
-                        events = self._conversations.write()
-                    self._conversations.written()
-            except Exception as error:
-                self._unwritten = error
-                return
-            self._unwritten = None
+        if not (self._ended or self._unwritten or is_last):
+            return
+        try:
+            # The store's turn is the only lock: a reader of the session may hold it already.
+            with self._store.reading(), uninterrupted():
+                with self._store.transaction():
+                    for _ in range(len(self._ended)):
+                        self._take(self._ended.popleft())
+                    if is_last:
+                        self._conversations.finish()
+                    events = self._conversations.write()
+                self._conversations.written()
+                self._unwritten = None
+        except Exception as error:
+            self._unwritten = error
+        else:
             self._store.announce(events)
 
     def close(self) -> None:
         """Write what is left. A response that is still being read counts as interrupted."""
-        self.is_closed = True
         for exchange in list(self._open):
             self.end(exchange, GeneratorExit())
         self._closing.set()
         self._has_work.set()
-        self.flush(is_last=True)
-        self._thread.join()
+        with uninterrupted():
+            self._thread.join()
+            self.flush(is_last=True)
         self._store.release()
 
     @property

@@ -13,7 +13,9 @@ from agentnb.formats.readers.json_files import parsed, without_keys
 from agentnb.messages import Json
 from agentnb.recording.exchange import Api, Exchange
 
-CUT_OFF = "The stream ended before the reply did."
+
+class CutOff(ModelError):
+    """The response did not arrive whole. The exchange's `error` may say why."""
 
 
 def body_of(exchange: Exchange) -> bytes:
@@ -32,7 +34,7 @@ def body_of(exchange: Exchange) -> bytes:
 def whole_response(exchange: Exchange, body: bytes) -> Json:
     """Return what the API would have answered without streaming. Raises `ModelError` if there was no whole reply."""
     if exchange.status is None:
-        raise ModelError(exchange.error)
+        raise CutOff
     if exchange.status != 200:
         raise ModelError(f"HTTP {exchange.status}: {body[:2000].decode(errors='replace')}")
     if "amazon.eventstream" in exchange.content_type:
@@ -40,7 +42,7 @@ def whole_response(exchange: Exchange, body: bytes) -> Json:
     try:
         response: Json = ASSEMBLERS[exchange.api](events_in(body)) if exchange.is_stream else parsed(body)
     except ValueError:
-        raise ModelError(exchange.error or "The response is not JSON.") from None
+        raise (CutOff() if exchange.error else ModelError("The response is not JSON.")) from None
     check_for_error(response)
     if response.get("status") in ("queued", "in_progress"):
         raise Malformed("a response that is made in the background cannot be followed")
@@ -105,7 +107,7 @@ def from_messages(events: Iterator[Json]) -> Json:
                     else:
                         blocks[index][name] = (blocks[index].get(name) or "") + "".join(pieces)
                 return message | {"content": list(blocks.values())}
-    raise ModelError(CUT_OFF)
+    raise CutOff
 
 
 def from_responses(events: Iterator[Json]) -> Json:
@@ -116,7 +118,7 @@ def from_responses(events: Iterator[Json]) -> Json:
         elif event.get("type") in ("response.completed", "response.incomplete", "response.failed"):
             response: Json = event["response"]
             return response | {"output": response.get("output") or items}  # some servers give them only once
-    raise ModelError(CUT_OFF)
+    raise CutOff
 
 
 def from_chat(events: Iterator[Json]) -> Json:
@@ -138,7 +140,7 @@ def from_chat(events: Iterator[Json]) -> Json:
                 call["function"]["name"] = function.get("name") or call["function"]["name"]
                 call["function"]["arguments"] += function.get("arguments") or ""
     if not (finish_reason or is_done):
-        raise ModelError(CUT_OFF)
+        raise CutOff
     message = {name: "".join(pieces) for name, pieces in texts.items()} | {"tool_calls": list(calls.values())}
     return response | {"choices": [{"message": message, "finish_reason": finish_reason}]}
 

@@ -4,9 +4,9 @@ import random
 import pytest
 
 import agentnb as nb
-from agentnb.formats.importer import conversations_in
 from agentnb.formats.readers import json_files
 from agentnb.formats.readers.conversation import Notes
+from agentnb.formats.readers.registry import conversations_in
 from agentnb.store.duckdb.database import DuckDBFile
 from tests.formats.transcripts import ODD_VALUES, ClaudeCode, chat, places_in, text, totals, use, write_lines
 from tests.standin import say
@@ -20,7 +20,10 @@ def test_tau_bench_has_its_right_totals_and_its_rewards(log, samples, api):
     assert log.sql("SELECT count(DISTINCT tool_call_id) FROM tool_calls WHERE status = 'completed'").iloc[0, 0] == 254
     assert {"times", "token counts"} <= set(imported.lacking)
     api.script(say("Goodbye."))
-    assert max(imported, key=len).fork().wake(nb.Agent(sandbox=False)).text == "Goodbye."
+    assert max(imported, key=len).fork().run("Thanks.", nb.Agent(sandbox=False)).text == "Goodbye."
+    assert api.requests[0]["system"][0]["text"].startswith("# Airline Agent Policy")
+    assert {session.last_run.status for session in imported} == {"completed"}
+    assert imported.scores.score.sum() == log.sql("FROM scores").value.sum() == 14
 
 
 def test_recorded_anthropic_requests_import(log, samples):

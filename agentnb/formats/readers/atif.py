@@ -16,13 +16,13 @@ from agentnb.formats.readers.conversation import (
     Notes,
     Reply,
     Status,
+    check_nesting,
 )
 from agentnb.formats.readers.fields import count, objects, optional, required, section
 from agentnb.formats.readers.json_files import Record, lines_in, take_each
 from agentnb.messages import Json
 
 NAME = "ATIF trajectories"
-MAX_NESTING = 10
 
 
 def recognises(records: Sequence[Record]) -> bool:
@@ -45,8 +45,7 @@ class Trajectory:
     def __init__(self, trajectory: Any, notes: Notes, depth: int) -> None:
         if not (version := required(trajectory, "schema_version", str)).startswith("ATIF-v1."):
             raise Malformed(f"it is {version!r:.40}, and only version 1 of ATIF is known")
-        if depth > MAX_NESTING:
-            raise Malformed(f"its sub-agents nest deeper than the limit of {MAX_NESTING}")
+        check_nesting(depth)
         self._trajectory, self._notes, self._depth = trajectory, notes, depth
         self._builder, self._agent = Builder(notes), section(trajectory, "agent")
         embedded = objects(trajectory, "subagent_trajectories")
@@ -99,7 +98,8 @@ class Trajectory:
                 builder.add(Instruction(prompt.text, time))
         for result in results:
             self._observe(result, source, time)
-        if (status := own.get("ending")) in get_args(Status):
+        status: Any = own.get("ending")
+        if status in get_args(Status):
             builder.add(Ending("", None, status, optional(own, "text", str) or ""))
         for score in objects(own, "scores"):
             reason = optional(score, "reason", str) or ""
@@ -130,7 +130,7 @@ class Trajectory:
             elif answers:
                 children += self._child(self._embedded.pop(child_id))
         if answers:
-            outcome = own["outcome"] if own.get("outcome") in get_args(CallOutcome) else None
+            outcome: Any = own["outcome"] if own.get("outcome") in get_args(CallOutcome) else None
             outcome = outcome or ("failed" if section(result, "extra").get("is_error") is True else None)
             text, images = fields.text_and_images(result.get("content"), self._notes)
             builder.answer(Output(call_id, text, images, fields.time_of(own.get("ended")), outcome), children)

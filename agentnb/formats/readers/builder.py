@@ -9,6 +9,8 @@ from agentnb.formats.readers import fields
 from agentnb.formats.readers.conversation import Conversation, Item, Malformed, Notes, Prompt, Reply, Result, Score
 from agentnb.messages import Json, text_block
 
+MAX_BLOCKS = 2000
+
 
 class Instruction(NamedTuple):
     """A system message: the system prompt at the start, and an aside after that."""
@@ -48,13 +50,19 @@ def said(content: Any, time: float | None, notes: Notes, is_aside: bool = False)
     return Prompt("", time, *fields.text_and_media(content, notes), is_aside)
 
 
+def limited(blocks: list[Json]) -> list[Json]:
+    if len(blocks) > MAX_BLOCKS:
+        raise Malformed(f"a message has more parts than the limit of {MAX_BLOCKS:,}")
+    return blocks
+
+
 def joined(first: Piece | None, second: Reply | Prompt) -> Reply | Prompt | None:
     """Make one of two parts, if they can be. A reply that has its token counts is whole."""
     if isinstance(first, Reply) and isinstance(second, Reply) and not first.usage:
-        return second._replace(content=first.content + second.content, model=second.model or first.model)
+        return second._replace(content=limited(first.content + second.content), model=second.model or first.model)
     if isinstance(first, Prompt) and isinstance(second, Prompt) and not first.is_aside:
         earlier = [text_block(first.text)] if first.text.strip() else []
-        return second._replace(attachments=[*first.attachments, *earlier, *second.attachments])
+        return second._replace(attachments=limited([*first.attachments, *earlier, *second.attachments]))
     return None
 
 
@@ -125,7 +133,7 @@ class Builder:
         """Add blocks to the last reply, or set its fields."""
         assert self.last_reply and isinstance(self.last_reply.head, Reply)
         reply = self.last_reply.head
-        self.last_reply.head = reply._replace(content=[*reply.content, *more], **changes)
+        self.last_reply.head = reply._replace(content=limited([*reply.content, *more]), **changes)
         self._expect(self.last_reply, [block for block in more if block["type"] == "tool_use"])
 
     def expects(self, call_id: str | None) -> bool:
@@ -188,7 +196,7 @@ class Builder:
             self.add(Prompt("", instruction.time, instruction.text, [], is_aside=True))
 
     def _expect(self, turn: Turn, calls: list[Json]) -> None:
-        for call in calls:
+        for call in limited(calls):
             waiting = self._slots.setdefault(call["id"], [])
             if waiting and waiting[-1][0] is not turn:  # an id that is used again is the later call's
                 waiting.clear()

@@ -20,6 +20,8 @@ from agentnb.formats.readers.conversation import (
     Prompt,
     Reply,
     Result,
+    check_branches,
+    check_nesting,
 )
 from agentnb.formats.readers.fields import optional, required
 from agentnb.formats.readers.json_files import Record, Refused, lines_in, reading, records_of
@@ -28,8 +30,6 @@ from agentnb.messages import Json, text_of
 NAME = "Claude Code transcript"
 AGENT_ID = re.compile(r"[\w-]{1,100}")
 LIVE_SECONDS = 300
-MAX_NESTING = 10
-MAX_BRANCHES = 1000
 # A transcript has no field for these facts, only the words that Claude Code gave the model.
 INTERRUPT = re.compile(r"\[Request interrupted by user( for tool use)?\]")
 DENIAL = re.compile(
@@ -227,8 +227,7 @@ class Tree:
                 self.notes.skipped["reply still being written"] += 1
                 node = node.parent
             leaves.setdefault(node.root, []).append(node)
-        if any(len(ends) > MAX_BRANCHES for ends in leaves.values()):
-            raise Malformed(f"it has more branches than the limit of {MAX_BRANCHES:,}")
+        check_branches(max(map(len, leaves.values()), default=0))
         self.notes.lacking.update(("system prompts", "times to the first token") if leaves else ())
         owner = str(self._metadata.get("sessionId"))
         made: dict[Node, list[Conversation]] = {}
@@ -258,8 +257,7 @@ class Tree:
             if free:
                 node, slot = max(free, key=lambda call: (call[0].item.time or 0, -call[1]))
                 node.children[slot], root.depth = root, node.root.depth + 1
-                if root.depth > MAX_NESTING:
-                    raise Malformed(f"its sub-agents nest deeper than the limit of {MAX_NESTING}")
+                check_nesting(root.depth)
 
 
 def prompts_in(item: Item) -> Iterator[tuple[int, str]]:

@@ -5,7 +5,15 @@ from typing import Any
 
 from agentnb.formats.readers import fields, responses
 from agentnb.formats.readers.builder import Builder, Fragment, Instruction, Output
-from agentnb.formats.readers.conversation import Compaction, Conversation, Ending, Malformed, Notes, Prompt, Reply
+from agentnb.formats.readers.conversation import (
+    Compaction,
+    Conversation,
+    Ending,
+    Notes,
+    Prompt,
+    Reply,
+    check_branches,
+)
 from agentnb.formats.readers.fields import count, optional, required, section
 from agentnb.formats.readers.json_files import Record, lines_in, take_each
 from agentnb.messages import Json
@@ -15,7 +23,6 @@ COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_i
 # Events that only repeat an item, or say nothing of the conversation.
 ECHOES = ("user_message", "agent_message", "agent_reasoning", "task_started", "task_complete", "context_compacted")
 NO_SUMMARY = "(Codex compacted the conversation here. Its summary is encrypted.)"
-MAX_ROLLBACKS = 1000
 
 
 def recognises(records: Sequence[Record]) -> bool:
@@ -109,8 +116,7 @@ class Rollout:
         """Keep what is undone as a branch, and go on from before the last so many prompts."""
         turns = self.builder.turns
         starts = [at for at, turn in enumerate(turns) if isinstance(turn.head, Prompt) and not turn.head.is_aside]
-        if len(self.branches) == MAX_ROLLBACKS:
-            raise Malformed(f"it has more branches than the limit of {MAX_ROLLBACKS:,}")
+        check_branches(len(self.branches) + 1)
         if prompts and starts:
             self.keep_branch()
             earlier, self.builder = self.builder, Builder(self.notes)

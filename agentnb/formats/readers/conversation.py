@@ -9,6 +9,9 @@ from agentnb.errors import FailureKind
 from agentnb.events import CallOutcome
 from agentnb.messages import Json
 
+MAX_BRANCHES = 1000
+MAX_NESTING = 10  # of sub-agents
+
 Status = Literal["completed", "failed", "interrupt", "max_steps", "budget"]
 
 
@@ -136,6 +139,16 @@ class Notes:
         if isinstance(item, Reply) and (item.cost is None or item.usage is None or item.model is None):
             recorded = {"models": item.model, "token counts": item.usage, "costs": item.cost}
             self.lacking.update(what for what, value in recorded.items() if value is None)
+
+
+def check_branches(count: int) -> None:
+    if count > MAX_BRANCHES:
+        raise Malformed(f"it has more branches than the limit of {MAX_BRANCHES:,}")
+
+
+def check_nesting(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise Malformed(f"its sub-agents nest deeper than the limit of {MAX_NESTING}")
 
 
 class Malformed(Exception):

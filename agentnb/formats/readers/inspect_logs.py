@@ -137,6 +137,9 @@ class Sample:
             )
         events = self._generations.get(self._identity(message))
         event = events.pop() if events else {}
+        # An agent may take a call out of its messages, as `react` does with `submit`.
+        removed = len(objects(message_in(event), "tool_calls")) - len(objects(message, "tool_calls"))
+        self._notes.skipped.update(["call outside a sample's messages"] * removed)
         output = section(event, "output")
         model = fields.model_in(output, "model") or fields.model_in(message, "model")
         usage = section(output, "usage")

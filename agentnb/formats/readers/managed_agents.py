@@ -40,8 +40,8 @@ def recognises(records: Sequence[Record]) -> bool:
 
 
 def read(records: Sequence[Record], notes: Notes) -> list[Conversation]:
-    events, times = events_in(records), []
-    take_each(events, lambda event: times.append(required(event, "type", str) and time_of(event)))
+    events, times = events_in(records), list[float | None]()
+    take_each(events, lambda event: times.append(time_of(event)))
     known = [time for time in times if time]
     session = Events(notes)
     take_each(events[::-1] if known and known[0] > known[-1] else events, session.take)  # listed with order="desc"
@@ -50,7 +50,8 @@ def read(records: Sequence[Record], notes: Notes) -> list[Conversation]:
     return [] if session.builder.is_empty else [session.builder.conversation(f"managed {session.first}", branches=True)]
 
 
-def time_of(event: Json) -> float | None:
+def time_of(event: Any) -> float | None:
+    required(event, "type", str)
     return fields.time_of(event.get("processed_at"))
 
 

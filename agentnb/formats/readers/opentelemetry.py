@@ -1,19 +1,30 @@
 """OpenTelemetry traces. Steps that hold their requests are threaded by those, and the rest by their parents."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
 from agentnb.events import CallOutcome
 from agentnb.formats.readers import span_attributes as read_span
 from agentnb.formats.readers.builder import Builder, Output, Turn
-from agentnb.formats.readers.conversation import Asked, Conversation, Ending, Failure, Malformed, Notes, Prompt, Reply
+from agentnb.formats.readers.conversation import (
+    Asked,
+    Conversation,
+    Ending,
+    Failure,
+    Malformed,
+    Notes,
+    Prompt,
+    Reply,
+    check_branches,
+    check_nesting,
+)
 from agentnb.formats.readers.exchanges import History, Said, Threads, add_new
 from agentnb.formats.readers.json_files import Record, lines_in, take_each
 from agentnb.formats.readers.spans import Span, holds_spans, spans_in
 
 NAME = "OpenTelemetry traces"
 MAX_DEPTH = 200  # of spans within spans, beyond which no ancestor is looked for
-MAX_NESTING = 10
 PAUSES = ("interrupt", "max_steps", "budget")
 
 
@@ -45,6 +56,7 @@ class Traces:
         self._lines: list[Line] = []
         self._threads: Threads[tuple[Line, int]] = Threads(lambda at: len(at[0].turns) == at[1])
         self._by_parent: dict[str | None, Line] = {}
+        self._branches: Counter[str] = Counter()  # by the span that they began at
         self._named: dict[str, Line] = {}
         self._calls = [span for span in self._spans.values() if read_span.is_call(span.attributes)]
         self._unmatched: dict[str, list[Span]] = {}  # calls' spans, by id, or else by trace and tool
@@ -97,6 +109,8 @@ class Traces:
         if length < len(line.turns):  # a branch
             earlier, line = line, self._new_line(line.root)
             line.owner = span.id
+            self._branches[line.root.id] += 1
+            check_branches(self._branches[line.root.id])
             line.extend(turn.head for turn in earlier.turns[length - 1 : length])
             line.turns[:0] = earlier.turns[: length - 1]
         add_new(line, self._unanswered(line, link.new), span.start)
@@ -147,7 +161,7 @@ class Traces:
         if span.id not in self._callers:
             is_followed = span.parent in self._by_parent or str(attributes.get("gen_ai.conversation.id")) in self._named
             line = self._line_under(span) if is_followed else None
-            if not line or not line.last_reply or not isinstance(reply := line.last_reply.head, Reply):
+            if not line or not line.last_reply or not isinstance(line.last_reply.head, Reply):
                 return
             if not line.expects(call["id"]):
                 line.amend([call])
@@ -158,7 +172,7 @@ class Traces:
             )
         line, turn, slot = self._callers[span.id]
         status: Any = attributes.get("agentnb.tool.status")
-        outcome = status if status in get_args(CallOutcome) else "failed" if span.error else None
+        outcome: Any = status if status in get_args(CallOutcome) else "failed" if span.error else None
         assert isinstance(turn.head, Reply)
         if slot not in turn.results and line.expects(call_id := turn.head.calls[slot]["id"]):
             text = "\n".join(filter(None, [read_span.result_in(attributes), span.error]))
@@ -168,7 +182,7 @@ class Traces:
         parent = self._spans.get(parent_id or "")
         if not parent or line.last_parent != parent_id:
             return
-        reason = parent.attributes.get("agentnb.run.reason")
+        reason: Any = parent.attributes.get("agentnb.run.reason")
         if parent.error or reason in PAUSES:
             line.add(Ending("", parent.end, "failed" if parent.error else reason, parent.error or ""))
 
@@ -181,9 +195,8 @@ class Traces:
             if caller and caller[0] in depths:
                 callers[line] = caller
             depths[line] = depths[callers[line][0]] + 1 if line in callers else 0
-            if depths[line] > MAX_NESTING:
-                raise Malformed(f"its sub-agents nest deeper than the limit of {MAX_NESTING}")
-        tops = []
+            check_nesting(depths[line])
+        tops: list[Conversation] = []
         for line in reversed(self._lines):
             if line.turns and isinstance(last := line.turns[-1].head, Failure):
                 line.turns[-1].head = last._replace(goes_on=False)

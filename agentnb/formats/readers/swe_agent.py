@@ -27,7 +27,7 @@ def conversation_of(run: Json, task: str, notes: Notes) -> list[Conversation]:
     for message in history[: history.index(replies[0])] if replies else history:
         prompt = said(message.get("content"), None, notes)
         builder.add(Instruction(prompt.text) if message.get("role") == "system" else Fragment(prompt))
-    steps, unmatched = objects(run, "trajectory"), {}
+    steps, unmatched = objects(run, "trajectory"), dict[str, list[Json]]()
     for message in reversed(replies):
         unmatched.setdefault(fields.as_text(message.get("action")).strip(), []).append(message)
     for number, step in enumerate(steps):
@@ -39,7 +39,7 @@ def conversation_of(run: Json, task: str, notes: Notes) -> list[Conversation]:
         builder.add(Reply("", None, [text_block(text), *calls]))
         if calls:
             builder.add(Output(None, fields.as_text(step.get("observation")), []))
-    if lost := sum(map(len, unmatched.values())):
+    if lost := sum(len(messages) for messages in unmatched.values()):
         notes.skipped["reply that is not among the steps"] += lost
     if builder.last_reply:  # only the run's totals are recorded
         stats = section(info, "model_stats")

@@ -39,14 +39,14 @@ def whole_path(arguments: Arguments) -> str:
 
 @command("in and out", "import PATH")
 def import_(notebook: Notebook, arguments: Arguments) -> exchange.Imported:
-    """Bring in Claude Code transcripts, lists of messages or an export: a file, or a folder of them."""
+    """Bring in other tools' runs, or an export: a file, or a folder of them."""
     return notebook.log.import_(path_in(notebook, whole_path(arguments)))
 
 
 @command("in and out", "export PATH [SESSION…]", "session", "force")
 def export(notebook: Notebook, arguments: Arguments) -> exchange.Exported | None:
-    """Write this notebook's sessions, or those named, as a log (.duckdb), a page (.html) or a table (.parquet)."""
-    path = path_in(notebook, arguments.word(needed="a file's name, ending in .duckdb, .html or .parquet"))
+    """Write this notebook's sessions, or those named, as .duckdb (a log), .html, .parquet or .json (ATIF)."""
+    path = path_in(notebook, arguments.word(needed="a file's name, ending in .duckdb, .html, .parquet or .json"))
     names, given = arguments.words(), arguments.options
     names += [given["session"]] if "session" in given else []
     if path.resolve() in recordings_of(notebook):
