@@ -1,6 +1,5 @@
 """How fast each format imports, and in how much memory: python -m benchmarks.importing [FORMAT…]"""
 
-import itertools
 import json
 import multiprocessing
 import random
@@ -87,8 +86,9 @@ MAKERS = {
 
 def fill(folder, name, megabytes):
     """Write files, and return their size in megabytes, unpacked."""
-    make, total = MAKERS[name](), 0
-    for number in itertools.takewhile(lambda _: total < megabytes * 1e6, itertools.count()):
+    make, total, number = MAKERS[name](), 0, 0
+    while total < megabytes * 1e6:
+        number += 1
         total += len(data := make(number).encode())
         if name == "inspect-eval":
             log = json.loads(data)

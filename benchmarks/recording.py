@@ -56,7 +56,8 @@ def main():
             wait, cpu = (statistics.median(each[True]) - statistics.median(each[False]) for each in (waits, cpus))
             stored = log.sql("SELECT sum(length(payload::text)) FROM events").iloc[0, 0] / REQUESTS / (ROUNDS + 1)
             print(
-                f"{label}: the caller waits {wait * 1000:.2f} ms more, CPU in all {cpu * 1000:.2f} ms, {stored:.0f} bytes of events"
+                f"{label}: the caller waits {wait * 1000:.2f} ms more, "
+                f"CPU in all {cpu * 1000:.2f} ms, {stored:.0f} bytes of events"
             )
 
 

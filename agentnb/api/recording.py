@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from agentnb.api.session import Session
 from agentnb.errors import UsageError, require
-from agentnb.recording.hooks import Hooks
+from agentnb.recording.patches import RecordingPatches
 from agentnb.recording.recorder import Recorder
 from agentnb.store.sessions import check_name
 from agentnb.store.store import Store
@@ -45,7 +45,7 @@ class Recording:
         if self._recorder:
             raise UsageError("This recording is already under way. Call record again for another block.")
         self._recorder = recorder = Recorder(self._store, self._name, self._replay)
-        Hooks.get().add(recorder)
+        RecordingPatches.get().add(recorder)
         self._token = listener.set(recorder)
         self._session = RecordedSession(self._store.location, self._name, recorder.flush)
         return self._session
@@ -55,7 +55,7 @@ class Recording:
         assert recorder
         with suppress(ValueError):  # a cell's recording ends in another context than it began in
             listener.reset(self._token)
-        Hooks.get().remove(recorder)
+        RecordingPatches.get().remove(recorder)
         recorder.close()
         self._session.flush = None
         if self._tell:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from agentnb.formats.readers import chat, fields, responses
-from agentnb.formats.readers.conversation import Notes
+from agentnb.formats.readers.conversation import Malformed, Notes
 from agentnb.formats.readers.exchanges import History
 from agentnb.formats.readers.json_files import parsed, without_keys
 from agentnb.messages import Json
@@ -68,7 +68,10 @@ class Requests:
         messages, history = parsed(without_keys(rest)) or [], History(start)
         dialect = responses if exchange.api == "responses" else chat
         for message in [{"role": "user", "content": messages}] if isinstance(messages, str) else messages:
-            history.extend(dialect.pieces(message, self._notes))
+            try:
+                history.extend(dialect.pieces(message, self._notes))
+            except Malformed as error:  # every later request repeats it, and they are still worth having
+                self._notes.skipped[f"message in which {error}"] += 1
         if raw.endswith(b"}]"):
             self._histories.appendleft((raw[:-1], history))
         return history

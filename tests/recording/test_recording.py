@@ -358,6 +358,6 @@ def test_real_exchanges_are_recorded_with_their_tokens_and_replay_byte_for_byte(
         assert [http.post(path, json=row["request"]).content for row, _ in answered] == [body for _, body in answered]
     plain = [row["response"]["usage"]["output_tokens"] for row, _ in answered if isinstance(row["response"], dict)]
     streams = [body for row, body in answered if isinstance(row["response"], str)]
-    streamed = [int(re.findall(rb'"output_tokens": ?(\d+)', body)[-1]) for body in streams]
+    streamed = [int(re.findall(rb'"usage": ?\{.*?"output_tokens": ?(\d+)', body)[-1]) for body in streams]
     steps = log.sql("FROM steps WHERE output_tokens IS NOT NULL")
     assert sorted(steps.output_tokens) == sorted(plain + streamed) and is_sound(log, tmp_path)

@@ -28,7 +28,9 @@ def pieces(item: Any, notes: Notes, time: float | None = None) -> Iterator[Piece
     if isinstance(item, dict) and item.get("object") == "response":
         yield reply_in(item, notes)
         return
-    kind = required(item, "type", str) if not isinstance(item, dict) or "role" not in item else "message"
+    kind = (
+        "message" if isinstance(item, dict) and "role" in item and not item.get("type") else required(item, "type", str)
+    )
     if kind == "message":
         for piece in chat.pieces(item if time is None else item | {"timestamp": time}, notes):
             yield Fragment(piece) if isinstance(piece, Reply) else piece

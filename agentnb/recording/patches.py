@@ -18,7 +18,7 @@ from agentnb.support.runtime import Service
 Method = Callable[..., Any]
 
 
-class Hooks(Service):
+class RecordingPatches(Service):
     def __init__(self) -> None:
         self._recorders: list[Recorder] = []
         self._threads: weakref.WeakKeyDictionary[threading.Thread, Recorder] = weakref.WeakKeyDictionary()
