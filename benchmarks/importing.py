@@ -44,7 +44,7 @@ def made_up(name, repeats=20):
 
     def make(number):
         chance, value = random.Random(number), FORMATS[name][0]
-        lines = value["steps"][1:] if name == "atif" else value["messages"][2:4] if "mini" in name else value
+        lines = value["steps"][1:] if name == "atif" else value["messages"][2:4] if name == "mini-swe-agent" else value
         whole = []
         for repeat in range(repeats):
             text = json.dumps(lines[1:] if repeat and name == "gemini-cli" else lines)

@@ -361,3 +361,12 @@ def test_real_exchanges_are_recorded_with_their_tokens_and_replay_byte_for_byte(
     streamed = [int(re.findall(rb'"usage": ?\{.*?"output_tokens": ?(\d+)', body)[-1]) for body in streams]
     steps = log.sql("FROM steps WHERE output_tokens IS NOT NULL")
     assert sorted(steps.output_tokens) == sorted(plain + streamed) and is_sound(log, tmp_path)
+
+
+def test_a_short_answer_that_another_conversation_quotes_does_not_join_them(log, api, client):
+    api.respond = lambda body: "Positive"
+    with log.record("labels"):
+        ask(client, "Great.")
+        ask(client, "Lovely.", "Positive", "Superb.")
+        ask(client, "Superb.", "Positive", "Why?")  # the second, with its example trimmed away
+    assert [story(session)[::2] for session in log.sessions().items] == [["Great."], ["Lovely.", "Superb.", "Why?"]]

@@ -60,7 +60,7 @@ def joined(first: Piece | None, second: Reply | Prompt) -> Reply | Prompt | None
     """Make one of two parts, if they can be. A reply that has its token counts is whole."""
     if isinstance(first, Reply) and isinstance(second, Reply) and not first.usage:
         return second._replace(content=limited(first.content + second.content), model=second.model or first.model)
-    if isinstance(first, Prompt) and isinstance(second, Prompt) and not first.is_aside:
+    if isinstance(first, Prompt) and isinstance(second, Prompt):
         earlier = [text_block(first.text)] if first.text.strip() else []
         return second._replace(attachments=limited([*first.attachments, *earlier, *second.attachments]))
     return None

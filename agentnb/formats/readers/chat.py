@@ -5,7 +5,7 @@ from typing import Any
 
 from agentnb.formats.readers import fields
 from agentnb.formats.readers.builder import Instruction, Output, Piece, said
-from agentnb.formats.readers.conversation import Malformed, Notes, Reply
+from agentnb.formats.readers.conversation import Malformed, Notes, Prompt, Reply
 from agentnb.formats.readers.fields import optional, required
 from agentnb.messages import Json, text_block
 
@@ -36,6 +36,8 @@ def pieces(message: Any, notes: Notes) -> Iterator[Piece]:
         raise Malformed(f"the role {role!r:.40} is none of system, developer, user, assistant and tool")
     elif "content" not in message:
         raise Malformed("`content` is missing")
+    elif type(text := message["content"]) is str:
+        yield Prompt("", time, text, []) if role == "user" else Instruction(text, time)
     else:
         parts = fields.parts_of(message["content"])
         results = [part for part in parts if required(part, "type", str) == "tool_result"]

@@ -134,11 +134,11 @@ class Notes:
         self.skipped[f"{ascii(kind[:40])[1:-1]} {what}"] += 1
 
     def note_gaps(self, item: Item) -> None:
-        if item.time is None and not isinstance(item, Ending | Score):
+        if item.time is None and type(item) not in (Ending, Score):
             self.lacking.add("times")
         if isinstance(item, Reply) and (item.cost is None or item.usage is None or item.model is None):
-            recorded = {"models": item.model, "token counts": item.usage, "costs": item.cost}
-            self.lacking.update(what for what, value in recorded.items() if value is None)
+            recorded = (("models", item.model), ("token counts", item.usage), ("costs", item.cost))
+            self.lacking.update([what for what, value in recorded if value is None])
 
 
 def check_branches(count: int) -> None:

@@ -12,6 +12,7 @@ from agentnb.messages import THINKING_BLOCKS, Json, text_block, text_of
 
 P = TypeVar("P")  # a place in a conversation, however its owner names one
 Said = Prompt | Reply | Output
+TELLING_CHARS = 20
 
 
 def identity(piece: Said) -> int:
@@ -48,6 +49,11 @@ class History:
 
     def mark_with(self, reply: Reply) -> int:
         return hash((self.marks[-1], identity(reply)))
+
+    def landmark(self, at: int, reply: Reply) -> int:
+        """Hash a reply so as to know it in a rewritten history. A short answer, such as "Yes", needs its question."""
+        is_telling = reply.calls or len(text_of(reply.content).strip()) >= TELLING_CHARS
+        return identity(reply) if is_telling else hash((*self.identities[max(at - 1, 0) : at], identity(reply)))
 
     def _add(self, piece: Said) -> None:
         if self.pieces and not isinstance(piece, Output) and (whole := joined(self.pieces[-1], piece)):
@@ -92,10 +98,10 @@ class Threads(Generic[P]):
             return Link(self._by_id.get(after), pieces)
         is_last = True
         for known in range(len(pieces), 0, -1):
-            if isinstance(pieces[known - 1], Reply):
+            if isinstance(reply := pieces[known - 1], Reply):
                 if places := self._by_history.get(history.marks[known]):
                     return linked(history, self._best(places), known)
-                if is_last and (places := self._by_reply.get(history.identities[known - 1])):
+                if is_last and (places := self._by_reply.get(history.landmark(known - 1, reply))):
                     return linked(history, self._best(places)._replace(is_plain=False), known)
                 is_last = False
         return linked(history, None, 0)
@@ -103,7 +109,7 @@ class Threads(Generic[P]):
     def note(self, history: History, link: Link[P], reply: Reply, at: P, ids: Iterable[str] = ()) -> None:
         place = Place(at, not link.sent, link.identities)
         self.know(history.mark_with(reply), place, ids)
-        self._by_reply.setdefault(identity(reply), []).append(place)
+        self._by_reply.setdefault(history.landmark(len(history.pieces), reply), []).append(place)
 
     def note_failure(self, history: History, link: Link[P], at: P, after: str | None = None) -> None:
         self._failed.setdefault((history.marks[-1], after), []).append(Place(at, not link.sent, link.identities))

@@ -184,6 +184,8 @@ def parts_of(content: Any) -> list[Any]:
 
 
 def reply_blocks(content: Any, notes: Notes) -> list[Json]:
+    if type(content) is str:
+        return [text_block(content)] if content else []
     blocks = []
     for part in parts_of(content):
         kind = required(part, "type", str)

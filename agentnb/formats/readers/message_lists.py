@@ -60,8 +60,8 @@ def read(records: Sequence[Record], notes: Notes) -> list[Conversation]:
 
 
 def holds_messages(record: Json) -> bool:
-    is_response = record.get("object") == "response"
-    return not is_response and any(dialect_of(member) for name, member in record.items() if name != "content")
+    lists = [member for name, member in record.items() if type(member) is list and name != "content"]
+    return any(map(dialect_of, lists)) and record.get("object") != "response"
 
 
 def conversations_in(
