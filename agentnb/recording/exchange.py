@@ -9,6 +9,7 @@ from agentnb.recording.memo import Remembered
 
 Api = Literal["messages", "responses", "chat"]
 
+BEDROCK_STREAM = "application/vnd.amazon.eventstream"
 PATHS: dict[Api, re.Pattern[str]] = {
     # Vertex and Bedrock name the model in the path.
     "messages": re.compile(
@@ -41,7 +42,7 @@ class Exchange:
 
     @property
     def is_stream(self) -> bool:
-        return self.content_type.startswith("text/event-stream")
+        return self.content_type.startswith(("text/event-stream", BEDROCK_STREAM))
 
     def receive(self, chunk: bytes) -> bool:
         """Keep a chunk, and say whether it ends a stream, whose caller may never read on or close it."""

@@ -1,6 +1,8 @@
 """Reads a response, plain or streamed, as a reply."""
 
+import base64
 import json
+import struct
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +13,7 @@ from agentnb.formats.readers import chat, fields, responses
 from agentnb.formats.readers.conversation import Malformed, Notes, Reply
 from agentnb.formats.readers.json_files import parsed, without_keys
 from agentnb.messages import Json
-from agentnb.recording.exchange import Api, Exchange
+from agentnb.recording.exchange import BEDROCK_STREAM, Api, Exchange
 
 
 class CutOff(ModelError):
@@ -37,10 +39,9 @@ def whole_response(exchange: Exchange, body: bytes) -> Json:
         raise CutOff
     if exchange.status != 200:
         raise ModelError(f"HTTP {exchange.status}: {body[:2000].decode(errors='replace')}")
-    if "amazon.eventstream" in exchange.content_type:
-        raise Malformed("Bedrock's streams cannot be read")
+    events = bedrock_events_in(body) if exchange.content_type == BEDROCK_STREAM else events_in(body)
     try:
-        response: Json = ASSEMBLERS[exchange.api](events_in(body)) if exchange.is_stream else parsed(body)
+        response: Json = ASSEMBLERS[exchange.api](events) if exchange.is_stream else parsed(body)
     except ValueError:
         raise (CutOff() if exchange.error else ModelError("The response is not JSON.")) from None
     check_for_error(response)
@@ -78,6 +79,20 @@ def events_in(body: bytes) -> Iterator[Json]:
             event = {"type": "done"} if data == b"[DONE]" else parsed(data)
             check_for_error(event)
             yield event
+
+
+def bedrock_events_in(body: bytes) -> Iterator[Json]:
+    """Read AWS's binary frames: two lengths and a checksum, headers, a payload and another checksum."""
+    start = 0
+    while start + 16 <= len(body):
+        length, headers = struct.unpack_from(">II", body, start)
+        if length < 16 or start + length > len(body):
+            return
+        payload = parsed(body[start + 12 + headers : start + length - 4])
+        event = parsed(base64.b64decode(payload["bytes"])) if "bytes" in payload else {"error": payload}
+        check_for_error(event)
+        yield event
+        start += length
 
 
 def from_messages(events: Iterator[Json]) -> Json:

@@ -370,3 +370,22 @@ def test_a_short_answer_that_another_conversation_quotes_does_not_join_them(log,
         ask(client, "Lovely.", "Positive", "Superb.")
         ask(client, "Superb.", "Positive", "Why?")  # the second, with its example trimmed away
     assert [story(session)[::2] for session in log.sessions().items] == [["Great."], ["Lovely.", "Superb.", "Why?"]]
+
+
+@pytest.mark.parametrize("cloud", ["bedrock", "vertex"])
+def test_a_clouds_client_is_recorded_and_replayed(log, api, cloud):
+    keys = {"api_key": "dummy", "aws_region": "us-east-1"}
+    if cloud == "bedrock":
+        client, model = anthropic.AnthropicBedrock(base_url=api.url, **keys), f"us.anthropic.{MODEL}"
+    else:
+        client, model = (
+            anthropic.AnthropicVertex(base_url=api.url, region="r", project_id="p", access_token="dummy"),
+            MODEL,
+        )
+    api.script("Hello.")
+    for _ in range(2):
+        with log.record("mine", replay=True) as session:
+            options = {"model": model, "max_tokens": 9, "messages": [{"role": "user", "content": "Hi."}]}
+            with client.messages.stream(**options) as stream:
+                assert stream.get_final_text() == "Hello."
+    assert story(session) == ["Hi.", "Hello."] and log.sql("FROM steps").model.tolist() == [model]
