@@ -9,7 +9,9 @@ from agentnb.api.session import Session
 from agentnb.errors import UsageError, require
 from agentnb.recording.patches import RecordingPatches
 from agentnb.recording.recorder import Recorder
-from agentnb.store.sessions import check_name
+from agentnb.replay.memo import memo_of
+from agentnb.replay.records import Base, Tip
+from agentnb.store.sessions import Point, check_name
 from agentnb.store.store import Store
 from agentnb.support.listening import listener
 
@@ -58,9 +60,21 @@ class Recording:
         RecordingPatches.get().remove(recorder)
         recorder.close()
         self._session.flush = None
+        rebase_cells(self._store, recorder.ends)
         if self._tell:
             self._tell(recorder.summary)
         elif recorder.replayed:
             print(recorder.summary, file=sys.stderr)
         for fault in recorder.faults:
             warnings.warn(fault, RuntimeWarning, stacklevel=2)
+
+
+def rebase_cells(store: Store, ends: dict[str, Point]) -> None:
+    """Make the agent cells that continue these sessions start from this recording, and not from an earlier one."""
+    if ends and store.records.has(Base):
+        memo = memo_of(store).refresh()
+        for notebook in list(memo.notebooks.values()):
+            for name, end in ends.items():
+                if notebook.bases.get(name, end) != end and not notebook.recording:  # a lesson stays as it is
+                    no_tip = Tip(notebook.id, name, "", end.session_id)
+                    memo.add(Base(notebook.id, name, end, False, end.session_id), no_tip)

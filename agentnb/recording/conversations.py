@@ -201,9 +201,12 @@ class Conversations:
         else:
             session_id = new_id("ses")
             is_named = name in self._holders or name in self._moves or bool(start)
-            self._new_sessions.append(NewSession(session_id, None if is_named else name, start))
+            while history and history[-1].kind == "tool_started":  # the fork made those calls itself
+                history.pop()
+            fork_of = start and start._replace(length=len(history))
+            self._new_sessions.append(NewSession(session_id, None if is_named else name, fork_of))
             self._moves |= {name: session_id} if is_named else {}
-            self.forked_at |= {name: start.length} if start in self._earlier else {}
+            self.forked_at |= {name: len(history)} if start in self._earlier else {}
         self._lengths[session_id] = len(history)
         self._writers[session_id] = EventWriter(session_id, history, Conversation([], ""), {})
         return self._writers[session_id]

@@ -9,6 +9,7 @@ from xxhash import xxh3_128
 from agentnb.recording.conversations import Conversations
 from agentnb.recording.exchange import Api, Exchange
 from agentnb.recording.memo import Memo
+from agentnb.store.sessions import Point
 from agentnb.store.store import Store
 from agentnb.support.interrupts import uninterrupted
 from agentnb.support.listening import listener
@@ -91,6 +92,11 @@ class Recorder:
             self._thread.join()
             self.flush(is_last=True)
         self._store.release()
+
+    @property
+    def ends(self) -> dict[str, Point]:
+        """Where each conversation that the log has ends, by name."""
+        return {} if self._unwritten else {line.name: end for end, line in self._conversations.lines.items()}
 
     @property
     def faults(self) -> list[str]:

@@ -68,6 +68,7 @@ def test_a_replay_forks_at_the_first_difference_and_undoing_that_is_free(log, ap
     with log.record("mine", replay=True):
         on_chat(tool=lambda city: "40 °C")
     assert story(session) == [*STORY[:4], "40 °C", "40 °C", "Hot."] and story(log["mine~1"]) == STORY
+    assert [event.kind for event in session].count("tool_started") == 2
     assert "forked there" in capsys.readouterr().err
     assert totals(log)[:2] == (3, 4) and set(log.sql("FROM tool_calls").status) == {"completed"}
     with log.record("mine", replay=True):
@@ -389,3 +390,21 @@ def test_a_clouds_client_is_recorded_and_replayed(log, api, cloud):
             with client.messages.stream(**options) as stream:
                 assert stream.get_final_text() == "Hello."
     assert story(session) == ["Hi.", "Hello."] and log.sql("FROM steps").model.tolist() == [model]
+
+
+def test_a_cell_that_continues_a_recording_follows_it_when_it_changes(kernel, api):
+    def run_all(prompt):
+        request = f"anthropic.Anthropic().messages.create(model={MODEL!r}, max_tokens=9, messages=messages)"
+        messages = [{"role": "user", "content": prompt}]
+        kernel.run(f"%%agent record mine\nimport anthropic\nmessages = {messages}\n{request}", "recorded")
+        assert "left out" not in kernel.run("%%agent -s mine\nGo on.", "continued").text
+        return kernel.value("nb.Log()['mine'].last_run.text"), len(api.requests)
+
+    api.respond = lambda body: f"About {str(body['messages'][0]).count('dogs')} dogs."
+    cats, dogs = "About 0 dogs.", "About 1 dogs."
+    assert [run_all(prompt) for prompt in ("cats", "cats", "dogs", "cats")] == [
+        (cats, 2),
+        (cats, 2),
+        (dogs, 4),
+        (cats, 4),
+    ]
