@@ -80,7 +80,7 @@ class AgentMagics(Settings):
 
 
 def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
-    """From the user's own code on, if the error came from there."""
+    """Return the traceback from the user's own code on, if the error came from there."""
     last_of_ours, frame = None, traceback
     while frame:
         if frame.tb_frame.f_globals.get("__name__") in ("agentnb.tools.function", "agentnb.harness.awaiting"):
@@ -90,7 +90,7 @@ def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
 
 
 def preload(magics: AgentMagics) -> None:
-    """While the user is still typing."""
+    """Import the slow modules while the user is still typing."""
     with suppress(Exception), collector_slowed():  # the first command meets the same fault, and reports it
         importlib.import_module("agentnb.notebook.commands")
         importlib.import_module("ipywidgets")  # DuckDB wants it, to connect in a kernel
@@ -118,6 +118,7 @@ def uninstall(shell: InteractiveShell) -> None:
     magics = shell.magics_manager.registry.pop("AgentMagics")
     shell.events.unregister("pre_run_cell", magics.executions.begin)
     shell.events.unregister("post_run_cell", magics.after_cell)
+    magics.executions.stop_recording()
     shell.configurables.remove(magics)
     shell.input_transformers_cleanup[:] = [
         t for t in shell.input_transformers_cleanup if t.__module__ != keep_as_typed.__module__

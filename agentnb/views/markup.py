@@ -44,11 +44,11 @@ def code(text: str, language: str = "") -> Markup:
 
 
 def image_as_link(_renderer: object, tokens: Sequence[Token], index: int, *_: object) -> str:
-    """A link fetches nothing until it is clicked."""
+    """Render a Markdown image as a link, which fetches nothing until it is clicked."""
     image = tokens[index]
     source = str(image.attrs["src"])
     label = escape(f"[Image: {image.content or gist(source, 60)}]")
-    return f'<a href="{escape(source)}">{label}</a>' if source.startswith(("http://", "https://")) else label
+    return f'<a href="{escape(source)}">{label}</a>' if source.startswith(("http://", "https://")) else str(label)
 
 
 _parser = MarkdownIt("js-default", {"highlight": lambda text, language, _: str(code(text, language))})

@@ -8,6 +8,7 @@ from agentnb.harness.wake import Decision, Options
 from agentnb.notebook.agents import agent_of_run
 from agentnb.notebook.live import LiveView
 from agentnb.notebook.notebook import Notebook
+from agentnb.notebook.showing import Output
 from agentnb.notebook.widgets.panel import Click, Panel, operation
 from agentnb.replay import commands
 from agentnb.replay.continuation import Continuation
@@ -17,12 +18,18 @@ from agentnb.views.text import Space
 
 
 class Decisions(Panel):
-    """The run goes on in the cell's own output, through `show`. That is also what the notebook saves."""
+    """A paused run's buttons. The run goes on in the cell's own output, which is also what the notebook saves."""
 
     def __init__(
-        self, notebook: Notebook, run: Run, continuation: Continuation, view: Callable[[], LiveView], shown: Bundle
+        self,
+        notebook: Notebook,
+        run: Run,
+        continuation: Continuation,
+        view: Callable[[], LiveView],
+        shown: Bundle,
+        output: Output,
     ) -> None:
-        super().__init__(notebook)
+        super().__init__(notebook, output)
         self._run, self._continuation, self._view, self._shown = run, continuation, view, shown
         self._is_open = True
         self._attached = 0
@@ -35,7 +42,7 @@ class Decisions(Panel):
         return render("decisions", report=report, space=Space(), whole=whole)
 
     def save(self) -> None:
-        """Buttons are of no use without their kernel."""
+        """Save nothing: buttons are of no use without their kernel."""
 
     def is_current(self) -> bool:
         was_open, self._is_open = self._is_open, self._is_open and self._continuation.is_open()
@@ -83,7 +90,7 @@ class Decisions(Panel):
             self._run = view.last_seen or self._run
 
     def _follow(self, shown: Bundle) -> None:
-        """While the run is at work there is nothing to decide."""
+        """Follow the cell's output with no buttons: while the run is at work there is nothing to decide."""
         self._shown = shown
         if self.frame:
             self.frame.html = render("decisions", report=None, whole=shown["text/html"] if self._attached > 1 else "")
