@@ -12,7 +12,9 @@ from tests.standin import call
 @pytest.fixture(autouse=True)
 def no_tracing(monkeypatch):
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
-    pytest.importorskip("agents").set_tracing_disabled(True)
+    import agents
+
+    agents.set_tracing_disabled(True)
 
 
 def langgraph(api_name, stream):

@@ -181,7 +181,7 @@ def test_threads_tasks_and_pools_inside_the_block_are_recorded_and_no_others(log
     assert "agentnb-recorder" not in [thread.name for thread in threading.enumerate()]
 
 
-@pytest.mark.parametrize("model", [MODEL, "openai:gpt-5.4"])
+@pytest.mark.parametrize("model", [MODEL, "openai:gpt-5.4", "openai-chat:gpt-5.4"])
 def test_our_own_requests_are_not_recorded_but_those_of_a_users_tool_are(log, api, client, model):
     def lookup() -> str:
         """Ask another model."""
@@ -408,3 +408,12 @@ def test_a_cell_that_continues_a_recording_follows_it_when_it_changes(kernel, ap
         (dogs, 4),
         (cats, 4),
     ]
+
+
+def test_a_chat_recording_goes_on_at_its_own_api(log, api):
+    script(api)
+    with log.record("mine") as session:
+        on_chat()
+    api.script("Again.")
+    assert session.fork(len(session) - 3).wake().text == "Again."
+    assert api.requests[-1]["messages"][0]["content"] == SYSTEM

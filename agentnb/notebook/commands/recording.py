@@ -2,7 +2,6 @@
 
 import functools
 
-from agentnb.api.recording import Recording
 from agentnb.notebook.arguments import Arguments
 from agentnb.notebook.commands.registry import command
 from agentnb.notebook.notebook import Notebook
@@ -12,6 +11,8 @@ from agentnb.notebook.showing import say
 @command("in and out", "record NAME", "live")
 def record(notebook: Notebook, arguments: Arguments) -> None:
     """Record the requests that the rest of this cell makes through the anthropic or openai SDK, or replay them."""
+    from agentnb.api.recording import Recording
+
     name = arguments.word(needed="a name for the recording")
     if arguments.words():
         raise arguments.mistake("Give one name.")
