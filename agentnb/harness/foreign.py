@@ -44,11 +44,13 @@ def inheritance_of(journal: Journal) -> Inheritance | None:
 
 
 def next_setup(journal: Journal) -> Json | None:
-    """Return the setup that a fork's parent changed to at its next step: a fork before the first step has no other."""
+    """Return the setup that the parent changed to at the step that a fork takes again, such as its first."""
     store = journal.store
     if not (ancestors := store.sessions.inherited(journal.session_id)):
         return None
     parent, forked_at = ancestors[-1]
+    if any(event.kind == "step_started" for event in journal.events[forked_at:]):
+        return None
     steps = (
         step.body for step in store.of_kind(store.sessions.head(parent), "step_started") if step.position >= forked_at
     )

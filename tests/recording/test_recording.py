@@ -417,3 +417,19 @@ def test_a_chat_recording_goes_on_at_its_own_api(log, api):
     api.script("Again.")
     assert session.fork(len(session) - 3).wake().text == "Again."
     assert api.requests[-1]["messages"][0]["content"] == SYSTEM
+
+
+def test_a_fork_has_the_system_prompt_of_the_step_that_it_takes_again(log, api, client):
+    def last_system(session):
+        session.run("And?", nb.Agent(sandbox=False))
+        return api.requests[-1]["system"][0]["text"]
+
+    with log.record("mine") as session:
+        ask(client, "a", system="First.")
+        ask(client, "a", "Re: a", "b", system="Second.")
+        ask(client, "a", "Re: a", "c", system="Third.")
+    assert [last_system(each) for each in (session.fork(1), session.fork(5), log["mine-2"])] == [
+        "First.",
+        "Second.",
+        "Third.",
+    ]
