@@ -14,7 +14,7 @@ from agentnb.support.redaction import redact
 from agentnb.support.words import shortened
 
 T = TypeVar("T", bound=type)
-PauseReason = Literal["stepped", "max_steps", "budget", "interrupt", "approval", "superseded"]
+PauseReason = Literal["stepped", "max_steps", "budget", "interrupt", "approval", "missing_tool", "superseded"]
 CallOutcome = Literal["failed", "denied", "skipped", "interrupted", "unknown"]
 Operation = Literal["slice", "drop", "pin", "edit", "arguments", "compact", "undo", "trim", "forget_thinking"]
 
@@ -70,6 +70,7 @@ class RunPaused(NamedTuple):
     ms: float | None
     approvals: Sequence[Json] = ()  # the calls that wait for a decision, in children too
     suspended: Sequence[str] = ()  # the calls that stay open because a child of theirs paused
+    missing_tools: Sequence[str] = ()  # that a recorded or imported session calls, and the agent lacks
 
 
 @kind("run_completed")

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
     from pandas import DataFrame
 
+    from agentnb.api.recording import Recording
     from agentnb.jobs.rows import Files, Template, Variables
     from agentnb.jobs.scoring import Score
     from agentnb.jobs.users import User
@@ -187,12 +188,21 @@ class Log:
         """Chart the cost by model, the slowest tools, the cache's hit rate and where runs fail."""
         return summary.summary(self.sql)
 
-    def import_(self, path: str | os.PathLike[str]) -> exchange.Imported:
-        """Bring in a transcript, a folder of them, or an export. Returns a list of their sessions."""
+    def record(self, name: str = "recording", *, replay: bool = False) -> Recording:
+        """Record the requests that a `with` block makes through the anthropic or openai SDK, as sessions.
+
+        replay: answer each request that was recorded under this name from the log. The block's own tools still run.
+        """
+        from agentnb.api.recording import Recording
+
+        return Recording(self._store, name, replay)
+
+    def import_(self, path: object) -> exchange.Imported:
+        """Bring in other tools' runs or an export, from a file, a folder or an object. Returns their sessions."""
         return exchange.import_(self._store, path)
 
     def export(self, path: str | os.PathLike[str], *sessions: str, overwrite: bool = False) -> exchange.Exported:
-        """Write these sessions, or all, as a log (.duckdb), a page (.html) or a table (.parquet)."""
+        """Write these sessions, or all, as a log (.duckdb), a page (.html), a table (.parquet) or ATIF (.json)."""
         return exchange.export(self._store, path, [self[name].id for name in sessions], overwrite)
 
     def subscribe(self, listener: Callable[[Event], object], *kinds: str) -> Callable[[], None]:

@@ -87,8 +87,10 @@ class Transcript:
             layout.without_thinking.pop().thought_after = None
         self._asked_with, self._estimate = None if step.sent else layout.identity, step.estimated_tokens
         if step.sent:
-            kept = (self.custom_request or [])[: step.sent["kept"]]
-            self.custom_request = kept + [Message(message) for message in step.sent["added"]]
+            last = self.custom_request or []
+            self.custom_request = last[: step.sent["kept"]]
+            for added in step.sent["added"]:  # a message, or a range of the last request's
+                self.custom_request += last[slice(*added)] if isinstance(added, list) else [Message(added)]
         else:
             self.custom_request = None
 

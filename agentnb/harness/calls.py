@@ -55,10 +55,13 @@ def make_calls(wake: Wake) -> None:
     lanes: dict[Hashable, list[Call]] = {}
     held_up: set[Hashable] = set()
     approvals: list[Json] = []
+    missing: dict[str, None] = {}
     for call in list(wake.progress.calls.values()):
         tool = wake.toolbox.get(call.name)
         lane = IN_ORDER if may_use_state(wake, tool) else (tool and tool.lane) or call.slot
-        if refusal := reason_not_to_run(wake, call, tool):
+        if not (tool or call.started) and wake.inheritance and wake.inheritance.expects(call.name):
+            missing[call.name] = None
+        elif refusal := reason_not_to_run(wake, call, tool):
             close_unrun(wake.journal, call, refusal)
         elif waiting := approvals_awaited(wake, call):
             approvals += waiting
@@ -84,6 +87,8 @@ def make_calls(wake: Wake) -> None:
     approvals += [request for pause in pauses for request in pause.approvals]
     if pauses or approvals:
         raise Pause(next((pause.reason for pause in pauses if pause.reason != "approval"), "approval"), approvals)
+    if missing:
+        raise Pause("missing_tool", tools=list(missing))
 
 
 def is_users_code(tool: Tool) -> bool:

@@ -14,9 +14,10 @@ from agentnb.store.store import Store
 class Pause(BaseException):
     """Stops a run so that it can be resumed. Not an `Exception`, as it travels through users' tools."""
 
-    def __init__(self, reason: ev.PauseReason, approvals: Sequence[Json] = ()) -> None:
+    def __init__(self, reason: ev.PauseReason, approvals: Sequence[Json] = (), tools: Sequence[str] = ()) -> None:
         self.reason = reason
         self.approvals = approvals
+        self.tools = tools  # that are missing
 
 
 class Meter:

@@ -38,7 +38,7 @@ def work(wake: Wake) -> None:
             else:
                 take_step(wake)
     except Pause as pause:
-        journal.commit(ev.RunPaused(pause.reason, wake.ms, pause.approvals, wake.suspended))
+        journal.commit(ev.RunPaused(pause.reason, wake.ms, pause.approvals, wake.suspended, pause.tools))
     except BaseException as error:
         if progress.unfinished and isinstance(error, KeyboardInterrupt):
             journal.commit(ev.RunPaused("interrupt", wake.ms, progress.state.approvals, wake.suspended))

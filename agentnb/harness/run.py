@@ -166,8 +166,14 @@ class Run:
         load_children(self._store, [trace])
         return trace
 
+    @property
+    def missing_tools(self) -> list[str]:
+        """The tools to give the agent, if a recorded or imported run paused at calls to them."""
+        return self._state.missing_tools
+
     def __repr__(self) -> str:
-        return f"<Run {self.id} {self.status}: {shortened(self.text or self.error or self.reason or '', 80)!r}>"
+        reason = " ".join([self.reason or "", *self.missing_tools])
+        return f"<Run {self.id} {self.status}: {shortened(self.text or self.error or reason, 80)!r}>"
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
         from agentnb.views.formatting import not_checked

@@ -27,6 +27,7 @@ from agentnb.messages import Json, copied
 from agentnb.models.protocol import Reply, Request
 from agentnb.models.traits import traits_of
 from agentnb.support import interrupts
+from agentnb.support.listening import heard_by
 from agentnb.tools.search import with_found_tools
 
 FIRST_WAIT_SECONDS = 0.5
@@ -74,7 +75,7 @@ def take_step(wake: Wake) -> None:
         except (ContextOverflow, MediaRejected) as error:
             attempt.fail(error)
             if traits_of(attempt.model) != attempt.traits:  # the refusal has taught what the model can take
-                wake.chain[0], max_tokens = (attempt.model, wake.agent.setup(attempt.model)), None
+                wake.chain[0], max_tokens = (attempt.model, wake.setup(attempt.model)), None
             elif isinstance(error, MediaRejected) or not attempt.trim(overflowed=True):
                 raise
         except ThinkingRejected as error:
@@ -160,7 +161,8 @@ class Attempt:
             size = Layout(self.setup, 0).tokens + sum(size_of(message).tokens for message in announced.messages)
             self.require_room(size * self.transcript.tokens_per_estimate)
         try:
-            self.reply = interrupts.interruptibly(lambda: self.model.complete(announced, self.on_delta))
+            with heard_by(None):  # no recording takes our own requests
+                self.reply = interrupts.interruptibly(lambda: self.model.complete(announced, self.on_delta))
         except StreamError as error:
             self.reply = Reply([], usage=error.usage, cost=error.cost) if error.usage else None
             raise

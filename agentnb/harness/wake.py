@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from agentnb.errors import UsageError
 from agentnb.events import Event
 from agentnb.harness.agent import Agent
+from agentnb.harness.foreign import inheritance_of
 from agentnb.harness.journal import Journal
 from agentnb.harness.limits import Meter
 from agentnb.harness.observing import Observer, observers
@@ -63,6 +64,7 @@ class Wake:
         self.observers: list[Observer] = list(dict.fromkeys([*(parent.observers if parent else ()), *observers.get()]))
         self.toolbox = agent.toolbox()
         self.own_tools = agent.own_tools() if self.observers else {}
+        self.inheritance = inheritance_of(journal)
         self.waiting = self.progress.state.approvals
         self.suspended: list[str] = []
         self.steps_taken = 0
@@ -71,7 +73,11 @@ class Wake:
     @cached_property
     def chain(self) -> list[tuple[Model, Json]]:
         """The models that have not failed in this wake, each with its setup. That follows from the agent's `check`."""
-        return [(model, self.agent.setup(model)) for model in self.agent.models]
+        return [(model, self.setup(model)) for model in self.agent.models]
+
+    def setup(self, model: Model) -> Json:
+        """Make the agent's setup, with what a recorded or imported session brings."""
+        return self.inheritance.setup(self.agent, model) if self.inheritance else self.agent.setup(model)
 
     @property
     def gated(self) -> bool:

@@ -13,6 +13,7 @@ from agentnb.models import prices
 from agentnb.models.clients import protect_keys_of
 from agentnb.models.protocol import OnDelta, Reply, Request
 from agentnb.models.traits import UNKNOWN, Key, Learned, Traits
+from agentnb.support.listening import heard_by
 
 Delta = tuple[Literal["text", "thinking", "other"], str]
 
@@ -125,7 +126,7 @@ class HostedModel(ABC):
     def complete(self, request: Request, on_delta: OnDelta) -> Reply:
         try:
             # As a generator, the stream never mistakes an error in `on_delta` for the provider's.
-            with closing(self._stream(request)) as stream:
+            with heard_by(None), closing(self._stream(request)) as stream:
                 while not isinstance(arrived := next(stream), Reply):
                     on_delta(*arrived)
         except MediaRejected as error:

@@ -62,6 +62,7 @@ OPTIONS = {
     "at": Option(("--at",), "start from the events before this position", "POS", position),
     "confirm": Option(("--confirm",), "the code that the listing gave", "CODE"),
     "all": Option(("--all",), "also make the calls that may have effects"),
+    "live": Option(("--live",), "ask the model again, though the log has its answers"),
     "force": Option(("--force",), "overwrite a file"),
     "branches": Option(("--branches",), "give up the snapshots of the branches that rewinds left behind"),
     "history": Option(("--history",), "give up all but each session's latest snapshot"),

@@ -5,6 +5,7 @@ import re
 import tokenize
 
 CELL_MAGIC = re.compile(r"\s*%%agent(?:[ \t]+(.*?))?\s*")
+RECORD = re.compile(r"record(\s|$)")
 LINE_MAGIC = re.compile(r"([ \t]*)([^%#]*?[=:][ \t]*)?%agent[ \t]+(.*?)\s*")
 
 
@@ -15,6 +16,8 @@ def keep_as_typed(lines: list[str]) -> list[str]:
     if first is None or not any("%agent" in line for line in lines):
         return lines
     if found := CELL_MAGIC.fullmatch(lines[first]):
+        if RECORD.match(found[1] or ""):  # the body is Python, which IPython runs as ever
+            return keep_as_typed([*lines[:first], lines[first].lstrip()[1:], *lines[first + 1 :]])
         body = "".join(lines[first + 1 :])
         return [f"get_ipython().find_cell_magic('agent')({found[1] or ''!r}, {body!r})\n"]
     if lines[first].lstrip().startswith("%%"):

@@ -66,6 +66,11 @@ class RunState:
         return "died" if self.status == "paused" else None
 
     @property
+    def missing_tools(self) -> list[str]:
+        """The tools that it paused for want of."""
+        return list(self.stop.missing_tools) if isinstance(self.stop, ev.RunPaused) else []
+
+    @property
     def text(self) -> str:
         """The answer, once it has completed."""
         return self.stop.text if isinstance(self.stop, ev.RunCompleted) else ""

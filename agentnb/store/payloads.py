@@ -3,10 +3,10 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
-from agentnb.events import Body, Emitted, Event, parse_payload
+from agentnb.events import Body, Event, parse_payload
 from agentnb.messages import Usage
 from agentnb.store.database import Row
 from agentnb.support.cycle_collector import collector_slowed
@@ -29,9 +29,21 @@ def row_of(event: Event, contents: dict[str, str]) -> Row:
 
 def columns_of(body: Body) -> Row:
     """Copy the fields that have a column. Models and files are their source, so one that does not fit is left out."""
-    fields = {} if isinstance(body, Emitted) else body._asdict()
-    given = (usage | fields) if (usage := fields.get("usage")) else fields
-    return [fitted(given[name]) if name in given else None for name, fitted in COLUMN_FIELDS.items()]
+    columns: list[Any] = [None] * len(COLUMN_FIELDS)
+    for column, field, fitted in places_of(body._fields):
+        if body[field] is not None:
+            columns[column] = fitted(body[field])
+    if usage := getattr(body, "usage", None):
+        for column, field, fitted in places_of(Usage.__slots__):
+            columns[column] = fitted(usage.get(Usage.__slots__[field]))
+    return columns
+
+
+@cache
+def places_of(fields: tuple[str, ...]) -> list[tuple[int, int, Callable[[object], object]]]:
+    """List those of these fields that have a column: its index, the field's, and what makes a value fit."""
+    numbered = enumerate(COLUMN_FIELDS.items())
+    return [(column, fields.index(name), fitted) for column, (name, fitted) in numbered if name in fields]
 
 
 def as_text(value: object) -> str | None:
@@ -71,8 +83,10 @@ def events_of(rows: Sequence[Row], contents: Mapping[str, str]) -> list[Event]:
 
 def without_large_parts(value: Any, contents: dict[str, str]) -> str:
     """Encode a value as JSON, with a hash in place of each large part and each setup. Those go into `contents`."""
-    text = dumps(value)
-    if isinstance(value, dict) and (len(text) > LARGE or "setup" in value):
+    output = value.get("output") if isinstance(value, dict) else None  # the usual large part, best encoded once
+    is_split = isinstance(value, dict) and ("setup" in value or (isinstance(output, str) and len(output) > LARGE))
+    text = "" if is_split else dumps(value)
+    if is_split or (isinstance(value, dict) and len(text) > LARGE):
         members = (f"{dumps(key)}:{member_text(key, item, contents)}" for key, item in value.items())
         return "{" + ",".join(members) + "}"
     if len(text) <= LARGE:

@@ -41,6 +41,9 @@ class Report:
         self.shares = captions(trace.started) if trace.started else []
         self.is_data = isinstance(trace.stop, ev.RunCompleted) and trace.stop.output is not None
         self.pause, *self.commands = PAUSES.get(self.reason, ("Paused.",)) if self.reason else ("",)
+        if missing := trace.missing_tools:
+            self.pause = f"Paused at a call that it can't make. Give it the tool {' and '.join(missing)}."
+            self.commands = ["%agent resume" + "".join(f" -t {name}" for name in missing if name.isidentifier())]
         self.commands += ["%agent resume", "%agent retry"] if self.error else []
 
     def child(self, trace: Trace) -> "Report":

@@ -13,6 +13,7 @@ from agentnb.notebook.commands import (
     experiments,
     help,
     looking,
+    recording,
     results,
     running,
     sessions,
@@ -29,6 +30,7 @@ __all__ = [
     "experiments",
     "help",
     "looking",
+    "recording",
     "results",
     "running",
     "sessions",
@@ -39,6 +41,9 @@ TAKE_A_BODY = ("sql", "edit")
 
 def dispatch(notebook: Notebook, line: str, cell: str | None, assigned: bool, local_variables: dict[str, Any]) -> Any:
     name, rest = [*line.split(maxsplit=1), "", ""][:2]
+    if name == "record" and cell is not None:  # through `run_cell_magic`, so IPython has not seen the body
+        notebook.shell.run_cell(f"%%agent {line}\n{cell}").raise_error()
+        return None
     is_prompt = cell is not None and name not in TAKE_A_BODY
     if not (command := COMMANDS.get("ask" if is_prompt else name or "status")):
         close = difflib.get_close_matches(name, COMMANDS, n=1, cutoff=0.7)
