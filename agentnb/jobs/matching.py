@@ -93,11 +93,6 @@ class JobHistory:
             return result.is_outcome
         return result.status == "completed" and (not row.user or earlier.session_id in self.ended)
 
-    def lacks_code(self, row: RecordedRow, now: Reachable) -> bool:
-        """Tell whether the agent has middleware, a context or an output type that the row's had not."""
-        added = now.reads.values.keys() - self.reads[row.reachable].values.keys()
-        return not row.is_partial and any(part.startswith("setting:") for part in added)
-
     def fingerprint_of(self, row: RecordedRow) -> Fingerprint:
         return Fingerprint(row.asked, self.reads[row.reachable] | self.reads[row.session_id], row.is_partial)
 
@@ -128,9 +123,7 @@ def place(store: Store, job: str, rows: Sequence[Row], reachable: Mapping[Agent,
             same = [(earlier, verdict) for earlier, verdict in verdicts if not verdict.differs]
             done = {e.session_id for e, _ in same if known.is_done(row, e, results.get(e.session_id, Result()))}
             current = [
-                (earlier, verdict)
-                for earlier, verdict in same
-                if earlier.session_id in done and not verdict.changed and not known.lacks_code(earlier, reach)
+                (earlier, verdict) for earlier, verdict in same if earlier.session_id in done and not verdict.changed
             ]
             earlier = next(iter([e for e, _ in current] or [e for e, _ in same if e.session_id not in done]), None)
             row.session_id, row.replayed = earlier.session_id if earlier else new_id("ses"), bool(current)

@@ -115,10 +115,7 @@ class Reach:
         """Take in the code that an agent runs, and return the names of its parts."""
         self.unchecked |= dict.fromkeys(agent.outside())
         code: dict[str, Any] = {f"tool:{name}": tool for name, tool in agent.own_tools().items()}
-        code |= {"setting:middleware": agent.middleware} if agent.middleware else {}
-        code |= {"setting:context": agent.context} if agent.context is not default_context else {}
-        code |= {"setting:output": output.instructions(agent.output)} if agent.output else {}
-        return [self.add_object(part, value) for part, value in code.items()]
+        return [self.add_object(part, value) for part, value in (code | code_settings(agent)).items()]
 
     def add_object(self, part: str, value: Any, cell: object = None) -> str:
         """Make a part of a value that no variable need name, or of a closure's cell. Returns the part's name."""
@@ -358,3 +355,13 @@ class PartWalk(Walk):
         if type(value) in SCALARS or self._library_depth:
             return [value]
         return self._reach.add_object(f"held:{name} of {self._name}", value)
+
+
+def code_settings(agent: Agent) -> dict[str, Any]:
+    """Pick an agent's middleware, context function and output type, where it has them, by the names of their parts."""
+    settings = {
+        "setting:middleware": agent.middleware,
+        "setting:context": None if agent.context is default_context else agent.context,
+        "setting:output": output.instructions(agent.output) if agent.output else None,
+    }
+    return {part: value for part, value in settings.items() if value}

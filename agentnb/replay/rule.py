@@ -5,6 +5,7 @@ Work is the same if it asks the same, part by part. It is current if its tools w
 
 from typing import NamedTuple
 
+from agentnb.replay.reach import code_settings
 from agentnb.replay.reads import Inputs, Reads
 from agentnb.support.digests import Parts
 
@@ -62,6 +63,8 @@ def judge(recorded: Fingerprint, asked: Parts, inputs: Inputs | None) -> Verdict
         elif then != now:
             differs.append(part)
     changed = inputs.changed(recorded.reads) if inputs and not differs else []
+    if inputs and not (differs or recorded.is_partial):
+        changed += [part for part in code_settings(inputs.agent) if part not in recorded.reads.values]
     if inputs and recorded.is_partial and inputs.reach.digests:
         unchecked.append("its tools' code and what they read")
     return Verdict(differs, changed, [*unchecked, *recorded.reads.unchecked])

@@ -406,3 +406,19 @@ def test_a_run_that_lacks_what_replayed_runs_once_changed_says_so(api, open_book
     calling(api)
     assert "without the changes" not in book.run_all()[3]
     assert "This run saw stock without the changes that replayed runs above once made" in book.run_all()[3]
+
+
+@pytest.mark.parametrize(
+    "added",
+    [
+        {"middleware": [lambda request, call_next: call_next(request)]},
+        {"context": lambda events: nb.default_context(events)},
+        {"output": int},
+    ],
+    ids=lambda added: next(iter(added)),
+)
+def test_code_that_an_agent_gains_is_a_change(api, session, added):
+    api.script("1", "2")
+    plain = nb.Agent(sandbox=False)
+    agents = [plain, plain, plain.replace(**added), plain.replace(**added)]
+    assert [session.run("Count.", agent=agent, key="count").text for agent in agents] == ["1", "1", "2", "2"]

@@ -125,6 +125,16 @@ def test_an_old_event_stays_whole_when_its_new_field_makes_it_large(old, locatio
     assert log.sql("select error from tool_calls where status = 'denied'").error.tolist() == [fields["error"]]
 
 
+def test_an_event_of_the_users_stays_theirs_when_its_kind_becomes_ours(old, location):
+    with duckdb.connect(old / "log.duckdb") as file:
+        mine = """position + 1 AS position, 'run_scored' AS kind, '{"value":"high"}' AS payload"""
+        last = "WHERE session_id = (SELECT session_id FROM names WHERE name = 'denied') ORDER BY position DESC LIMIT 1"
+        file.sql(f"INSERT INTO events SELECT * REPLACE ({mine}) FROM (FROM events {last})")
+    log = nb.Log(placed(old, location))
+    assert (log["denied"][-1].kind, log["denied"][-1].payload) == ("emitted_run_scored", {"value": "high"})
+    assert log.sql("select * from scores").empty
+
+
 @pytest.mark.parametrize("statements", range(1, 6))
 def test_a_kill_after_any_write_leaves_one_format_or_the_other(old, location, spawn, statements):
     """The writes are the beginning, the new columns, the events, the version and the commit."""

@@ -51,6 +51,7 @@ SUMMARIES = """
     WHERE opening.parent_run_id IS NOT NULL AND strpos(opening.payload, '"parent_tool_call_id":') = 0
         AND closing.kind = 'run_completed'
 """
+TAKEN_KINDS = "kind = 'run_scored'"  # ours now, so an old event of this kind is a user's own
 NEW_COLUMNS = ("outcome", "failure", "withdrawn")
 UPDATE = """
     UPDATE log.events SET payload = new.payload, has_contents = strpos(new.payload, chr(1)) > 0,
@@ -64,6 +65,8 @@ UPDATE = """
 
 
 def migrate(rows: Rows, history: History) -> None:
+    if rows(f"SELECT 1 FROM log.events WHERE {TAKEN_KINDS} LIMIT 1"):
+        rows(f"UPDATE log.events SET kind = 'emitted_' || kind WHERE {TAKEN_KINDS}")
     contents: dict[str, str] = {}  # a payload that grows may come to have parts that are stored apart
     changed = [
         (session_id, position, payloads.without_large_parts(fields, contents), *map(fields.get, NEW_COLUMNS))
