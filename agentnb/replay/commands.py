@@ -117,7 +117,7 @@ def wake(store: Store, find: AgentFinder, options: Options, text: str = "resume"
         progress = Progress.of(store.read(start))
         runs.check_resumable(progress, options)
         if not runs.can_go_on(progress, options):
-            return Action(None)
+            return Action(None, agent=agent_at(start))
         agent = find(progress.state.agent)
         agent.check()
         return Action(lambda session_id: runs.resume(store, session_id, agent, options), agent=agent)
