@@ -53,11 +53,12 @@ def test_unchanged_replays_and_changed_runs_again(open_book, isolated, kind):
 
 def test_every_kind_replays_in_another_process(tmp_path):
     script = """
-import json, sys
+import gc, json, sys
 from IPython.core.interactiveshell import InteractiveShell
 from tests.replay.inputs import KINDS, PRELUDE, cell_of
 shell, ran = InteractiveShell.instance(), []
 for name, kind in KINDS.items():
+    gc.freeze()  # or each reset would walk every library's objects
     shell.reset()
     shell.run_cell(PRELUDE + cell_of(kind), store_history=True).raise_error()
     ran += [] if shell.ev(f"nb.Log().session({name!r}).run('Go.', agent, key='k').replayed") else [name]

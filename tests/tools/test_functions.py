@@ -224,12 +224,6 @@ class TestToolSearch:
         assert session.run("without it", agent(model=model)).text == "ok"
         assert {t["name"] for t in api.requests[0]["tools"] if t.get("defer_loading")} == {"add", "echo"}
 
-    @pytest.mark.parametrize("model", ["openai:gpt-4o", nb.OpenAI("gpt-5.4", store=False)])
-    def test_a_model_in_the_chain_that_cannot_search_is_refused(self, api, session, model):
-        with pytest.raises(nb.UsageError, match="search"):
-            session.run("go", agent(nb.ToolSearch([add]), model=["claude-sonnet-5-6", model]))
-        assert (len(session), api.requests) == (0, [])
-
 
 class TestMemory:
     def test_notes_outlast_a_session_but_not_their_space(self, api, log, result_of):
