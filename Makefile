@@ -62,9 +62,14 @@ bench: .venv-bench/ready
 kills: .venv/dev
 	$(BIN)/python -m tests.kill_campaign 1000
 
-# The file's name is that of the extra to install.
-.venv/demo .venv/dev: pyproject.toml
+.venv/demo: pyproject.toml
 	$(PYTHON) -m venv .venv
 	@echo "Installing into .venv. The first time, this takes a minute."
-	$(BIN)/pip install --quiet --editable '.[$(@F)]'
+	$(BIN)/pip install --quiet --editable '.[demo]'
+	touch $@
+
+.venv/dev: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]'
 	touch $@

@@ -79,7 +79,8 @@ def _model(provider: str, name: str, environment: Hashable) -> Model:
     except ImportError as error:
         raise UsageError(f"{provider}:{name} needs another package. {' '.join(str(error).split())}") from None
     except UserError as error:
-        raise MissingKey(redact(f"{provider}:{name} is not set up. {str(error).partition(' or pass ')[0]}")) from None
+        remedy = str(error).partition(" or pass ")[0].rstrip(".")  # the rest is about the library's own classes
+        raise MissingKey(redact(f"{provider}:{name} is not set up. {remedy}.")) from None
 
 
 def _provider(name: str) -> Provider[Any]:
