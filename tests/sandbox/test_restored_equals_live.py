@@ -252,7 +252,11 @@ NAMED = [
     ("duckdb.register('v', pd.DataFrame({'a': [1]}));", "view v", "duckdb.unregister('v');"),
     ("duckdb.sql('create macro abs(x) as 1')", "function memory.abs", "duckdb.close()"),
     ("duckdb.sql('set integer_division = true')", "integer_division", "duckdb.sql('reset integer_division')"),
-    ("os.environ['TZ'] = 'Asia/Tokyo'", "setting TimeZone", "del os.environ['TZ']"),
+    (
+        "duckdb.sql('select now()::text').fetchall(); os.environ['TZ'] = 'Asia/Tokyo'",
+        "setting TimeZone",
+        "del os.environ['TZ']",
+    ),
     ("duckdb.begin();", "an open transaction", "duckdb.commit();"),
     ("duckdb.execute('select 7');", "middle of a result", "assert duckdb.fetchall() == [(7,)]"),
     (
