@@ -189,6 +189,8 @@ class ToolCompleted(NamedTuple):
     ms: float | None
     images: Sequence[Any] = ()
     tables: Sequence[Any] = ()
+    charts: Sequence[Any] = ()
+    shares: Sequence[Any] = ()  # tables that it returned, which the sandbox gets as variables
     sandbox: Json | None = None  # snapshot, confinement, lost, notice
     changes: Sequence[Json] | None = None  # to the session's state. None if the call never looked at it
 
@@ -204,6 +206,7 @@ class ToolFailed(NamedTuple):
     output: str = ""
     images: Sequence[Any] = ()
     tables: Sequence[Any] = ()
+    charts: Sequence[Any] = ()
     sandbox: Json | None = None
     again: bool = False  # the fault is the tool's own: resuming makes the call again
     input: Json | None = None  # set if the call never started

@@ -247,11 +247,11 @@ class Lane:
                 return
             head = (host.call.id, self.wake.progress.step, host.asked.slot, host.asked.name)
             closing = (
-                functools.partial(ev.ToolCompleted, *head)
+                functools.partial(ev.ToolCompleted, *head, shares=result.shares)
                 if result.error is None
                 else functools.partial(ev.ToolFailed, *head, error=result.error, **facts)
             )
-            shown: Json = {"images": result.images, "tables": result.tables, "sandbox": result.sandbox}
+            shown: Json = {name: getattr(result, name) for name in ("images", "tables", "charts", "sandbox")}
             changes = (changes or []) if host.draft.is_used else None
             self.wake.journal.add(closing(output=result.output, ms=since(self._began), changes=changes, **shown))
 

@@ -20,6 +20,8 @@ class ToolResult:
     images: Sequence[Any] = ()
     tables: Sequence[Any] = ()
     sandbox: Json | None = None
+    charts: Sequence[Any] = ()
+    shares: Sequence[Any] = ()
 
 
 @dataclass

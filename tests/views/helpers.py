@@ -98,7 +98,7 @@ def write_attacks(session, url):
         ev.StepStarted(1, bad, 1, 1),
         ev.StepCompleted(1, 4, content, bad, USAGE, None, 1, 2),
         ev.ToolStarted(bad, 1, 0, bad, {bad: bad}),
-        ev.ToolFailed(bad, 1, 0, bad, bad, 3, bad, images, tables, sandbox),
+        ev.ToolFailed(bad, 1, 0, bad, bad, 3, bad, images, tables, sandbox=sandbox),
         ev.RunCompleted(f"{bad}\n\nFrom $5 to $6.", 9),
     )
     request = {"tool_call_id": bad, "name": bad, "input": {"code": bad}}

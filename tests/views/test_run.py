@@ -94,7 +94,7 @@ def test_plots_tables_and_the_sandboxs_notices_need_no_unfolding(session):
     shown = ([{"media_type": "image/png", "data": PNG}], [{"columns": ["mass"], "rows": [["5076"]], "shape": [1, 1]}])
     head = ("call_1", 1, 0, "python")
     write(session, ev.RunStarted("Go"), ev.ToolStarted(*head, {"code": "import os"}))
-    write(session, ev.ToolCompleted(*head, "", 5, *shown, sandbox), ev.RunCompleted("Done.", 9))
+    write(session, ev.ToolCompleted(*head, "", 5, *shown, sandbox=sandbox), ev.RunCompleted("Done.", 9))
     html = session.last_run._repr_mimebundle_()["text/html"]
     folded = re.sub(r"</summary>.*?</details>", "", html, flags=re.DOTALL)
     assert words(folded).count("rom the python call at position 1") == 2
