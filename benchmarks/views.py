@@ -33,7 +33,19 @@ RUN_CELL = f"""async () => {{ {PAINTED}
 SELECT = f"""async nth => {{ {PAINTED}
     const row = [...cell().querySelectorAll("tr[data-operation]")].at(-nth), began = performance.now();
     row.click();
-    return painted(began, () => row.ariaSelected == "true");
+    return painted(began, () => cell().querySelector(".detail").dataset.shows.includes(` ${{row.dataset.value}} `));
+}}"""
+SEARCH = f"""async ([words, found]) => {{ {PAINTED}
+    const input = cell().querySelector("[name=search]"), began = performance.now();
+    input.value = words;
+    input.dispatchEvent(new Event("input", {{bubbles: true}}));
+    return painted(began, () => cell().querySelector(".anb-widget .head").textContent.includes(found));
+}}"""
+TICK = f"""async nth => {{ {PAINTED}
+    const total = () => cell().querySelector(".anb-widget .head").textContent, before = total();
+    const began = performance.now();
+    cell().querySelectorAll("[type=checkbox]")[nth].click();
+    return painted(began, () => total() != before);
 }}"""
 
 
@@ -67,16 +79,26 @@ def long_session(folder):
         selections = [lab.page.evaluate(SELECT, nth) for nth in range(2, 22)]
         print(f"  the kernel's processor time for a selection: {(processor_ms(lab) - worked) / len(selections):.0f} ms")
         print(f"  selection: {statistics.median(selections):.0f} ms; slowest: {max(selections):.0f} ms")
-        widget, began = lab.page.locator(".anb-widget"), time.perf_counter()
-        widget.get_by_label("Search").fill("count(77)")
-        widget.get_by_text("100 found").wait_for()
-        print(f"  first search: {time.perf_counter() - began:.1f} s")
-        began = time.perf_counter()
-        editor = lab.widget("%agent context")
-        opened = time.perf_counter()
-        editor.get_by_role("checkbox").last.click()
-        editor.get_by_text("%agent drop").wait_for()
-        print(f"  context editor: opens in {opened - began:.1f} s; a tick takes {time.perf_counter() - opened:.1f} s")
+        search_and_tick(lab)
+
+
+def search_and_tick(lab):
+    def searched(words, found):
+        lab.page.evaluate(RUN_CELL)  # a new widget, which has read nothing
+        lab.page.wait_for_timeout(300)
+        return lab.page.evaluate(SEARCH, [words, found])
+
+    for words, found in {"count(77)": "· 100 found", "birds": "at most 25,100 found"}.items():
+        times = [searched(words, found) for _ in range(5)]
+        print(f"  first search for {words!r}: {statistics.median(times):.0f} ms; slowest: {max(times):.0f} ms")
+    lab.edit(1, "%agent context")
+    print(f"  the context editor opens in {lab.page.evaluate(RUN_CELL) / 1000:.1f} s")
+    for page in ("last", "first"):
+        times = [lab.page.evaluate(TICK, nth) for nth in range(2, 22, 2)]
+        print(f"  a tick on its {page} page: {statistics.median(times):.0f} ms; slowest: {max(times):.0f} ms")
+        if page == "last":
+            lab.page.get_by_role("button", name="First").click()
+            lab.page.get_by_text("Items 1–100 of").wait_for()
 
 
 def in_a_cell(folder):

@@ -11,6 +11,8 @@ from agentnb.context.turns import Item, covered
 from agentnb.errors import OutOfRange, UsageError
 
 RANGE = re.compile(r"(-?\d{1,18})?\s*(:)?\s*(-?\d{1,18})?", re.ASCII)
+NOT_THE_USERS = ("trim", "arguments")  # edits that a plain undo passes over
+Selecting = Literal["slice", "drop", "restore", "pin", "unpin"]
 Selection = str | int | slice | range | Sequence[int]
 
 
@@ -77,9 +79,7 @@ def listed(positions: Sequence[int]) -> str:
     return ("…, " if len(positions) > 12 else "") + ", ".join(map(str, positions[-12:])) if positions else "none"
 
 
-def select(
-    operation: Literal["slice", "drop", "pin"], events: Sequence[ev.Event], chosen: Selection
-) -> ev.ContextEdited:
+def select(operation: Selecting, events: Sequence[ev.Event], chosen: Selection) -> ev.ContextEdited:
     ranges = ranges_in(len(events), chosen)
     if operation != "slice":
         items = items_of(events)
@@ -127,7 +127,7 @@ def undo(events: Sequence[ev.Event], position: int | None) -> ev.ContextEdited:
     """Make the edit that takes back the one at `position`, or else the user's latest."""
     edits = Transcript.of(events).edits
     if position is None:
-        chosen = [edit for edit in edits if edit.payload["operation"] not in ("trim", "arguments")]
+        chosen = [edit for edit in edits if edit.payload["operation"] not in NOT_THE_USERS]
     else:
         chosen = [edit for edit in edits if edit.position == position_in(len(events), position)]
     if not chosen:

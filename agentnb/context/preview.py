@@ -1,6 +1,8 @@
 """What the next request will hold, item by item, and what the edits since the last one cost."""
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -8,11 +10,14 @@ from agentnb import events as ev
 from agentnb.context.layout import Layout
 from agentnb.context.plain_text import text_of_event
 from agentnb.context.rendering import Gap, Shown, render, size_of
+from agentnb.context.sizes import THINKING, Measured, Use, measure, measure_setup
 from agentnb.context.transcript import Transcript
-from agentnb.context.turns import Turn
-from agentnb.messages import THINKING_BLOCKS, Json
+from agentnb.context.turns import Item, Turn
+from agentnb.messages import Json, Message
 from agentnb.support.cycle_collector import collector_slowed
 from agentnb.support.words import shortened
+
+State = Literal["sent", "left out", "pointer", "summarised"]
 
 
 class Row(NamedTuple):
@@ -20,7 +25,7 @@ class Row(NamedTuple):
     label: str
     excerpt: str
     tokens: int  # as it is sent; for one that is left out, what it would take
-    state: Literal["sent", "left out", "pointer", "summarised"]
+    state: State
     pinned: bool = False
     edited: bool = False
     kind: Literal["prompt", "reply", "reminder", "result", "summary"] = "summary"
@@ -37,77 +42,134 @@ class Preview:
     uncached_tokens: int  # how much of the last request it does not
     thinking_lost: int  # the replies that will go without their thinking
     edits: list[ev.Event]  # those in force
+    items: int
+    sent_items: int
+    uses: dict[Use, int]  # its tokens, by kind and tool
 
 
 @collector_slowed()
 def preview(events: Sequence[ev.Event]) -> Preview:
-    last_step = next((n for n in reversed(range(len(events))) if events[n].kind == "step_started"), -1)
-    transcript = Transcript.of(events[: last_step + 1])
-    last = transcript.layout()
-    before = list(last.messages())
-    before_tokens = last.tokens - Layout(last.setup, 0).tokens
-    for event in events[last_step + 1 :]:
-        transcript.apply(event)
-    layout = transcript.layout()
-    messages = layout.messages()
-    same = next((n for n, (old, new) in enumerate(zip(before, messages, strict=False)) if old != new), len(messages))
-
-    def scaled(tokens: float) -> int:
-        return round(tokens * transcript.tokens_per_estimate)
-
-    def size(part: Sequence[Json]) -> int:
-        return sum(size_of(message).tokens for message in part)
-
-    shown = {piece.turn: piece for piece in layout.pieces if isinstance(piece, Shown)}
-    rows = [row for turn in transcript.turns for row in rows_of(turn, shown.get(turn), layout.setup, scaled)]
-    for gap in layout.pieces:
-        if isinstance(gap, Gap) and gap.summary:
-            text = gap.summary.payload["text"]
-            tokens = scaled(size(render(gap, layout.setup)))
-            rows.append(Row(gap.summary.position, "summary", excerpt(text), tokens, "sent"))
-    setup_tokens, uncached = Layout(layout.setup, 0).tokens, size(before[same:])
-    return Preview(
-        sorted(rows),
-        scaled(setup_tokens),
-        scaled(layout.tokens),
-        scaled(setup_tokens + before_tokens - uncached) if before else 0,
-        scaled(uncached),
-        sum(
-            turn.thought_after is not None and has_thinking(turn) for turn, piece in shown.items() if not piece.thinking
-        ),
-        transcript.edits,
-    )
+    request = NextRequest(events)
+    return request.preview(request.positions())
 
 
-def has_thinking(turn: Turn) -> bool:
-    body = turn.head.event.body
-    return isinstance(body, ev.StepCompleted) and any(block["type"] in THINKING_BLOCKS for block in body.content)
+class NextRequest:
+    """Folds a history once, and measures each turn once, so that edits can be tried on its turns quickly."""
+
+    @collector_slowed()
+    def __init__(self, events: Sequence[ev.Event]) -> None:
+        last_step = next((n for n in reversed(range(len(events))) if events[n].kind == "step_started"), -1)
+        transcript = self.transcript = Transcript.of(events[: last_step + 1])
+        last = transcript.layout()
+        self.setup = last.setup
+        self._measured: dict[bool, dict[Turn, Measured]] = {True: {}, False: {}}  # with its server's work, and without
+        self._last_messages, _ = self._total(last.pieces)
+        self._last_totals = [0, *itertools.accumulate(size_of(message).tokens for message in self._last_messages)]
+        changed = transcript.turns[-1:]
+        for event in events[last_step + 1 :]:
+            transcript.apply(event)
+            changed = transcript.turns if event.kind == "context_edited" else changed
+        self.items = {item.position: (turn, item) for turn in transcript.turns for item in turn.items}
+        self._positions = sorted(self.items)
+        self.lay_out(changed)
+
+    @collector_slowed()
+    def lay_out(self, changed: Iterable[Turn]) -> None:
+        """Work the request out again, after these turns were edited."""
+        for turn in changed:
+            for known in self._measured.values():
+                known.pop(turn, None)
+        layout = Layout(self.setup, self.transcript.first_turn)
+        layout.extend(self.transcript.turns)
+        self.messages, self._uses = self._total(layout.pieces)
+        self._shown = {piece.turn: piece for piece in layout.pieces if isinstance(piece, Shown)}
+        gaps = (piece for piece in layout.pieces if isinstance(piece, Gap))
+        self._summaries = {gap.summary.position: gap for gap in gaps if gap.summary}
+
+    def positions(self) -> list[int]:
+        """List the positions of the items and the summaries."""
+        return sorted([*self._positions, *self._summaries])
+
+    def scaled(self, tokens: float) -> int:
+        return round(tokens * self.transcript.tokens_per_estimate)
+
+    @collector_slowed()
+    def preview(self, positions: Iterable[int]) -> Preview:
+        """Total the whole request, with a row for each of these positions."""
+        uses, setup_uses = self._uses, measure_setup(self.setup)
+        setup_tokens, cached = setup_uses.total(), self._last_totals[common_length(self._last_messages, self.messages)]
+        results = sum(1 for turn in self._shown for result in turn.results if result and result.shown)
+        thoughtless = (piece for turn, piece in self._shown.items() if not piece.thinking and turn.thought_after)
+        return Preview(
+            [*map(self.row, positions)],
+            self.scaled(setup_tokens),
+            self.scaled(setup_tokens + uses.total()),
+            self.scaled(setup_tokens + cached) if self._last_messages else 0,
+            self.scaled(self._last_totals[-1] - cached),
+            sum(self._measure(piece).thinking > 0 for piece in thoughtless),
+            self.transcript.edits,
+            len(self.items) + len(self._summaries),
+            len(self._shown) + results + len(self._summaries),
+            {use: self.scaled(tokens) for use, tokens in (setup_uses + uses).items()},
+        )
+
+    def row(self, position: int) -> Row:
+        if gap := self._summaries.get(position):
+            assert gap.summary
+            tokens = tokens_in(render(gap, self.setup))
+            return Row(position, "summary", excerpt(gap.summary.payload["text"]), self.scaled(tokens), "sent")
+        turn, item = self.items[position]
+        piece, body = self._shown.get(turn), item.event.body
+        label, text = text_of_event(item.event) or ("reminder", item.event.payload.get("text", ""))
+        text = item.edited_text or (body.prompt if isinstance(body, ev.RunStarted) else text)
+        state: State
+        state = ("sent" if item.shown else "pointer") if piece else "summarised" if turn.summary else "left out"
+        tokens = self._tokens_of(item, piece or Shown(turn, False, True)) if piece or item is turn.head else 0
+        marks = state, item.pinned, item.is_edited
+        size = self.scaled(tokens or len(text) // 4)
+        return Row(position, label, excerpt(text), size, *marks, turn.kind if item is turn.head else "result")
+
+    def _tokens_of(self, item: Item, piece: Shown) -> int:
+        messages, results = self._messages_of(piece), piece.turn.results
+        if item is piece.turn.head:
+            return tokens_in(messages[:-1] if results else messages)
+        return size_of(messages[-1]["content"][results.index(item)]).tokens
+
+    def _measure(self, piece: Shown | Gap) -> Measured:
+        if isinstance(piece, Gap):
+            return measure(piece, self.setup)
+        known = self._measured[piece.server_work]
+        if not (measured := known.get(piece.turn)):
+            measured = known[piece.turn] = measure(piece, self.setup)
+        return measured
+
+    def _messages_of(self, piece: Shown | Gap) -> list[Message]:
+        measured = self._measure(piece)
+        return measured.messages if isinstance(piece, Gap) or piece.thinking else measured.without_thinking
+
+    def _total(self, pieces: Sequence[Shown | Gap]) -> tuple[list[Message], Counter[Use]]:
+        messages: list[Message] = []
+        uses, thinking = defaultdict[Use, int](int), 0
+        for piece in pieces:
+            measured = self._measure(piece)
+            if measured.thinking and isinstance(piece, Shown) and piece.thinking:
+                messages += measured.messages
+                thinking += measured.thinking
+            else:
+                messages += measured.without_thinking
+            for use, tokens in measured.uses:
+                uses[use] += tokens
+        return messages, Counter({**uses, THINKING: thinking})
+
+
+def common_length(one: Sequence[Json], other: Sequence[Json]) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((n for n, (a, b) in pairs if a is not b and a != b), min(len(one), len(other)))
+
+
+def tokens_in(messages: Iterable[Json]) -> int:
+    return sum(size_of(message).tokens for message in messages)
 
 
 def excerpt(text: str) -> str:
     return shortened(" ".join(text[:400].split()), 160)
-
-
-def rows_of(turn: Turn, piece: Shown | None, setup: Json, scaled: Callable[[int], int]) -> Iterator[Row]:
-    messages = render(piece or Shown(turn, False, True), setup)
-    blocks = dict(zip(turn.results, messages.pop()["content"], strict=True)) if turn.results else {}
-    for item in turn.items:
-        body = item.event.body
-        label, text = text_of_event(item.event) or ("reminder", item.event.payload.get("text", ""))
-        text = item.edited_text or (body.prompt if isinstance(body, ev.RunStarted) else text)
-        if item is turn.head:
-            tokens = sum(size_of(message).tokens for message in messages)
-        else:
-            tokens = size_of(blocks[item]).tokens if piece else len(text) // 4
-        state: Literal["sent", "left out", "pointer", "summarised"]
-        state = ("sent" if item.shown else "pointer") if piece else "summarised" if turn.summary else "left out"
-        marks = item.pinned, item.is_edited
-        yield Row(
-            item.position,
-            label,
-            excerpt(text),
-            scaled(tokens),
-            state,
-            *marks,
-            turn.kind if item is turn.head else "result",
-        )

@@ -1,46 +1,71 @@
-"""What a request holds, for people to read."""
+"""What the next request holds, for people to read."""
 
-from collections.abc import Sequence
+from collections import Counter
+from typing import NamedTuple
 
-from agentnb.context.plain_text import text_of_block
 from agentnb.context.preview import Preview, Row
-from agentnb.messages import Json
+from agentnb.context.sizes import KINDS
+from agentnb.context.transcript import Transcript
 from agentnb.support.words import plural
-from agentnb.views.formatting import cost_of_edits
-from agentnb.views.lines import Part
+from agentnb.views.formatting import cost_of_edits, tokens
 
-MOST_MESSAGES = 20
+
+class Share(NamedTuple):
+    name: str
+    kinds: dict[str, int]  # its tokens of each kind
+
+    @property
+    def tokens(self) -> int:
+        return sum(self.kinds.values())
 
 
 def holds(preview: Preview) -> str:
-    sent = sum(row.state == "sent" for row in preview.rows)
-    return f"The next request holds {sent} of {plural(len(preview.rows), 'item')}, about {preview.tokens:,} tokens."
+    items = plural(preview.items, "item")
+    return f"The next request holds {preview.sent_items:,} of {items}, about {preview.tokens:,} tokens."
 
 
-def plain_context(preview: Preview, rows: Sequence[Row]) -> str:
+def caveats(transcript: Transcript) -> list[str]:
+    """Say where the next request may differ from its preview."""
+    said = {
+        "No step has recorded a system prompt and tools yet, so they are not counted.": not transcript.setup,
+        "Code chose the last request's messages. If it does so again, it may send others.": transcript.custom_request,
+        "The unfinished run is shown no history. A new prompt is shown it again.": transcript.first_turn,
+    }
+    return [caveat for caveat, applies in said.items() if applies and transcript.turns]
+
+
+def by_kind(preview: Preview) -> dict[str, int]:
+    totals = Counter[str]()
+    for use, count in preview.uses.items():
+        totals[use.kind] += count
+    return {kind: totals[kind] for kind in KINDS if totals[kind]}
+
+
+def by_tool(preview: Preview) -> list[Share]:
+    """Total each tool's definition, calls and results. The largest is first."""
+    tools: dict[str, dict[str, int]] = {}
+    for use, count in sorted(preview.uses.items(), key=lambda pair: KINDS.index(pair[0].kind)):
+        if use.tool:
+            tools.setdefault(use.tool, {})[use.kind] = count
+    return sorted(map(Share._make, tools.items()), key=lambda share: -share.tokens)
+
+
+def plain_context(preview: Preview) -> str:
     def plain(row: Row) -> str:
         marks = (" (pinned)" if row.pinned else "") + (" (edited)" if row.edited else "")
         return f"{row.position:>5} {row.state:<10} {row.tokens:>7} {row.label}{marks}: {row.excerpt}"
 
-    hidden = len(preview.rows) - len(rows)
-    others = f"    … {plural(hidden, 'more item')}" if hidden else ""
-    return "\n".join(filter(None, [others, *map(plain, rows), holds(preview), cost_of_edits(preview)]))
-
-
-def shares_of_tokens(preview: Preview) -> dict[str, int]:
-    """Count a request's tokens by what they are spent on."""
-    shares = {"system and tools": preview.setup_tokens, "prompts": 0, "replies": 0, "results": 0, "left out": 0}
-    for row in preview.rows:
-        kind = {"reply": "replies", "result": "results"}.get(row.kind, "prompts")
-        shares[kind if row.state in ("sent", "pointer") else "left out"] += row.tokens
-    return shares
-
-
-def message_parts(messages: Sequence[Json]) -> list[Part]:
-    """Make a part of each of the last messages."""
-    parts = [
-        Part(message["role"], "\n".join(text_of_block(block) or f"[{block['type']}]" for block in message["content"]))
-        for message in messages[-MOST_MESSAGES:]
+    hidden = preview.items - len(preview.rows)
+    shares = {"By kind": by_kind(preview), "By tool": {tool.name: tool.tokens for tool in by_tool(preview)}}
+    lines = [
+        f"    … {plural(hidden, 'earlier item')}: see session.preview().rows" if hidden else "",
+        *map(plain, preview.rows),
+        *(
+            f"{title}: {', '.join(f'{name} {tokens(count)}' for name, count in counts.items())}"
+            for title, counts in shares.items()
+            if counts
+        ),
+        holds(preview),
+        cost_of_edits(preview),
     ]
-    earlier = len(messages) - len(parts)
-    return [Part("…", plural(earlier, "earlier message"), "plain"), *parts] if earlier else parts
+    return "\n".join(filter(None, lines))

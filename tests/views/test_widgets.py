@@ -57,14 +57,14 @@ def test_the_timeline_reaches_and_finds_everything_in_a_long_session(session, no
     assert visited >= set(range(1, 130, 2))
     assert "1 found" in click(timeline, "search", search="COUNT(321)", only="Tool calls")
     assert timeline.selected.position == 4 * 321 - 1
-    assert "Nothing matches." in click(timeline, "search", search="", only="Errors")
+    assert "Nothing matches" in click(timeline, "search", search="", only="Errors")
 
 
 def test_a_search_finds_text_as_it_was_written(session, notebook):
     session.run("First", scripted(call("echo", text='say "hi" to C:\\Users'), "Said.", tools=[echo]))
     session.emit("note", {"text": "Remember"})
     timeline = Timeline(notebook, "main")
-    found = {'text=say "HI" to c:\\users': 1, "echo": 2, "said.": 2, "first": 1, "remember": 1, "tool_use": 0}
+    found = {'say "HI" to c:\\users': 1, "echo": 2, "said.": 2, "first": 1, "remember": 1, "tool_use": 0}
     for typed, count in found.items():
         assert f"· {count} found" in click(timeline, "search", search=typed)
 
@@ -103,7 +103,7 @@ def test_the_scrubber_shows_the_request_the_context_and_the_variables_as_they_we
     assert "early" in detail("Variables", 3) and "late" not in detail("Variables", 3)
     assert "late" in detail("Variables", 7)
     assert "early" in detail("Context", 3) and "late" not in detail("Context", 3)
-    assert "session.request(5)" in detail("Request", 5) and '"code": "early = 1"' in detail("Request", 5)
+    assert "session.request(5)" in detail("Request", 5) and "Call of pythonearly = 1" in detail("Request", 5)
 
 
 def test_the_timeline_follows_the_session_and_shows_nested_runs(session, notebook):
@@ -127,9 +127,10 @@ def test_a_click_counts_once_and_only_for_what_was_drawn(session, notebook, log)
     session.emit("note")
     assert "nothing was done" in click(timeline, "rewind", 5)
     ticket = timeline.frame.ticket
+    session.emit("note")
     click(timeline, "poll")
     assert "nothing was done" in click(timeline, "rewind", 5, ticket)
-    assert len(session) == 10
+    assert len(session) == 11
 
 
 @pytest.mark.parametrize("operation", ["propose", "_look_at", "__init__", "save", "notebook"])
@@ -160,19 +161,29 @@ def test_the_editor_previews_what_its_commands_then_do(session, notebook):
     assert "Positions 1:9 of this session are left out" in click(editor, "toggle_request")
     click(editor, "pin", 12)
     click(editor, "open_editor", 0)
-    assert "Give the text" in click(editor, "close_editor", "keep", **{"text-0": " "})
-    click(editor, "close_editor", "keep", **{"text-0": "Count\nagain."})
+    assert "An empty text changes nothing" in click(editor, "type", **{editor.field_of(0): " "})
+    click(editor, "close_editor", **{editor.field_of(0): "Count\nagain."})
     click(editor, "apply")
-    assert editor.commands == ["%agent drop 2:9", "%agent pin 12", "%%agent edit 0 Count\nagain."]
+    assert editor.commands == ["%agent pin 12", "%agent drop 2:9", "%%agent edit 0\nCount\nagain."]
     run_commands(editor)
     assert [e.body for e in session[18:]] == [
-        e.body for e in (twin.drop("2:9"), twin.pin(12), twin.edit(0, "Count\nagain."))
+        e.body for e in (twin.pin(12), twin.drop("2:9"), twin.edit(0, "Count\nagain."))
     ]
     assert "holds 7 of 9 items" in click(editor, "keep", 4)
     click(editor, "apply")
-    assert "holds 7 of 9 items" in run_commands(editor) and session[-1].body.operation == "slice"
-    click(editor, "undo")
+    assert "holds 7 of 9 items" in run_commands(editor) and session[-1].body.operation == "restore"
+    click(editor, "undo", editor.undoable.position)
     assert "holds 5 of 9 items" in run_commands(editor)
+
+
+def test_a_widget_outlives_a_fault_in_drawing_it(session, notebook, monkeypatch):
+    write_steps(session, 1)
+    timeline = Timeline(notebook, "main")
+    before = click(timeline, "poll")
+    with monkeypatch.context() as patch:
+        patch.setattr(Timeline, "parts", lambda self: 1 / 0)
+        assert click(timeline, "turn_to", "Details") == f"{before} ZeroDivisionError: division by zero"
+    assert click(timeline, "poll") == before
 
 
 def test_unticking_some_parallel_results_spares_the_others(session, notebook):

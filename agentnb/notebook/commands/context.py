@@ -1,7 +1,6 @@
 """Commands that decide what the model sees."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal
 
 from agentnb import events as ev
 from agentnb.context import edits
@@ -17,7 +16,7 @@ from agentnb.replay.running_cell import Played
 from agentnb.views.context import holds
 from agentnb.views.formatting import cost_of_edits
 
-DONE = {"slice": "Sliced to", "drop": "Dropped", "pin": "Pinned"}
+DONE = {"slice": "Sliced to", "drop": "Dropped", "restore": "Restored", "pin": "Pinned", "unpin": "Unpinned"}
 
 
 @command("context", "slice RANGES", "session", "anyway")
@@ -32,15 +31,27 @@ def drop(notebook: Notebook, arguments: Arguments) -> None:
     select(notebook, arguments, "drop")
 
 
+@command("context", "restore RANGES", "session", "anyway")
+def restore(notebook: Notebook, arguments: Arguments) -> None:
+    """Bring these positions back, and leave the rest as it is, a summary too."""
+    select(notebook, arguments, "restore")
+
+
 @command("context", "pin RANGES", "session", "anyway")
 def pin(notebook: Notebook, arguments: Arguments) -> None:
     """Keep these positions through slices, compaction and trimming."""
     select(notebook, arguments, "pin")
 
 
+@command("context", "unpin RANGES", "session", "anyway")
+def unpin(notebook: Notebook, arguments: Arguments) -> None:
+    """Let later slices, compaction and trimming take these positions again."""
+    select(notebook, arguments, "unpin")
+
+
 @command("context", "edit POS TEXT", "session", "anyway")
 def edit(notebook: Notebook, arguments: Arguments) -> None:
-    """Show the model TEXT in place of a prompt or a tool's result."""
+    """Show the model TEXT in place of a prompt, a tool's result, or the text of one of its replies."""
     at, text = arguments.word(position, "a position, from %agent context"), arguments.verbatim()
     apply(
         notebook,
@@ -64,14 +75,14 @@ def compact(notebook: Notebook, arguments: Arguments) -> None:
 
 @command("context", "undo [POS]", "session", "anyway")
 def undo(notebook: Notebook, arguments: Arguments) -> None:
-    """Take back the latest slice, drop, pin, edit or compaction, or the one at POS."""
+    """Take back the latest edit of the context, or the one at POS."""
     at = arguments.word(position)
     arguments.end()
     text = "undo" if at is None else f"undo {at}"
     apply(notebook, arguments, text, "Undone.", lambda events: edits.undo(events, at), commands.from_the_start(at))
 
 
-def select(notebook: Notebook, arguments: Arguments, operation: Literal["slice", "drop", "pin"]) -> None:
+def select(notebook: Notebook, arguments: Arguments, operation: edits.Selecting) -> None:
     if not (words := arguments.words()):
         raise arguments.mistake("Give positions, such as 0:4,7,20:")
     ranges = ",".join(filter(None, (word.strip(",") for word in words)))

@@ -2,22 +2,20 @@
 
 from agentnb import events as ev
 from agentnb.context import edits
-from agentnb.context.plain_text import text_of_event
-from agentnb.context.preview import Row, preview
-from agentnb.context.transcript import Transcript
-from agentnb.context.turns import Item
+from agentnb.context.preview import Preview
 from agentnb.errors import UsageError
 from agentnb.notebook.notebook import Notebook
-from agentnb.notebook.widgets.draft import Draft
+from agentnb.notebook.widgets.draft import Choices, Draft, LatestChoices
 from agentnb.notebook.widgets.history import History
 from agentnb.notebook.widgets.panel import Click, Panel, operation
 from agentnb.state.trace import Trace
+from agentnb.store.sessions import Point
 from agentnb.support.cycle_collector import collector_slowed
-from agentnb.views.context import holds, message_parts, plain_context, shares_of_tokens
+from agentnb.views import context as view
 from agentnb.views.formatting import cost_of_edits
 from agentnb.views.html import render
-from agentnb.views.lines import Part
 from agentnb.views.report import Report
+from agentnb.views.request import RequestView
 from agentnb.views.text import Space
 
 PAGE = 100  # items
@@ -29,77 +27,105 @@ class ContextEditor(Panel):
         super().__init__(notebook)
         self._name = name
         self._history = History(notebook.store)
-        self._page = 0  # counted from the end
+        self._latest = notebook.store.derived(LatestChoices).by_name
         self.shows_request = False
-        self._start_afresh()
+        self.tool = ""  # whose results alone are listed
+        self.editing: int | None = None
+        self._read(self._latest.get(name) or Choices())
+
+    # What is shown
 
     def html(self, interactive: bool) -> str:
-        rows = self._rows()
+        if interactive:
+            listed = self._listed()
+            page = self.reader.page("items", len(listed), PAGE)
+            preview = self.draft.request.preview(listed[page.start : page.stop])
+        else:
+            page, preview = None, self._in_force
         return render(
             "context",
             title=self._name,
             labels=self._labels,
-            holds=holds(self._preview),
-            cost=cost_of_edits(self._preview),
-            shares=shares_of_tokens(self._preview),
-            rows=rows,
-            hidden=len(self._preview.rows) - len(rows),
-            space=Space(characters=20_000, characters_each=1500),
+            preview=preview,
+            page=page,
+            holds=view.holds(preview),
+            cost=cost_of_edits(preview),
+            caveats=self._caveats,
+            kinds=view.by_kind(preview),
+            tools=view.by_tool(preview),
+            space=Space(image_bytes=8_000_000),
             panel=interactive and self,
         )
 
     def plain(self) -> str:
-        return plain_context(self._preview, self._rows())
+        return view.plain_context(self._in_force)
 
-    @collector_slowed()
-    def request(self) -> list[Part]:
-        return message_parts(Transcript.of(self.draft.events()).layout().messages())
+    def request(self) -> RequestView:
+        request = self.draft.request
+        return RequestView(request.setup["system"], request.setup["tools"], request.messages)
 
-    def text_at(self, position: int) -> str:
-        item = self.draft.items[position]
-        body = item.event.body
-        original = body.prompt if isinstance(body, ev.RunStarted) else (text_of_event(item.event) or ("", ""))[1]
-        return self.draft.texts.get(position) or item.edited_text or original
+    def field_of(self, position: int) -> str:
+        """Name an item's text box. Its position would mean another item after a rewind."""
+        return f"text-{position}-{self.draft.request.items[position][1].event.id}"
 
     @property
-    def can_undo(self) -> bool:
-        return not self.draft.changes and any(edit.payload["operation"] != "trim" for edit in self._preview.edits)
+    def undoable(self) -> ev.Event | None:
+        """The edit that Undo takes back."""
+        own = (edit for edit in reversed(self._in_force.edits) if edit.payload["operation"] not in edits.NOT_THE_USERS)
+        return None if self.draft.changes else next(own, None)
+
+    def is_current(self) -> bool:
+        head = self._head_now()
+        if head == self._head or self.notebook.store.claims.is_live(head.session_id):  # until that run stops
+            return True
+        self._read(self.draft.choices)
+        self.save()
+        return False
+
+    # Operations
 
     @operation()
     def keep(self, click: Click) -> None:
-        self._tick(click.value, True)
+        self._choose("restore", click)
 
     @operation()
     def leave(self, click: Click) -> None:
-        self._tick(click.value, False)
+        self._choose("drop", click)
 
     @operation()
     def pin(self, click: Click) -> None:
-        if self._item(click).pinned:
-            raise UsageError(f"Position {click.number} is pinned already. Untick it, or undo the pin.")
-        self.draft.pins ^= {click.number}
-        self.draft.wanted.pop(click.number, None)
-        self._revise()
+        self._choose("pin", click)
+
+    @operation()
+    def unpin(self, click: Click) -> None:
+        self._choose("unpin", click)
 
     @operation()
     def open_editor(self, click: Click) -> None:
-        if len(self.text_at(self._item(click).position)) > LONGEST_EDITABLE:
+        if click.number not in self.draft.request.items:
+            raise UsageError(f"The model sees nothing at position {click.number}.")
+        if len(self.draft.text_at(click.number)) > LONGEST_EDITABLE:
             raise UsageError(f"That is too long to edit here. Replace it with: %agent edit {click.number} TEXT")
-        self.editing: int | None = click.number
+        self.editing = click.number
 
     @operation()
     def close_editor(self, click: Click) -> None:
-        if click.value and self.editing is not None:
-            text = click.fields.get(f"text-{self.editing}", "").strip()
-            edits.rewrite(self.draft.events(), self.editing, text)  # refuses what the command would refuse
-            if text != self.text_at(self.editing).strip():
-                self.draft.texts[self.editing] = text
-                self._revise()
         self.editing = None
 
     @operation()
-    def turn_page(self, click: Click) -> None:
-        self._page = max(min(self._page + click.number, (len(self._preview.rows) - 1) // PAGE), 0)
+    def type(self, click: Click) -> None:
+        """Do no more than any message does: `take_fields` has the text."""
+
+    @operation()
+    def revert(self, click: Click) -> None:
+        if click.number in self.draft.request.items:
+            self.draft.type(click.number, None)
+        self.editing = None
+
+    @operation()
+    def list_tool(self, click: Click) -> None:
+        self.tool = click.value
+        self.reader.turn("items", None)
 
     @operation()
     def toggle_request(self, click: Click) -> None:
@@ -107,56 +133,59 @@ class ContextEditor(Panel):
 
     @operation()
     def reset(self, click: Click) -> None:
-        self._start_afresh()
+        self.editing = None
+        self.draft.adopt(Choices())
 
     @operation(writes=True)
     def apply(self, click: Click) -> None:
-        self._check_unchanged()
+        self.session_as_seen(self._name, self._head)
+        if not self.draft.changes:
+            raise UsageError("There is nothing to apply.")
+        self.editing = None
         self.propose([self.command(self._name, body.operation, words) for words, body in self.draft.changes])
 
     @operation(writes=True)
     def undo(self, click: Click) -> None:
-        self._check_unchanged()
-        self.propose([self.command(self._name, "undo", str(edits.undo(self.draft.events(), None).target))])
+        self.session_as_seen(self._name, self._head)
+        self.propose([self.command(self._name, "undo", str(click.number))])
 
-    def is_current(self) -> bool:
-        """Whether the view is up to date. It starts afresh once a cell has done what it proposed."""
-        if not self.commands or self.notebook.session_called(self._name)._head == self._head:
-            return True
-        self._start_afresh()
-        self.save()
-        return False
+    def take_fields(self, click: Click) -> None:
+        self._latest[self._name] = self.draft.choices  # this is now the editor that was last used
+        for name, text in click.fields.items():
+            position = int(name.split("-")[1]) if name.startswith("text-") else -1
+            is_there = position in self.draft.request.items and name == self.field_of(position)
+            if is_there and text != self.draft.text_at(position):
+                self.draft.type(position, text)
 
-    def _check_unchanged(self) -> None:
-        try:
-            self.session_as_seen(self._name, self._head)
-        except UsageError:
-            self._start_afresh()
-            raise
+    def _choose(self, choice: edits.Selecting, click: Click) -> None:
+        """Tick, untick or pin one item, those from one position to another, or with ":" all that are listed."""
+        first, colon, last = click.value.partition(":")
+        low, high = Click(first or "0", {}).number, Click((last or "-1") if colon else first, {}).number
+        listed = self._listed() if colon else [low]
+        self.draft.choose(choice, (at for at in listed if low <= at and (at <= high or high < 0)))
 
-    def _item(self, click: Click) -> Item:
-        if click.number not in self.draft.items:
-            raise UsageError(f"The model sees nothing at position {click.number}.")
-        return self.draft.items[click.number]
+    def _listed(self) -> list[int]:
+        request = self.draft.request
+        if not self.tool:
+            return request.positions()
+        return sorted(
+            at for at, (_, item) in request.items.items() if getattr(item.event.body, "name", "") == self.tool
+        )
 
-    def _tick(self, span: str, wanted: bool) -> None:
-        """Tick or untick items. `span` is a position, or the first and the last of a drag."""
-        ends = [Click(end, {}).number for end in span.split(":")]
-        self.draft.tick(ends[0], ends[-1], wanted)
-        self._revise()
+    def _head_now(self) -> Point:
+        return self.notebook.session_called(self._name)._head
 
-    def _rows(self) -> list[Row]:
-        stop = len(self._preview.rows) - self._page * PAGE
-        return self._preview.rows[max(stop - PAGE, 0) : stop]
-
-    def _start_afresh(self) -> None:
-        self._head = self.notebook.session_called(self._name)._head
+    @collector_slowed()
+    def _read(self, choices: Choices) -> None:
+        self._head = self._head_now()
         events = self._history.until(self._head)
-        started = [event for event in events if event.kind == "run_started"][-1:]
-        self._labels = Report(Trace.of(started)).labels
-        self.draft, self.editing = Draft(events), None
-        self._preview = preview(events)
-
-    def _revise(self) -> None:
-        self.draft.revise()
-        self._preview = preview(self.draft.events())
+        started = next((event for event in reversed(events) if event.kind == "run_started"), None)
+        trace = Trace.of([started] if started else [])
+        self._labels = Report(trace).labels
+        self.draft = Draft(events)
+        self._caveats = view.caveats(self.draft.request.transcript)
+        self._in_force: Preview = self.draft.request.preview(self.draft.request.positions()[-PAGE:])
+        self.draft.adopt(choices)
+        if self._latest.get(self._name, choices) is choices:
+            self._latest[self._name] = self.draft.choices
+        self.editing = self.editing if self.editing in self.draft.request.items else None

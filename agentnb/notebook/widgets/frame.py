@@ -1,14 +1,23 @@
 """The one widget that every panel draws in."""
 
+import re
+
 import anywidget
 import traitlets
 from IPython.display import display
 
 from agentnb.views.html import asset, stylesheet
 
+IMPORT = re.compile(r'^import .* from "\./(.+)";$', re.MULTILINE)
+
+
+def script() -> str:
+    """Join the front end's modules into one, since a widget's script has no address to import them from."""
+    return IMPORT.sub(lambda found: asset(found[1]), asset("widget.js"))
+
 
 class Frame(anywidget.AnyWidget):
-    _esm = asset("widget.js")
+    _esm = script()
     _css = stylesheet() + stylesheet("widget.css")
     html = traitlets.Unicode().tag(sync=True)
     ticket = traitlets.Unicode().tag(sync=True)

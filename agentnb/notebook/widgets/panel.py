@@ -11,6 +11,7 @@ from agentnb.errors import AgentnbError, UsageError
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.pages import Unreadable, checked_cells, live_page
 from agentnb.notebook.showing import Output, is_interactive
+from agentnb.notebook.widgets.reader import Reader
 from agentnb.replay.page import Cell
 from agentnb.store.sessions import Point
 from agentnb.views.formatting import quoted
@@ -52,10 +53,12 @@ class Panel:
         self.message = ""  # about the latest operation
         self.commands: list[str] = []  # that would do the same in a cell
         self.frame: Frame | None = None
+        self.reader = Reader()
         self._saved = saved or Output()
         self._ticket = secrets.token_hex(8)
         self._used: set[str] = set()
-        self._refused = self._can_insert = False
+        self._refused = self._can_insert = self._is_broken = False
+        self._drawn = ""
         self._lock = threading.Lock()
 
     def html(self, interactive: bool) -> str:
@@ -76,7 +79,7 @@ class Panel:
     def open(self) -> None:
         from agentnb.notebook.widgets.frame import Frame  # slow to load, so only once the saved view is on its way
 
-        self.frame = Frame(html=self.html(interactive=True), ticket=self._ticket, saved_class=self._saved.css_class)
+        self.frame = Frame(html=self._draw(), ticket=self._ticket, saved_class=self._saved.css_class)
         self.frame.on_msg(lambda _frame, message, _buffers: self.receive(message))
         self.notebook.keep_widget(self.frame)
         self.frame.show()
@@ -85,11 +88,27 @@ class Panel:
         """Whether the view is up to date. One that follows its session asks every few seconds."""
         return True
 
+    def take_fields(self, click: Click) -> None:
+        """Take in what has been typed, which comes with every message."""
+
+    @operation()
+    def turn_page(self, click: Click) -> None:
+        name, _, start = click.value.rpartition(":")
+        self.reader.turn(name, Click(start, {}).number)
+
+    @operation()
+    def read_on(self, click: Click) -> None:
+        key, _, length = click.value.rpartition(":")
+        self.reader.read_on(key, Click(length, {}).number)
+
+    @operation()
+    def show_as(self, click: Click) -> None:
+        self.reader.is_json = click.value == "JSON"
+
     def refresh(self) -> None:
         """Draw it again if a cell has put it out of date."""
         with self._lock:
-            if self.frame and not self.is_current():
-                self._ticket = secrets.token_hex(8)
+            if self.frame and self._catch_up():
                 self._redraw()
 
     def session_as_seen(self, name: str, seen: Point) -> Session:
@@ -123,20 +142,32 @@ class Panel:
             self.message = f"To do that, run this in {cells} below the last agent cell:"
 
     def receive(self, message: Any) -> None:
+        """Act on a message from the browser, and answer it whatever happens."""
         assert self.frame
         try:
             with self._lock:
-                if message["operation"] != "poll":
+                if message["operation"] == "resend":  # the browser lacks an answer, and perhaps a drawing
+                    self.take_fields(click_in(message))
+                    self._redraw()
+                    self.frame.send_state(["html", "ticket"])
+                elif message["operation"] != "poll":
                     self._perform(message)
-                elif self.is_current():
-                    return
-                else:  # a click that is already on its way was meant for what was there before
-                    self._ticket = secrets.token_hex(8)
-                self._redraw()
-        except AgentnbError as error:  # the log cannot be read, or the session was forgotten
-            self.frame.html = render("message", message=str(error), commands=[], refused=True)
+                    self._redraw()
+                elif self._catch_up() or self._is_broken:
+                    self._redraw()
+        except Exception as error:  # the log cannot be read, or the session was forgotten
+            self._is_broken = True
+            told = render("message", message=explained(error), commands=[], refused=True)
+            self.frame.html = f"{self._drawn}{told}<span data-follows hidden></span>"
         finally:
             self.frame.send({"answered": message.get("id")})
+
+    def _catch_up(self) -> bool:
+        """Follow the session, and tell whether that changed anything."""
+        if self.is_current():
+            return False
+        self._ticket = secrets.token_hex(8)  # a click that is already on its way was meant for what was there before
+        return True
 
     def _perform(self, message: Any) -> None:
         method: Any = getattr(self, str(message["operation"]), None)
@@ -145,15 +176,17 @@ class Panel:
             return
         self.message, self.commands, self._refused = "", [], False
         try:
+            self.take_fields(click := click_in(message))
             if writes:
                 self._use_up(str(message.get("ticket")))
                 self._take_page(message.get("page"))
-            method(Click(str(message.get("value", "")), {k: str(v) for k, v in message.get("fields", {}).items()}))
+            method(click)
         except KeyboardInterrupt:  # the view says where the run stands
             pass
         except Exception as error:  # no cell is running, so nothing else would show it
-            self.message = str(error) if isinstance(error, AgentnbError) else f"{type(error).__name__}: {error}"
-            self._refused = True
+            self.message, self._refused = explained(error), True
+            if writes:
+                self._catch_up()  # so that there is something new to look at
         if writes:
             self.save()
 
@@ -178,4 +211,17 @@ class Panel:
         assert self.frame
         told = render("message", message=self.message, commands=self.commands, refused=self._refused)
         with self.frame.hold_sync():
-            self.frame.html, self.frame.ticket = self.html(interactive=True) + told, self._ticket
+            self.frame.html, self.frame.ticket = self._draw() + told, self._ticket
+
+    def _draw(self) -> str:
+        self.reader.begin_drawing()
+        self._drawn, self._is_broken = self.html(interactive=True), False
+        return self._drawn
+
+
+def click_in(message: Any) -> Click:
+    return Click(str(message.get("value", "")), {name: str(text) for name, text in message.get("fields", {}).items()})
+
+
+def explained(error: Exception) -> str:
+    return str(error) if isinstance(error, AgentnbError) else f"{type(error).__name__}: {error}"
