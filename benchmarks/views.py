@@ -19,7 +19,8 @@ STEPS = 100
 SET_UP = "%load_ext agentnb\n%agent use long"
 # Each resolves to the milliseconds until the frame after the one in which the page has changed.
 PAINTED = """
-const painted = (began, isDone) => new Promise(resolve => {
+const painted = (began, isDone) => new Promise((resolve, reject) => {
+    setTimeout(reject, 30000, new Error("The page did not change."));
     const look = () => requestAnimationFrame(isDone() ? () => resolve(performance.now() - began) : look);
     look();
 });
@@ -86,16 +87,23 @@ def search_and_tick(lab):
     def searched(words, found):
         lab.page.evaluate(RUN_CELL)  # a new widget, which has read nothing
         lab.page.wait_for_timeout(300)
-        return lab.page.evaluate(SEARCH, [words, found])
+        return timed(SEARCH, [words, found])
+
+    def timed(script, argument):
+        worked = processor_ms(lab)
+        return lab.page.evaluate(script, argument), processor_ms(lab) - worked
+
+    def report(what, measured):
+        times, worked = zip(*measured, strict=True)
+        median, kernel = statistics.median(times), statistics.median(worked)
+        print(f"  {what}: {median:.0f} ms; slowest: {max(times):.0f} ms; the kernel's processor time: {kernel:.0f} ms")
 
     for words, found in {"count(77)": "· 100 found", "birds": "at most 25,100 found"}.items():
-        times = [searched(words, found) for _ in range(5)]
-        print(f"  first search for {words!r}: {statistics.median(times):.0f} ms; slowest: {max(times):.0f} ms")
+        report(f"first search for {words!r}", [searched(words, found) for _ in range(5)])
     lab.edit(1, "%agent context")
     print(f"  the context editor opens in {lab.page.evaluate(RUN_CELL) / 1000:.1f} s")
     for page in ("last", "first"):
-        times = [lab.page.evaluate(TICK, nth) for nth in range(2, 22, 2)]
-        print(f"  a tick on its {page} page: {statistics.median(times):.0f} ms; slowest: {max(times):.0f} ms")
+        report(f"a tick on its {page} page", [timed(TICK, nth) for nth in range(2, 22, 2)])
         if page == "last":
             lab.page.get_by_role("button", name="First").click()
             lab.page.get_by_text("Items 1–100 of").wait_for()

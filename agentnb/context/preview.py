@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from agentnb import events as ev
 from agentnb.context.layout import Layout
 from agentnb.context.plain_text import text_of_event
-from agentnb.context.rendering import Gap, Shown, render, size_of
+from agentnb.context.rendering import Gap, Shown, size_of
 from agentnb.context.sizes import THINKING, Measured, Use, measure, measure_setup
 from agentnb.context.transcript import Transcript
 from agentnb.context.turns import Item, Turn
@@ -64,7 +64,7 @@ class NextRequest:
         self.setup = last.setup
         self._measured: dict[bool, dict[Turn, Measured]] = {True: {}, False: {}}  # with its server's work, and without
         self._last_messages, _ = self._total(last.pieces)
-        self._last_totals = [0, *itertools.accumulate(size_of(message).tokens for message in self._last_messages)]
+        self._last_totals = [0, *itertools.accumulate(itertools.chain(*map(self._sizes_of, last.pieces)))]
         changed = transcript.turns[-1:]
         for event in events[last_step + 1 :]:
             transcript.apply(event)
@@ -116,7 +116,7 @@ class NextRequest:
     def row(self, position: int) -> Row:
         if gap := self._summaries.get(position):
             assert gap.summary
-            tokens = tokens_in(render(gap, self.setup))
+            tokens = sum(self._sizes_of(gap))
             return Row(position, "summary", excerpt(gap.summary.payload["text"]), self.scaled(tokens), "sent")
         turn, item = self.items[position]
         piece, body = self._shown.get(turn), item.event.body
@@ -130,10 +130,10 @@ class NextRequest:
         return Row(position, label, excerpt(text), size, *marks, turn.kind if item is turn.head else "result")
 
     def _tokens_of(self, item: Item, piece: Shown) -> int:
-        messages, results = self._messages_of(piece), piece.turn.results
+        sizes, results = self._sizes_of(piece), piece.turn.results
         if item is piece.turn.head:
-            return tokens_in(messages[:-1] if results else messages)
-        return size_of(messages[-1]["content"][results.index(item)]).tokens
+            return sum(sizes[:-1] if results else sizes)
+        return size_of(self._measure(piece).messages[-1]["content"][results.index(item)]).tokens
 
     def _measure(self, piece: Shown | Gap) -> Measured:
         if isinstance(piece, Gap):
@@ -143,9 +143,12 @@ class NextRequest:
             measured = known[piece.turn] = measure(piece, self.setup)
         return measured
 
-    def _messages_of(self, piece: Shown | Gap) -> list[Message]:
+    def _sizes_of(self, piece: Shown | Gap) -> list[int]:
+        """Give the tokens of each of a piece's messages."""
         measured = self._measure(piece)
-        return measured.messages if isinstance(piece, Gap) or piece.thinking else measured.without_thinking
+        if measured.thinking and isinstance(piece, Shown) and piece.thinking:
+            return [measured.sizes[0] + measured.thinking, *measured.sizes[1:]]
+        return measured.sizes
 
     def _total(self, pieces: Sequence[Shown | Gap]) -> tuple[list[Message], Counter[Use]]:
         messages: list[Message] = []
@@ -165,10 +168,6 @@ class NextRequest:
 def common_length(one: Sequence[Json], other: Sequence[Json]) -> int:
     pairs = enumerate(zip(one, other, strict=False))
     return next((n for n, (a, b) in pairs if a is not b and a != b), min(len(one), len(other)))
-
-
-def tokens_in(messages: Iterable[Json]) -> int:
-    return sum(size_of(message).tokens for message in messages)
 
 
 def excerpt(text: str) -> str:

@@ -26,7 +26,8 @@ class Measured(NamedTuple):
 
     messages: list[Message]
     without_thinking: list[Message]
-    thinking: int
+    sizes: list[int]  # of those messages
+    thinking: int  # which is all in the first
     uses: tuple[tuple[Use, int], ...]
 
 
@@ -39,7 +40,9 @@ def measure(piece: Shown | Gap, setup: Json) -> Measured:
         use = Use(kind, tool)
         uses[use] = uses.get(use, 0) + tokens
 
+    sizes = []
     for message in messages:
+        sizes.append(0)
         blocks = message["content"]
         for index, block in enumerate(blocks):
             tokens = size_of(block).tokens
@@ -48,6 +51,7 @@ def measure(piece: Shown | Gap, setup: Json) -> Measured:
                 continue
             is_last = index == len(blocks) - 1
             tokens += MESSAGE_TOKENS if is_last else 0
+            sizes[-1] += tokens
             if block["type"].endswith("tool_use"):
                 tools[block.get("id", "")] = block.get("name", "")
                 count("calls", tokens, block.get("name", ""))
@@ -60,7 +64,7 @@ def measure(piece: Shown | Gap, setup: Json) -> Measured:
                 count("images" if block["type"] in MEDIA else kind_of_text(piece, is_last), tokens)
     thinking = uses.pop(THINKING, 0)
     bare = render(piece._replace(thinking=False), setup) if thinking and isinstance(piece, Shown) else messages
-    return Measured(messages, bare, thinking, tuple(uses.items()))
+    return Measured(messages, bare, sizes, thinking, tuple(uses.items()))
 
 
 def kind_of_text(piece: Shown | Gap, is_last: bool) -> str:

@@ -10,23 +10,28 @@ from agentnb.store.sessions import Point
 from agentnb.store.store import Store
 
 MOST_CLUES = 6
-KEYS = "session_id, coalesce(run_id, '') AS run, position, started, tool_call_id, kind"
+CALL_KINDS = ("approval_requested", "tool_started", "tool_completed", "tool_failed")
+# The events of one step have the same `place`, and those of one call the same `call_id`.
+KEYS = (
+    f"""run_id, coalesce(started, position) AS place, CASE WHEN kind IN {CALL_KINDS} THEN tool_call_id END AS call_id"""
+)
+PLACES = """
+    SELECT min(place), run_id FROM ({events}) AS found
+    GROUP BY run_id, call_id, CASE WHEN call_id IS NULL THEN place END ORDER BY 1
+"""
 IN_SMALL_PARTS = "SELECT {keys} FROM log.events WHERE {scope} AND {holds}"
 IN_LARGE_PARTS = """
-    SELECT session_id, run, position, started, tool_call_id, kind FROM (
+    SELECT run_id, place, call_id FROM (
         SELECT {keys}, unnest(string_to_array(payload, chr(1))) AS part FROM log.events WHERE {scope} AND has_contents
     ) AS parts JOIN log.contents ON hash = part WHERE {holds}
 """
-CALL_KINDS = frozenset({"approval_requested", "tool_started", "tool_completed", "tool_failed"})
+BOTH_ENDS = """
+    SELECT position FROM log.events WHERE {scope} AND started IN ({positions})
+    UNION SELECT position FROM log.events WHERE {scope}
+    AND tool_call_id IN (SELECT tool_call_id FROM log.events WHERE {scope} AND position IN ({positions}))
+"""
 
-
-class Place(NamedTuple):
-    """Where a step, a call or any other event is."""
-
-    session_id: str
-    position: int  # of one of its events
-    run_id: str
-    tool_call_id: str | None  # of a call
+Place = tuple[int, str | None]  # a step, a call or any other event: the position of one of its events, and its run
 
 
 class Scope(NamedTuple):
@@ -81,20 +86,12 @@ def places(store: Store, scope: Scope, words: str, kinds: Collection[str] = ()) 
     It lists some others too, such as those with the words in a field's name: the caller reads them, and decides.
     """
     scope = both(scope, among("kind", kinds)) if kinds else scope
-    rows = []
+    queries, parameters = [], []
     for query, column in [(IN_SMALL_PARTS, "payload"), (IN_LARGE_PARTS, "text")][: 2 if words else 1]:
         holds = holding(column, words)
-        filled = query.format(keys=KEYS, scope=scope.sql, holds=holds.sql)
-        rows += store.db.rows(filled, *scope.parameters, *holds.parameters)
-    rows.sort(key=lambda row: row[2])
-    found: dict[tuple[str, str | int], tuple[str, int, str, str | None]] = {}
-    for session_id, run_id, position, started, call_id, kind in rows:
-        if call_id and kind in CALL_KINDS:
-            found.setdefault((run_id, call_id), (session_id, position, run_id, call_id))
-        else:
-            at = position if started is None else started
-            found.setdefault((run_id, at), (session_id, at, run_id, None))
-    return [*map(Place._make, found.values())]
+        queries.append(query.format(keys=KEYS, scope=scope.sql, holds=holds.sql))
+        parameters += [*scope.parameters, *holds.parameters]
+    return store.db.rows(PLACES.format(events=" UNION ALL ".join(queries)), *parameters)
 
 
 def holding(column: str, words: str) -> Scope:
@@ -113,12 +110,15 @@ def holding(column: str, words: str) -> Scope:
 
 def events_at(store: Store, scope: Scope, wanted: Sequence[Place]) -> list[Event]:
     """Return, in order, all the events of these steps and calls, and perhaps others."""
-    positions = {place.position for place in wanted if not place.tool_call_id}
-    calls = {place.tool_call_id for place in wanted if place.tool_call_id}
-    events: dict[tuple[str, int], Event] = {}
-    columns: dict[str, Collection[object]] = {"position": positions, "started": positions, "tool_call_id": calls}
-    for column, values in columns.items():
-        if values:  # a query each, since an OR would have every payload decompressed
-            where = both(scope, among(column, values))
-            events |= {(e.session_id, e.position): e for e in store.select(f"WHERE {where.sql}", *where.parameters)}
-    return sorted(events.values(), key=lambda event: event.position)
+    if not (positions := {position for position, _ in wanted}):
+        return []
+    # The other ends are found first, with no payload: an OR would have every one decompressed.
+    query = BOTH_ENDS.format(scope=scope.sql, positions=numbers(positions))
+    positions.update(position for (position,) in store.db.rows(query, *[*scope.parameters] * 3))
+    return store.select(
+        f"WHERE {scope.sql} AND position IN ({numbers(positions)}) ORDER BY position", *scope.parameters
+    )
+
+
+def numbers(positions: Collection[int]) -> str:
+    return ", ".join(f"{position:d}" for position in positions)

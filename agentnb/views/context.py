@@ -26,8 +26,10 @@ def holds(preview: Preview) -> str:
 
 def caveats(transcript: Transcript) -> list[str]:
     """Say where the next request may differ from its preview."""
+    setup = transcript.setup or {}
     said = {
-        "No step has recorded a system prompt and tools yet, so they are not counted.": not transcript.setup,
+        "No step has recorded a system prompt and tools yet, so they are not counted.": not setup,
+        "Its system prompt and tools are those that another program recorded, if any.": setup.get("foreign"),
         "Code chose the last request's messages. If it does so again, it may send others.": transcript.custom_request,
         "The unfinished run is shown no history. A new prompt is shown it again.": transcript.first_turn,
     }

@@ -35,6 +35,7 @@ class RequestView:
     settings: Json = field(default_factory=dict)
     notes: Sequence[str] = ()
     changes: Changes | None = None
+    absent: str = "none"  # what to call an empty system prompt, or an empty list of tools
 
     @property
     def settings_gist(self) -> str:

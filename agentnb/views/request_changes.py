@@ -110,7 +110,8 @@ def message_changes(marks: Counter[str], gone: int) -> Iterator[str]:
 def settings_of(request: Json) -> Json:
     """Gather what a request asks besides its text: the parameters where they were recorded, or the user's options."""
     settings: Json = request.get("parameters") or request["settings"]
-    return {"max_tokens": request["max_tokens"]} | {k: v for k, v in settings.items() if k != "max_tokens"}
+    limit = {"max_tokens": request["max_tokens"]} if request["max_tokens"] else {}
+    return limit | {name: value for name, value in settings.items() if name != "max_tokens"}
 
 
 def settings_text(request: Json) -> str:

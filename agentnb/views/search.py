@@ -6,7 +6,8 @@ The store narrows them down. Each is then read and checked here, but only as far
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from agentnb import events as ev
@@ -20,7 +21,7 @@ from agentnb.store.store import Store
 from agentnb.support.cycle_collector import collector_slowed
 from agentnb.views.waterfall import RUN_KINDS
 
-FIRST_BATCH, LARGEST_BATCH = 150, 2400
+FIRST_BATCH, LARGEST_BATCH = 250, 4000
 CONTEXT = 24  # characters before a match
 UNSEEN_FIELDS = frozenset({"type", "id", "tool_use_id", "signature", "data", "encrypted_content", "openai"})
 
@@ -32,20 +33,13 @@ def has_failed(row: Row) -> bool:
     return isinstance(row, CallSpan) and row.status == "failed"
 
 
-class Filter(NamedTuple):
-    kinds: Sequence[str] = ()  # of all the events of the rows that it lets through
-    telling: Sequence[str] = ()  # of which each of those rows has one
-    allows: Callable[[Row], bool] = lambda row: True
-
-
-STEPS, CALLS = ("step_started", "step_completed", "step_failed"), sorted(search.CALL_KINDS)
-FILTERS = {
-    "Everything": Filter(),
-    "Steps": Filter(STEPS, ["step_started"]),
-    "Tool calls": Filter(CALLS, CALLS),
-    "Errors": Filter((), ["step_failed", "tool_failed", "run_failed"], has_failed),
-    "Prompts": Filter(["run_started"], ["run_started"]),
-    "Context edits": Filter(["context_edited"], ["context_edited"]),
+FILTERS: dict[str, Sequence[str]] = {  # the kinds of event that each looks at
+    "Everything": (),
+    "Steps": ("step_started", "step_completed", "step_failed"),
+    "Tool calls": search.CALL_KINDS,
+    "Errors": ("step_failed", "tool_failed", "run_failed"),
+    "Prompts": ("run_started",),
+    "Context edits": ("context_edited",),
 }
 
 
@@ -63,7 +57,7 @@ class Match(NamedTuple):
     nested: Nested | None
 
 
-def nested_runs(store: Store, head: Point) -> dict[str, Nested]:
+def nested_runs(store: Store, head: Point) -> dict[str | None, Nested]:
     """Find, by id, the runs that the history's calls and compactions started, and those that they started."""
     starts = [(e, e.body) for e in search.nested_starts(store, head) if isinstance(e.body, ev.RunStarted)]
     call_ids = {started.parent_tool_call_id for _, started in starts if started.parent_tool_call_id}
@@ -71,28 +65,28 @@ def nested_runs(store: Store, head: Point) -> dict[str, Nested]:
     has_summaries = any(not started.parent_tool_call_id for _, started in starts)
     edits = store.of_kind(head, "context_edited") if has_summaries else []
     summaries = {getattr(edit.body, "summary_session_id", None): edit.position for edit in edits}
-    runs: dict[str, Nested] = {}
+    runs: dict[str | None, Nested] = {}
     for event, started in starts:
         name, parent_id = str((started.agent or {}).get("name") or "agent"), started.parent_run_id or ""
         at = calls.get((parent_id, started.parent_tool_call_id or ""), summaries.get(event.session_id))
         if parent := runs.get(parent_id):
-            runs[str(event.run_id)] = Nested(event.session_id, parent.under, (*parent.path, name))
+            runs[event.run_id] = Nested(event.session_id, parent.under, (*parent.path, name))
         elif at is not None:  # or else another branch started it
-            runs[str(event.run_id)] = Nested(event.session_id, at, (name,))
+            runs[event.run_id] = Nested(event.session_id, at, (name,))
     return runs
 
 
 class Search:
     @collector_slowed()
     def __init__(self, store: Store, head: Point, words: str, only: str) -> None:
-        self._store, self._words, self._filter = store, words.lower(), FILTERS[only]
+        self._store, self._words, self._only = store, words.lower(), only
         self.nested = nested_runs(store, head)
         self._own = search.history(store, head)
         self._places = self._places_in(self._own)
         if self.nested:
             order = {run_id: number for number, run_id in enumerate(self.nested, 1)}
             self._places += self._places_in(search.among("run_id", self.nested))
-            self._places.sort(key=lambda place: (self._position_of(place), order.get(place.run_id, 0)))
+            self._places.sort(key=lambda place: (self._position_of(place), order.get(place[1], 0)))
         self._checked: dict[int, Match | None] = {}
         self._check(range(min(len(self._places), FIRST_BATCH)))
 
@@ -121,32 +115,30 @@ class Search:
                 yield match
 
     def _position_of(self, place: Place) -> int:
-        nested = self.nested.get(place.run_id)
-        return nested.under if nested else place.position
+        position, run_id = place
+        return self.nested[run_id].under if run_id in self.nested else position
 
     def _places_in(self, scope: search.Scope) -> list[Place]:
-        if not self._words:
-            return search.places(self._store, scope, "", self._filter.telling)
-        found = search.places(self._store, scope, self._words, self._filter.kinds)
-        if self._filter.kinds or not self._filter.telling:
-            return found
-        told = set(map(key_of, search.places(self._store, scope, "", self._filter.telling)))
-        return [place for place in found if key_of(place) in told]
+        words = "" if self._only == "Errors" else self._words  # they may be in the event that opened a failed call
+        return search.places(self._store, scope, words, FILTERS[self._only])
 
     @collector_slowed()
     def _check(self, numbers: Sequence[int]) -> None:
         places = {number: self._places[number] for number in numbers if number not in self._checked}
-        inner = [place for place in places.values() if place.run_id in self.nested]
-        outer = [place for place in places.values() if place.run_id not in self.nested]
+        inner = [place for place in places.values() if place[1] in self.nested]
+        outer = [place for place in places.values() if place[1] not in self.nested]
         events = search.events_at(self._store, self._own, outer)
-        events += search.events_at(self._store, search.among("run_id", {place.run_id for place in inner}), inner)
-        rows = rows_by_key(events)
+        events += search.events_at(self._store, search.among("run_id", {run_id for _, run_id in inner}), inner)
+        rows = rows_by_place(events)
         for number, place in places.items():
-            row = rows.get(key_of(place))
-            if isinstance(row, StepSpan | CallSpan) and not row.closing:
-                row.run.is_live = self._is_live(row.opening)
-            is_match = row and self._filter.allows(row) and self._words in words_in(row).lower()
-            self._checked[number] = Match(number, row, self.nested.get(place.run_id)) if row and is_match else None
+            self._checked[number] = None
+            if (row := rows.get(place)) and self._is_wanted(row):
+                if isinstance(row, StepSpan | CallSpan) and not row.closing:
+                    row.run.is_live = self._is_live(row.opening)
+                self._checked[number] = Match(number, row, self.nested.get(place[1]))
+
+    def _is_wanted(self, row: Row) -> bool:
+        return (self._only != "Errors" or has_failed(row)) and self._words in words_in(row).lower()
 
     def _is_live(self, event: ev.Event) -> bool:
         store = self._store
@@ -156,22 +148,17 @@ class Search:
         return bool(last and last.run_id == event.run_id)
 
 
-def key_of(place: Place) -> tuple[str, str | int]:
-    return place.run_id, place.tool_call_id or place.position
-
-
-def rows_by_key(events: Sequence[ev.Event]) -> dict[tuple[str, str | int], Row]:
-    """Make rows of scattered events."""
-    rows: dict[tuple[str, str | int], Row] = {}
-    traces: dict[tuple[str, str | int], Trace] = {}
+def rows_by_place(events: Sequence[ev.Event]) -> dict[Place, Row]:
+    """Make rows of scattered events, and give each under the place of every event that it has."""
+    rows: dict[Place, Row] = {}
+    traces = defaultdict[tuple[str | None, object], Trace](Trace)
     for event in events:
         body = event.body
-        own = body.started if isinstance(body, ev.StepEnd) else event.position
-        key = event.run_id or "", getattr(body, "tool_call_id", own) if event.kind in search.CALL_KINDS else own
-        trace = traces.setdefault(key, Trace())
-        trace.apply(event)
+        opening = body.started if isinstance(body, ev.StepEnd) else event.position
+        span = getattr(body, "tool_call_id", None) if event.kind in search.CALL_KINDS else opening
+        (trace := traces[event.run_id, span]).apply(event)
         if trace.rows or event.kind in RUN_KINDS:
-            rows[key] = trace.rows[0] if trace.rows else event
+            rows[event.position, event.run_id] = trace.rows[0] if trace.rows else event
     return rows
 
 

@@ -25,12 +25,15 @@ export function listen(root, link, page, reveal) {
     reveal(row);
   }
 
+  function turn(control, on) {
+    if (control.type === "checkbox") control.checked = control.defaultChecked = on;
+    else control.ariaPressed = on;
+    for (const button of root.querySelectorAll("[data-after-choice]")) button.disabled = false;
+  }
+
   function toggle(control) {
     const on = !isOn(control);
-    sendMarked(control, on ? {} : { operation: control.dataset.opposite }, (found) => {
-      if (found.type === "checkbox") found.checked = found.defaultChecked = on;
-      else found.ariaPressed = on;
-    });
+    sendMarked(control, on ? {} : { operation: control.dataset.opposite }, (found) => turn(found, on));
   }
 
   function activate(control) {
@@ -62,12 +65,7 @@ export function listen(root, link, page, reveal) {
   /** Tick or untick all the rows from one to another. */
   function tickSpan(one, other, on) {
     const [from, to] = [one, other].map((row) => Number(row.dataset.item)).sort((a, b) => a - b);
-    const mark = () => {
-      for (const row of rowsBetween(from, to)) {
-        const tick = row.querySelector("[type=checkbox]");
-        tick.checked = tick.defaultChecked = on;
-      }
-    };
+    const mark = () => rowsBetween(from, to).forEach((row) => turn(row.querySelector("[type=checkbox]"), on));
     mark();
     link.send({ operation: on ? "keep" : "leave", value: `${from}:${to}`, mark });
   }
@@ -80,14 +78,16 @@ export function listen(root, link, page, reveal) {
     const rows = rowsBetween(Math.min(...ends), Math.max(...ends));
     for (const each of root.querySelectorAll("[data-item]")) each.classList.toggle("dragged", rows.includes(each));
   }
-  root.addEventListener("pointerdown", (event) => (dragged = event.target.closest("button") ? null : rowOf(event)));
-  root.addEventListener("pointerover", (event) => dragged && rowOf(event) && highlight(rowOf(event)));
-  root.addEventListener("pointerleave", () => highlight((dragged = null)));
-  root.addEventListener("pointerup", (event) => {
-    const last = rowOf(event);
+  function drop(event) {
+    const last = root.contains(event.target) && rowOf(event);
     if (dragged && last && last !== dragged) tickSpan(dragged, last, !isOn(dragged.querySelector("[type=checkbox]")));
     highlight((dragged = null));
+  }
+  root.addEventListener("pointerdown", (event) => {
+    dragged = event.target.closest("button") ? null : rowOf(event);
+    if (dragged) window.addEventListener("pointerup", drop, { once: true });
   });
+  root.addEventListener("pointerover", (event) => dragged && rowOf(event) && highlight(rowOf(event)));
 
   root.addEventListener("click", (event) => {
     const control = event.target.closest("[data-operation]");

@@ -4,8 +4,10 @@
 function morph(old, fresh) {
   const wanted = [...fresh.childNodes];
   wanted.forEach((next, index) => {
+    // Text comes and goes with a template's conditions, and must not shift the elements after it.
+    while (next instanceof Element && old.childNodes[index] instanceof Text) old.childNodes[index].remove();
     const node = old.childNodes[index];
-    if (!node) old.appendChild(next);
+    if (!node || (next instanceof Text && node instanceof Element)) old.insertBefore(next, node ?? null);
     else if (node.isEqualNode(next)) return;
     else if (node.nodeName !== next.nodeName || node.name !== next.name || node.dataset?.key !== next.dataset?.key) node.replaceWith(next);
     else if (!(node instanceof Element)) node.nodeValue = next.nodeValue;

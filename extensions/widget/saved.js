@@ -17,7 +17,7 @@ export function giveWay(root, savedClass) {
   const drafted = [...root.querySelectorAll("[data-unsaved]")].map(({ dataset }) => dataset.unsaved);
   const boxes = [...root.querySelectorAll("textarea, .anb-deciding input")];
   const typed = boxes.filter(({ value, defaultValue }) => value !== defaultValue).map(({ value }) => value);
-  const unsaved = [...drafted, ...typed];
+  const unsaved = [...drafted, ...typed.filter((text) => !drafted.some((command) => command.endsWith(text.trim())))];
   const hadControls = root.querySelector("[data-operation]");
   root.remove();
   for (const view of hadControls ? document.querySelectorAll(`.${CSS.escape(savedClass)}`) : []) {

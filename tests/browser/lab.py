@@ -15,6 +15,8 @@ from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 PATIENCE_MS = 60_000
+# Routing requests through Playwright would do the same, but it turns the browser's cache off.
+ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "notebook-extension/tracker": {"windowingMode": "none"},
@@ -26,11 +28,11 @@ class Lab:
         self.folder, self.server, self.page, self._url, self._token = folder, server, page, url, token
         self.foreign_requests = []
         page.on("dialog", lambda dialog: dialog.accept())  # leaving a page that has unsaved changes
-        page.route(lambda address: urlsplit(address).hostname != "127.0.0.1", self._refuse)
+        page.on("request", self._note)
 
-    def _refuse(self, route):
-        self.foreign_requests.append(route.request.url)
-        route.abort()
+    def _note(self, request):
+        if urlsplit(request.url).hostname not in (None, "127.0.0.1"):
+            self.foreign_requests.append(request.url)
 
     def start(self, name="analysis", cells=(), app="lab/tree"):
         """Open the page, on a new notebook. The app "notebooks" is Notebook 7."""
@@ -119,6 +121,34 @@ class Lab:
         expect(widget).to_be_visible()
         return widget
 
+    @contextmanager
+    def busy(self):
+        """Keep the kernel in a cell for the block."""
+        began, done = self.folder / "began", self.folder / "done"
+        self.send("import os, time\nopen('began', 'w').close()\nwhile not os.path.exists('done'): time.sleep(0.02)")
+        while not began.exists():
+            self.page.wait_for_timeout(20)
+        try:
+            yield
+        finally:
+            done.touch()
+            self.page.evaluate("async () => void await window.running")
+            began.unlink(), done.unlink()
+
+    def lose_next(self, operation):
+        """Drop the next message that asks for this operation, as a connection that breaks would."""
+        self.page.evaluate(
+            """operation => {
+                const send = WebSocket.prototype.send;
+                WebSocket.prototype.send = function (data) {
+                    const text = typeof data == "string" ? data : new TextDecoder().decode(data);
+                    if (text.includes(`"operation":"${operation}"`)) WebSocket.prototype.send = send;
+                    else send.call(this, data);
+                };
+            }""",
+            operation,
+        )
+
     def restart_kernel(self):
         self.page.evaluate("async () => void await jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
         self._wait_for_kernel()
@@ -174,7 +204,7 @@ def jupyterlab(folder, env=(), **page_options):
         server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
     try:
         with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=CHROMIUM)
+            browser = playwright.chromium.launch(executable_path=CHROMIUM, args=[ONLY_LOOPBACK])
             page = browser.new_page(**{"viewport": {"width": 1100, "height": 1000}} | page_options)
             page.set_default_timeout(PATIENCE_MS)
             expect.set_options(timeout=PATIENCE_MS)

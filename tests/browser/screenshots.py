@@ -42,6 +42,7 @@ def script(api):
         paced(call("critic", prompt="Could sex explain the gap?"), call("python", code="penguins.sex.value_counts()")),
         paced("Only if the species differ in their share of males."),
         paced("No: each species is about half male, so sex does not explain the gap."),
+        paced("Adelie penguins, at 3,701 g."),
         paced("I will save it.", call("python", code='summary.to_csv("body_mass.csv")')),
     )
 
@@ -69,7 +70,16 @@ def main(target):
         context = lab.widget("%agent context")
         context.get_by_label("Send position 8", exact=True).click()
         expect(context).to_contain_text("%agent drop 8")
+        context.get_by_text("By tool").click()
         shoot(context, "context")
+        lab.run("%agent fork lighter")
+        lab.run("%agent drop 8")
+        lab.run("%%agent -t critic\nAnd which is lightest?")
+        timeline = lab.widget("%agent timeline")
+        timeline.get_by_role("button", name="Request").click()
+        expect(timeline.locator(".detail")).to_contain_text("stops matching here")
+        timeline.locator(".detail").screenshot(path=target / "request.png")
+        lab.run("%agent use penguins")
         lab.run("%agent fork saving --at 12")
         shoot(lab.widget("%%agent --approve\nSave the table."), "approval")
         shoot(lab.run("%agent diff penguins saving"), "diff")

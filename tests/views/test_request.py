@@ -86,7 +86,8 @@ def test_a_nested_run_opens_with_its_own_requests(session, notebook):
     assert timeline.inside is None and timeline.selected.position == 3
 
 
-def test_every_match_can_be_reached_in_either_direction(session, notebook):
+def test_every_match_can_be_reached_in_either_direction(session, notebook, monkeypatch):
+    monkeypatch.setattr("agentnb.views.search.FIRST_BATCH", 50)
     write_steps(session, 160)
     timeline = Timeline(notebook, "main")
     assert "at most 161 found" in click(timeline, "search", search="birds")

@@ -10,7 +10,7 @@ from agentnb.notebook.widgets.history import History
 from agentnb.notebook.widgets.panel import Click, Panel, operation
 from agentnb.state.trace import Trace
 from agentnb.store.sessions import Point
-from agentnb.support.cycle_collector import collector_slowed
+from agentnb.support.cycle_collector import collector_slowed, treat_all_as_old
 from agentnb.views import context as view
 from agentnb.views.formatting import cost_of_edits
 from agentnb.views.html import render
@@ -189,3 +189,4 @@ class ContextEditor(Panel):
         if self._latest.get(self._name, choices) is choices:
             self._latest[self._name] = self.draft.choices
         self.editing = self.editing if self.editing in self.draft.request.items else None
+        treat_all_as_old()  # or the first ticks would wait while the collector walks a long history

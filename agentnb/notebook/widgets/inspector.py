@@ -43,6 +43,7 @@ class Inspector:
         view = RequestView(request["system"], request["tools"], request["messages"])
         view.title = f"Step {step.payload['step']}: session.request({step.position})"
         view.settings = {"model": request["model"]} | settings_of(request)
+        view.absent = "none recorded" if setup.get("foreign") else view.absent
         view.notes = [*cache_notes(events, step, previous), *source_notes(setup, request)]
         if previous and previous.position >= first_setup.position:
             view.changes = changes_between(self._sent(events, previous), request)
