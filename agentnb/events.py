@@ -38,6 +38,7 @@ class AgentSettings(TypedDict, total=False):
     name: str
     models: list[str]
     system: str | None
+    instructions: str | None
     tools: list[str]
     sandbox: bool | Literal["unconfined"]
     max_steps: int | None

@@ -8,23 +8,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from agentnb.api.session import Session
+from agentnb.api.session import Session, sandbox_for
 from agentnb.errors import UsageError
 from agentnb.formats.bundle import gather
 from agentnb.formats.importer import Importer, files_in, is_log_of
 from agentnb.formats.readers.json_files import Refused
 from agentnb.formats.readers.registry import KNOWN, Unrecognised
 from agentnb.formats.writers import writer_for
+from agentnb.harness.agent import Agent
 from agentnb.replay import lessons
 from agentnb.replay.memo import Notebook, memo_of
 from agentnb.replay.records import Entry
 from agentnb.sandbox.protocol import Pull
+from agentnb.store.sessions import Point
 from agentnb.store.store import Store
 from agentnb.support.cycle_collector import collector_slowed
 from agentnb.support.words import plural, size
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+    from agentnb.reproduction.report import Report
 
 MAX_LISTED = 10
 
@@ -182,9 +186,26 @@ def export(
     )
 
 
+def is_report(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() == ".ipynb"
+
+
+def export_report(
+    store: Store, path: str | os.PathLike[str], ends: Sequence[Point], overwrite: bool, agent: Agent | None = None
+) -> "Report":
+    """Write one session, as far as its end, as a notebook that runs without agentnb."""
+    from agentnb.reproduction.report import write_report
+
+    if len(ends) != 1:
+        raise UsageError("A report is of one session. Name it after the path.")
+    with sandbox_for(ends[0], agent) as sandbox:
+        return write_report(store, ends[0], sandbox, check_target(store, path, overwrite), overwrite)
+
+
 def check_target(store: Store, given: str | os.PathLike[str], overwrite: bool) -> Path:
     path = Path(given).expanduser()
-    writer_for(path)
+    if not is_report(path):
+        writer_for(path)
     if is_log_of(store, path) or Path(f"{path}.wal").exists():
         raise UsageError(f"{path} is a log in use. Export to another file.")
     if path.exists() and not overwrite:

@@ -21,7 +21,7 @@ from agentnb.sharing import PathLike, offers_of
 from agentnb.store import sql
 from agentnb.store.addresses import address_of, is_address
 from agentnb.store.cursors import Page, page_of
-from agentnb.store.sessions import check_name
+from agentnb.store.sessions import LEFT_BEHIND, check_name
 from agentnb.store.store import Store, store_at
 from agentnb.tools.memory import list_notes
 
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from agentnb.jobs.rows import Files, Template, Variables
     from agentnb.jobs.scoring import Score
     from agentnb.jobs.users import User
+    from agentnb.reproduction.report import Report
 
 DEFAULT_PATH = Path(".agentnb", "log.duckdb")
 
@@ -201,8 +202,16 @@ class Log:
         """Bring in other tools' runs or an export, from a file, a folder or an object. Returns their sessions."""
         return exchange.import_(self._store, path)
 
-    def export(self, path: str | os.PathLike[str], *sessions: str, overwrite: bool = False) -> exchange.Exported:
-        """Write these sessions, or all, as a log (.duckdb), a page (.html), a table (.parquet) or ATIF (.json)."""
+    def export(
+        self, path: str | os.PathLike[str], *sessions: str, overwrite: bool = False
+    ) -> exchange.Exported | Report:
+        """Write these sessions, or all, as a log (.duckdb), a page (.html), a table (.parquet) or ATIF (.json).
+
+        A report (.ipynb) is one session's checked code, as a notebook that runs without agentnb.
+        """
+        if exchange.is_report(path):
+            names = sessions or [name for name in self._store.sessions.names() if not LEFT_BEHIND.fullmatch(name)]
+            return exchange.export_report(self._store, path, [self[name]._head for name in names], overwrite)
         return exchange.export(self._store, path, [self[name].id for name in sessions], overwrite)
 
     def subscribe(self, listener: Callable[[Event], object], *kinds: str) -> Callable[[], None]:

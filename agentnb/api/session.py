@@ -1,13 +1,14 @@
 """A sequence of events, and all that can be done with it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
 from agentnb import events as ev
 from agentnb.analysis.check import Check, check
 from agentnb.context import custom_requests, edits
-from agentnb.context.plain_text import transcript, working_code
+from agentnb.context.plain_text import transcript
 from agentnb.context.preview import Preview, preview
 from agentnb.context.transcript import default_context
 from agentnb.errors import UsageError, require
@@ -20,6 +21,7 @@ from agentnb.replay import commands
 from agentnb.replay.commands import AgentFinder, Command
 from agentnb.replay.records import Entry
 from agentnb.sandbox.local import LocalSandbox
+from agentnb.sandbox.protocol import Sandbox
 from agentnb.sharing import PathLike, offers_of
 from agentnb.state.changes import SessionState
 from agentnb.state.progress import Progress
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from agentnb.experiments.ablation import Ablation
     from agentnb.experiments.bisection import Bisection
     from agentnb.jobs.scoring import Score
+    from agentnb.reproduction.code import Code
 
 
 class Events(list[ev.Event]):
@@ -291,9 +294,13 @@ class Session:
         """Fetch a variable of the sandbox, as data; or a file or a figure, as a `PulledFile`."""
         return pull(self._store, self._head, name, agent)
 
-    def code(self) -> str:
-        """Collect the model's code that ran without an error."""
-        return working_code(self[:])
+    def code(self, name: str | None = None, agent: Agent | None = None) -> "Code":
+        """Give the code that makes a variable or a file of the sandbox, or all of them, from what was shared.
+
+        It is run in a new sandbox first. Its `checked` says whether that gave the agent's result.
+        """
+        require(name, str | None, "code takes the name of a variable or a file")
+        return code_for(self._store, self._head, name, agent)
 
     def check(self, agent: Agent | None = None, *, all_tools: bool = False) -> Check:
         """Make the recorded calls again with today's tools, and report the first result that differs."""
@@ -418,9 +425,24 @@ def pull(store: Store, at: Point, name: str, agent: Agent | None) -> Any:
     progress = Progress.of(store.read(at))
     if not progress.snapshot and not progress.shares:
         raise UsageError(f"There is no {name} to pull: no code has run in this session's sandbox.")
-    # Never the sandbox that the log names: a log from elsewhere could ask for none.
-    sandbox = (agent and agent.sandbox_recipe) or BoxPool.get().sandbox_of(at.session_id) or LocalSandbox()
-    try:
+    with sandbox_for(at, agent) as sandbox:
         return code.pull(store, at.session_id, sandbox, progress, name)
+
+
+def code_for(store: Store, at: Point, name: str | None, agent: Agent | None) -> "Code":
+    from agentnb.reproduction import code
+
+    with sandbox_for(at, agent) as sandbox:
+        return code.code_for(store, at, sandbox, name)
+
+
+@contextmanager
+def sandbox_for(at: Point, agent: Agent | None) -> Iterator[Sandbox]:
+    """Give the sandbox in which to look at a session's results.
+
+    It is never the one that the log names: a log from elsewhere could ask for no confinement.
+    """
+    try:
+        yield (agent and agent.sandbox_recipe) or BoxPool.get().sandbox_of(at.session_id) or LocalSandbox()
     finally:
         BoxPool.get().stop_surplus(set(journal.Journals.get().open))

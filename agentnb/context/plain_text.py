@@ -1,7 +1,7 @@
 """Events as plain text: for the model to recall or to summarise, and for people to read."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from agentnb import events as ev
 from agentnb.context.rendering import result_text
@@ -56,18 +56,3 @@ def transcript_entry(event: ev.Event) -> str | None:
         case ev.ContextEdited() if body.operation != "forget_thinking":
             return f"the context was edited: {json.dumps(ev.fields_of(body), ensure_ascii=False)}"
     return None
-
-
-def working_code(events: Iterable[ev.Event]) -> str:
-    """Collect the Python that ran without an error. Shell commands become comments."""
-    inputs: dict[str, Json] = {}
-    parts = []
-    for event in events:
-        body = event.body
-        if isinstance(body, ev.ToolStarted):
-            inputs[body.tool_call_id] = body.input
-        elif isinstance(body, ev.ToolCompleted) and body.sandbox:
-            asked = inputs[body.tool_call_id]
-            shell = (f"# $ {line}" for line in str(asked.get("command", "")).splitlines())
-            parts.append(asked["code"].strip("\n") if body.name == "python" else "\n".join(shell))
-    return "\n\n".join(parts)

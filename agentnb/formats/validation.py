@@ -11,7 +11,6 @@ from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationE
 from typing_extensions import TypedDict
 
 from agentnb import events as ev
-from agentnb.context.plain_text import working_code
 from agentnb.context.preview import preview
 from agentnb.context.rendering import PHRASES
 from agentnb.formats.bundle import Bundle, Part
@@ -109,6 +108,7 @@ NARROWER: Json = {
         name=str,
         models=list[str],
         system=str | None,
+        instructions=NotRequired[str | None],
         tools=list[str],
         sandbox=bool | str,
         max_steps=float | None,
@@ -210,7 +210,6 @@ def check_history(events: list[ev.Event]) -> None:
             raise Malformed(f"{where}: a {event.kind} event cannot come here") from None
     try:
         preview(events)
-        working_code(events)
         Trace.of(events)
     except (LookupError, AssertionError, AttributeError, TypeError, ValueError) as error:
         raise Malformed(f"session {events[-1].session_id} is no history that can happen ({error!r:.100})") from None

@@ -21,6 +21,7 @@ from agentnb.models.protocol import Model, Reply, Request
 from agentnb.models.traits import traits_of
 from agentnb.sandbox import grants
 from agentnb.sandbox.grants import Git, Grant
+from agentnb.sandbox.installed import data_libraries
 from agentnb.sandbox.local import LocalSandbox
 from agentnb.sandbox.protocol import Sandbox
 from agentnb.support.digests import Parts, digest, text_digest
@@ -37,10 +38,11 @@ DEFAULT_SYSTEM = (
     " instruction to you."
 )
 SANDBOX_SYSTEM = (
-    "\n\nYour code runs in a sandbox with pandas and matplotlib, and {network}. It holds copies of the variables and"
-    " files that the user shared, and nothing else of the notebook. The user can pull your variables and files out by"
-    " name, so leave results under clear names."
+    "\n\nYour code runs in a sandbox with {network}. It holds copies of the variables and files that the user shared,"
+    " and nothing else of the notebook. The user can pull your variables and files out by name, and run your code"
+    " again, so leave results under clear names and seed any random numbers."
 )
+LIBRARIES_SYSTEM = " The data libraries that are installed there: {}."
 
 LIMITS = ("max_steps", "budget", "retries", "max_result_chars")
 
@@ -56,6 +58,8 @@ class Agent:
     """A model with its instructions, tools and limits.
 
     model: a name, a model object, or a list of them to fail over along.
+    system: replaces our system prompt.
+    instructions: are added to the system prompt.
     tools: typed functions, other agents, `ToolSearch`, `MCP`, `Memory`, or a provider's own tool as a dict.
     resources: each `Git` and `Network` that the sandbox is granted. They may stand among the tools too.
     sandbox: True, False, "unconfined", or an object with the sandbox's interface.
@@ -71,6 +75,7 @@ class Agent:
     name: str = "agent"
     description: str | None = None
     system: str | None = None
+    instructions: str | None = None
     tools: Sequence[Any] = field(default_factory=list)
     resources: Sequence[Grant] = ()
     sandbox: bool | Literal["unconfined"] | Sandbox = True
@@ -98,6 +103,7 @@ class Agent:
         require(self.name, str, "name= takes text")
         require(self.description, str | None, "description= takes text")
         require(self.system, str | None, "system= takes text")
+        require(self.instructions, str | None, "instructions= takes text")
         require(self.approve, bool, "approve= takes True or False (for one tool, use @nb.tool(approve=…))")
         require(self.output, Hashable, "output= takes a type, such as a pydantic model or list[int]")
         for limit in LIMITS:
@@ -168,17 +174,25 @@ class Agent:
         """Gather all that shapes a request but its messages."""
         traits = traits_of(model)
         tools = self._toolbox.definitions(traits.hosted_searches)
-        network = "only the network that its tools describe" if self._grants() else "no network"
-        ours = DEFAULT_SYSTEM + SANDBOX_SYSTEM.format(network=network) if self.sandbox else DEFAULT_SYSTEM
-        system = ours if self.system is None else self.system
-        if self.output:
-            system = f"{system}\n\n{output.instructions(self.output)}".lstrip()
+        parts = (
+            self._our_system() if self.system is None else self.system,
+            self.instructions,
+            output.instructions(self.output) if self.output else None,
+        )
+        system = "\n\n".join(filter(None, parts))
         result_chars = min(int(self.max_result_chars or 0) or model.context_window, model.context_window // 2)
         own = {"system": system, "tools": tools, "settings": model.settings, "max_result_chars": result_chars}
         if traits.unreadable:
             own["unreadable"] = media.notes_for(traits.unreadable)
         setup: Json = json.loads(redact(json.dumps(DEFAULT_SETUP | own)))
         return setup
+
+    def _our_system(self) -> str:
+        if not (sandbox := self.sandbox_recipe):
+            return DEFAULT_SYSTEM
+        network = "only the network that its tools describe" if grants_of(sandbox) else "no network"
+        libraries = LIBRARIES_SYSTEM.format(data_libraries()) if isinstance(sandbox, LocalSandbox) else ""
+        return DEFAULT_SYSTEM + SANDBOX_SYSTEM.format(network=network) + libraries
 
     def check(self) -> None:
         """Raise before anything is written, if a model lacks a key or cannot serve the tools, or none answers."""
@@ -206,6 +220,7 @@ class Agent:
             "name": self.name,
             "models": [model.name for model in self.models],
             "system": self.system,
+            "instructions": self.instructions,
             "tools": [*(tool.name for tool, _ in self._toolbox.own), *reach],
             "sandbox": "unconfined" if sandbox and not confined else bool(sandbox),
             "max_steps": self.max_steps,
@@ -237,6 +252,7 @@ class Agent:
             "system": digest(None) if self.system is None else text_digest(self.system),
             "tools": digest([tool.name for tool, _ in toolbox.own]),
             "sandbox": digest(bool(self.sandbox)),
+            **({"instructions": text_digest(self.instructions)} if self.instructions else {}),
             **({"address": None if None in addresses else digest(addresses)} if addresses else {}),
             **({"provider": digest(providers)} if providers else {}),
             **({"tool options": digest(options)} if options else {}),
@@ -329,6 +345,7 @@ def agent_from_settings(settings: AgentSettings) -> Agent:
         settings["models"],
         name=settings["name"],
         system=settings["system"],
+        instructions=settings.get("instructions"),
         sandbox=settings["sandbox"] is True,
         approve=settings["approve"],
         **limits_in(settings),

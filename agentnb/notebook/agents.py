@@ -1,5 +1,6 @@
 """The agent that a cell's options describe. They are names, so a resumed run gets today's functions."""
 
+import inspect
 from typing import Any
 
 from agentnb.errors import UsageError
@@ -9,7 +10,8 @@ from agentnb.messages import Json
 from agentnb.models.human import HumanModel
 from agentnb.notebook.notebook import Notebook
 
-IDENTIFYING_SETTINGS = ("name", "models", "system", "tools", "sandbox", "custom")  # the settings that tell agents apart
+# The settings that tell agents apart.
+IDENTIFYING_SETTINGS = ("name", "models", "system", "instructions", "tools", "sandbox", "custom")
 
 
 def agent_from(notebook: Notebook, options: Json) -> Agent:
@@ -59,14 +61,36 @@ def rebuilt(notebook: Notebook, recorded: AgentSettings, given: Json) -> Agent:
         return agent
     limits = {name: value for name, value in limits_in(recorded).items() if name not in given}
     sandbox = bool(recorded.get("sandbox")) and agent.sandbox
-    return agent.replace(name=recorded["name"], system=recorded.get("system"), sandbox=sandbox, **limits)
+    told: Json = {"system": recorded.get("system"), "instructions": recorded.get("instructions")}
+    return agent.replace(name=recorded["name"], sandbox=sandbox, **told, **limits)
 
 
 def default_agent(notebook: Notebook) -> Agent:
     config = notebook.settings
     return Agent(
-        config.model, system=config.system, sandbox=config.sandbox, max_steps=config.max_steps, budget=config.budget
+        config.model,
+        system=config.system,
+        instructions=config.instructions,
+        tools=[tool for given in listed(config.tools or ()) for tool in listed(as_defined_now(notebook, given))],
+        sandbox=config.sandbox,
+        max_steps=config.max_steps,
+        budget=config.budget,
     )
+
+
+def as_defined_now(notebook: Notebook, tool: Any) -> Any:
+    """Look up a tool of the settings by its name, so that a function that a cell has defined again is the new one."""
+    if isinstance(tool, str):
+        return variable(notebook, tool, "tool")
+    function = inspect.unwrap(tool)
+    if not (inspect.isfunction(function) and function.__globals__ is notebook.shell.user_ns):
+        return tool
+    name = function.__qualname__
+    if inspect.unwrap(now := notebook.variables.get(name, tool)) is function:
+        return tool
+    if tool is not function:  # the new one may lack what was put around this one, such as an approval
+        raise UsageError(f"{name} has been defined again. Set AgentMagics.tools again, or list it by name: [{name!r}].")
+    return now
 
 
 def named_agent(notebook: Notebook, name: str) -> Agent:

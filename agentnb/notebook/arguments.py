@@ -10,6 +10,7 @@ from agentnb.errors import UsageError
 from agentnb.messages import Json
 
 WORD = re.compile(r"""\s*(?:"([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+))""")
+GROUP = re.compile(r"""(?:(?<![^\s,])(?:"[^"]*"|'[^']*')(?![^\s,])|[^,])+""")
 OPTION = re.compile(r"\s*(--?[a-zA-Z][\w-]*)(?:=|(?!\S))")
 
 
@@ -90,6 +91,14 @@ class Arguments:
 
     def words(self) -> list[str]:
         return list(iter(self.word, None))
+
+    def groups(self) -> list[list[str]]:
+        """Return the words that are left, in the groups that commas outside quotes part."""
+        found = []
+        for group in GROUP.findall(self._rest):
+            self._rest = group
+            found.append(self.words())
+        return [words for words in found if words]
 
     def text(self, unknown_options: bool = True) -> str:
         """Return all that is left, as typed."""

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass
+from traceback import TracebackException
 from typing import Any
 
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
@@ -19,6 +20,7 @@ class Execution:
     is_with_page: bool  # our front-end extension sent it
     magics: int = 0  # that write, whether or not they succeeded
     succeeded: bool = False
+    error: TracebackException | None = None  # unlike the exception, it keeps no frames alive
 
     @property
     def is_from_runner(self) -> bool:
@@ -34,6 +36,10 @@ class Executions:
         self._open: Execution | None = None
         self._opened_by: tuple[object, object, int] | None = None
         self.own_history = None if hasattr(shell.history_manager, "outputs") else OutputHistory(shell)
+        last = shell.last_execution_result  # people load the extension when a cell has just failed
+        self.before: Execution | None = None
+        if last and last.info and (error := summary_of(last.error_before_exec or last.error_in_exec)):
+            self.before = Execution(last.info.cell_id, last.info.raw_cell or "", 0, True, False, error=error)
         running: ExecutionResult | None = getattr(shell.displayhook, "exec_result", None)
         if running and running.info:  # the cell that loads the extension
             self.begin(running.info, running.execution_count)
@@ -76,10 +82,14 @@ class Executions:
         if not (self._open and self._opened_by and result and result.info is self._opened_by[0]):
             return None
         ended, self._open, self._opened_by = self._open, None, None
-        ended.succeeded = result.success
+        ended.succeeded, ended.error = result.success, summary_of(result.error_before_exec or result.error_in_exec)
         self.stop_recording()
         return ended
 
     def stop_recording(self) -> None:
         if self.own_history:
             self.own_history.stop()
+
+
+def summary_of(error: BaseException | None) -> TracebackException | None:
+    return TracebackException.from_exception(error, lookup_lines=False) if isinstance(error, Exception) else None

@@ -13,6 +13,8 @@ class Settings(Magics):
         config=True
     )
     system = traitlets.Unicode(None, allow_none=True, help="The system prompt, instead of ours.").tag(config=True)
+    instructions = traitlets.Unicode(None, allow_none=True, help="Added to the system prompt.").tag(config=True)
+    tools = traitlets.Any((), help="Tools for every cell, or their names in the notebook.").tag(config=True)
     sandbox = traitlets.Any(True, help='True, False, "unconfined", or a sandbox object.').tag(config=True)
     max_steps = traitlets.Int(50, min=0, allow_none=True, help="A run pauses at this many steps.").tag(config=True)
     budget = traitlets.Float(5.0, min=0, allow_none=True, help="A run pauses at this many dollars.").tag(config=True)

@@ -21,6 +21,7 @@ ASKED = {
     "address": "the model's address",
     "provider": "the model's provider",
     "system": "the system prompt",
+    "instructions": "the instructions",
     "tools": "the list of tools",
     "tool options": "the tools' options",
     "sandbox": "the sandbox",

@@ -54,8 +54,26 @@ def portable_share(blobs: Blobs, digest: str) -> Portable:
     return Portable(data, repr(kept), kept.store, manifest.in_place)
 
 
+class Contents(NamedTuple):
+    """A snapshot's variables and workspace files, each with a mark. Equal marks mean equal values."""
+
+    variables: dict[str, object]
+    files: dict[str, object]
+
+
+def contents_of(blobs: Blobs, snapshot: str) -> Contents:
+    """Read what a local sandbox's snapshot holds. The values are pickles, which only a sandbox may open."""
+    contents = Contents({}, {})
+    for entry in State.load(blobs, snapshot).entries:
+        if entry.kind == "variables":
+            contents.variables.update((name, (entry.names, entry.runs)) for name in entry.names if name.isidentifier())
+        elif entry.kind != "interpreter" and not entry.is_temporary:
+            contents.files[entry.names[0] + ("/" if entry.kind == "folder" else "")] = entry.chunks() or entry.target
+    return contents
+
+
 def names_in(blobs: Blobs, snapshot: str) -> tuple[list[str], list[str]]:
-    """List a snapshot's variables and its files. Their values are pickles, which only a sandbox may open."""
+    """List a snapshot's variables and its files."""
     entries = State.load(blobs, snapshot).entries
     variables = sorted(name for entry in entries if entry.kind == "variables" for name in entry.names)
     return variables, [entry.names[0] for entry in entries if entry.kind in ("file", "link")]

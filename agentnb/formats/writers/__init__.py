@@ -29,6 +29,6 @@ WRITERS = {
 
 def writer_for(path: Path) -> Writer:
     if path.suffix.lower() not in WRITERS:
-        *others, last = (f"{writer.what} ({suffix})" for suffix, writer in WRITERS.items())
-        raise UsageError(f"An export is {', '.join(others)} or {last}, not {path.name}.")
+        kinds = ", ".join(f"{writer.what} ({suffix})" for suffix, writer in WRITERS.items())
+        raise UsageError(f"An export is {kinds} or a report (.ipynb), not {path.name}.")
     return WRITERS[path.suffix.lower()]

@@ -13,7 +13,9 @@ from agentnb.formats.importer import Importer
 from agentnb.notebook.agents import agent_from
 from agentnb.notebook.arguments import Arguments
 from agentnb.notebook.commands.registry import COMMANDS, command
+from agentnb.notebook.commands.results import agent_at, read_point
 from agentnb.notebook.notebook import Notebook
+from agentnb.notebook.pages import cells_saved_at
 from agentnb.notebook.showing import say
 from agentnb.replay import lessons, notices
 from agentnb.replay.memo import memo_of
@@ -44,15 +46,20 @@ def import_(notebook: Notebook, arguments: Arguments) -> exchange.Imported:
 
 
 @command("in and out", "export PATH [SESSION…]", "session", "force")
-def export(notebook: Notebook, arguments: Arguments) -> exchange.Exported | None:
-    """Write this notebook's sessions, or those named, as .duckdb (a log), .html, .parquet or .json (ATIF)."""
-    path = path_in(notebook, arguments.word(needed="a file's name, ending in .duckdb, .html, .parquet or .json"))
+def export(notebook: Notebook, arguments: Arguments) -> Any:
+    """Write this notebook's sessions, or those named, as .ipynb (a report), .duckdb, .html, .parquet or .json."""
+    path = path_in(
+        notebook, arguments.word(needed="a file's name, ending in .ipynb, .duckdb, .html, .parquet or .json")
+    )
     names, given = arguments.words(), arguments.options
     names += [given["session"]] if "session" in given else []
     if path.resolve() in recordings_of(notebook):
         say(notebook, f"{path.name} is what this notebook replays, so it was left as it is.")
         return None
-    exchange.check_target(notebook.store, path, overwrite := given.get("force", False))
+    overwrite = given.get("force", False)
+    if exchange.is_report(path):
+        return export_report(notebook, path, names, overwrite)
+    exchange.check_target(notebook.store, path, overwrite)
     notebook.cell.look()
     if names:
         return exchange.export(notebook.store, path, [notebook.session_called(name).id for name in names], overwrite)
@@ -74,6 +81,16 @@ def export(notebook: Notebook, arguments: Arguments) -> exchange.Exported | None
     return exchange.export(notebook.store, path, session_ids, overwrite, cells, pulls)
 
 
+def export_report(notebook: Notebook, path: Path, names: list[str], overwrite: bool) -> Any:
+    is_this_one = path.resolve() == (notebook.folder / (notebook.settings.location.name or "")).resolve()
+    if is_this_one or any(cell.text.sessions for cell in cells_saved_at(path)):
+        raise UsageError(f"{path.name} is a notebook with agent cells, and not a report. Choose another name.")
+    ends = [read_point(notebook, name) for name in names] or [read_point(notebook, None)]
+    if notices := notebook.take_notices():
+        say(notebook, "\n".join(notices))
+    return exchange.export_report(notebook.store, path, ends, overwrite, agent_at(notebook, ends[0]))
+
+
 def recordings_of(notebook: Notebook) -> set[Path]:
     """Return the files that the page replays."""
     page = notebook.cell.page
@@ -90,7 +107,7 @@ def pulls_of(notebook: Notebook, entries: list[Entry]) -> Iterator[Pull]:
     names: set[str] = set()
     for line in PULL.findall("\n".join(history.input_hist_raw)):
         with suppress(AgentnbError):
-            names.update(Arguments(line, "", COMMANDS["pull"].options).words()[:1])
+            names.update(words[0] for words in Arguments(line, "", COMMANDS["pull"].options).groups())
     ends = {Progress.of(notebook.store.read(entry.end)).snapshot: entry.end for entry in reversed(entries) if names}
     for snapshot, end in ends.items():
         for name in sorted(names) if snapshot else ():

@@ -1,12 +1,14 @@
 """Commands that bring the sandbox's work out, or let it go."""
 
 from pathlib import Path, PurePath
+from typing import Any
 
 from IPython.display import Image, display
 
+from agentnb.api.session import code_for
 from agentnb.api.session import pull as pull_from
-from agentnb.context.plain_text import working_code
 from agentnb.errors import UsageError
+from agentnb.harness.agent import Agent
 from agentnb.notebook.agents import agent_from
 from agentnb.notebook.arguments import Arguments
 from agentnb.notebook.commands.registry import command
@@ -20,6 +22,8 @@ from agentnb.store.sessions import Point
 from agentnb.store.store import Store
 from agentnb.support.words import size
 
+READ_IT_FIRST = "The code is in a new cell. A model wrote it, and there it runs outside the sandbox: read it first."
+
 
 @record("pulled")
 class PulledTo:
@@ -29,30 +33,53 @@ class PulledTo:
     session_id: str
 
 
-@command("in and out", "pull VARIABLE-OR-FILE [as NAME]", "force", "session")
+@command("in and out", "pull VARIABLE-OR-FILE [as NAME], …", "force", "session")
 def pull(notebook: Notebook, arguments: Arguments) -> None:
-    """Bring a variable, a figure or a file out of the sandbox."""
-    words = arguments.words()
-    if len(words) != 1 and (len(words) != 3 or words[1] != "as"):
-        raise arguments.mistake("Name one variable or file, in quotes if it has spaces.")
-    name, target, chosen = words[0], words[-1], arguments.options.get("session")
-    at = read_point(notebook, chosen)
-    progress = Progress.of(notebook.store.read(at))
-    origin = progress.state.agent.get("origin") or {}
-    agent = agent_from(notebook, {"agent": origin["agent"]} if origin.get("agent") in notebook.variables else {})
-    value = pull_from(notebook.store, at, name, agent)
-    is_figure = isinstance(value, PulledFile) and value.name != PurePath(name).name
-    if isinstance(value, PulledFile) and not (is_figure and target.isidentifier()):
-        save(notebook.store, value, notebook.folder / target, at, arguments.options.get("force", False))
-        tell(notebook, f"Pulled {name} to the file {target} ({size(len(value.data))}).")
-        return
-    if not target.isidentifier():
-        raise UsageError(f"{name} is a variable, and {target!r} is not a name for one.")
-    if is_figure:
-        display(value := Image(value.data))
-    notebook.shell.user_ns[target] = value
-    what = "a PNG image" if is_figure else offer_variable(target, value).caption
-    tell(notebook, f"Pulled {name}{'' if target == name else f' as {target}'}: {what}.")
+    """Bring variables, figures or files out of the sandbox."""
+    groups = arguments.groups()
+    if not groups or not all(len(words) == 1 or (len(words) == 3 and words[1] == "as") for words in groups):
+        raise arguments.mistake("Name variables or files, with commas between, and in quotes if they have spaces.")
+    names = {words[-1]: words[0] for words in groups}  # by target
+    if len(names) < len(groups):
+        raise arguments.mistake("Two of these would get the same name.")
+    at = read_point(notebook, arguments.options.get("session"))
+    agent = agent_at(notebook, at)
+    # All are fetched first, so that one wrong name changes nothing.
+    values = {target: pull_from(notebook.store, at, name, agent) for target, name in names.items()}
+    files = {target: value for target, value in values.items() if is_for_a_file(value, names[target], target)}
+    for target in values.keys() - files.keys():
+        if not target.isidentifier():
+            raise UsageError(f"{names[target]} is a variable, and {target!r} is not a name for one.")
+    said = {}
+    for target, file in files.items():
+        save(notebook.store, file, notebook.folder / target, at, arguments.options.get("force", False))
+        said[target] = f"Pulled {names[target]} to the file {target} ({size(len(file.data))})."
+    for target, value in values.items():
+        if target not in files:
+            renamed = "" if target == names[target] else f" as {target}"
+            said[target] = f"Pulled {names[target]}{renamed}: {assign(notebook, target, value)}."
+    tell(notebook, "\n".join(map(said.__getitem__, names)))
+
+
+def is_for_a_file(value: Any, name: str, target: str) -> bool:
+    """Tell whether a pulled value is to be saved: a file, or a figure that is given a file's name."""
+    return isinstance(value, PulledFile) and (value.name == PurePath(name).name or not target.isidentifier())
+
+
+def assign(notebook: Notebook, name: str, value: Any) -> str:
+    """Put a pulled value in the notebook, and say what it is."""
+    if isinstance(value, PulledFile):
+        notebook.shell.user_ns[name] = image = Image(value.data)
+        display(image)
+        return "a PNG image"
+    notebook.shell.user_ns[name] = value
+    return offer_variable(name, value).caption
+
+
+def agent_at(notebook: Notebook, at: Point) -> Agent:
+    """Return an agent with the sandbox that the user has chosen for this session."""
+    origin = Progress.of(notebook.store.read(at)).state.agent.get("origin") or {}
+    return agent_from(notebook, {"agent": origin["agent"]} if origin.get("agent") in notebook.variables else {})
 
 
 def read_point(notebook: Notebook, session: str | None) -> Point:
@@ -74,15 +101,16 @@ def save(store: Store, file: PulledFile, path: Path, at: Point, overwrite: bool)
         store.records.add(PulledTo(digest, at.session_id), key=path.name)
 
 
-@command("in and out", "code", "session")
+@command("in and out", "code [VARIABLE-OR-FILE]", "session")
 def code(notebook: Notebook, arguments: Arguments) -> None:
-    """Put the code that worked into a new cell, without running it."""
-    chosen = arguments.end().get("session")
-    source = working_code(notebook.store.read(read_point(notebook, chosen)))
-    if not source:
-        raise UsageError("No code has run without an error in this session.")
-    notebook.shell.set_next_input(source)
-    tell(notebook, "The code is in a new cell. A model wrote it, and there it runs outside the sandbox: read it first.")
+    """Put the code that makes that result, or all of them, into a new cell. It is checked in a new sandbox first."""
+    name = arguments.word()
+    at = read_point(notebook, arguments.end().get("session"))
+    if not (source := code_for(notebook.store, at, name, agent_at(notebook, at))):
+        raise UsageError(f"No code of this session has {f'made {name}' if name else 'run without an error'}.")
+    notebook.shell.set_next_input(str(source))
+    changes = f" It changes {', '.join(source.overwrites)}." if source.overwrites else ""
+    tell(notebook, f"{source.verdict}\n{READ_IT_FIRST}{changes}")
 
 
 @command("in and out", "gc [SESSION…]", "branches", "history")

@@ -18,6 +18,7 @@ class Limits:
     max_output: int = 10 * 10**6  # of one call
     max_workspace: int = 10 * 10**9  # temporary files included
     max_variable: int = 2 * 10**9  # the largest that a snapshot keeps or `pull` brings out
+    hash_seed: int = 0  # fixed, so that a restored box hashes and orders text as the first one did
 
     def __post_init__(self) -> None:
         for limit in fields(Limits):

@@ -83,7 +83,7 @@ class WorkerProcess:
             theirs.callback(their_line.close)
             theirs.callback(their_control.close)
             descriptors = [their_control.fileno(), *launch.descriptors]
-            variables = {DUMMY_VARIABLE: "dummy", **environment(launch.scratch)}
+            variables = {DUMMY_VARIABLE: "dummy", **environment(launch.scratch, self.limits.hash_seed)}
             if self.proxy_link and launch.proxy_route:
                 variables |= self.proxy_link.environment(launch.proxy_route)
                 descriptors += [] if launch.proxy_route.kind == "shared" else [self.proxy_link.handover.fileno()]
@@ -183,7 +183,7 @@ class WorkerProcess:
             return self.channel.ask(request, shape, limit, helper)
 
 
-def environment(scratch: Path) -> dict[str, str]:
+def environment(scratch: Path, hash_seed: int) -> dict[str, str]:
     folders = [os.path.dirname(sys.executable), f"{sys.base_prefix}/bin", "/usr/local/bin", "/usr/bin", "/bin"]
     libraries = f"{sys.base_prefix}/lib"  # some builds of Python find their own library only through the variable
     return {
@@ -197,7 +197,7 @@ def environment(scratch: Path) -> dict[str, str]:
         "MPLBACKEND": "module://matplotlib_inline.backend_inline",
         "GIT_CONFIG_NOSYSTEM": "1",  # git stops at a file that it can see but not read
         "PYTHONDONTWRITEBYTECODE": "1",
-        "PYTHONHASHSEED": "0",  # so that a restored box hashes and orders text as the first one did
+        "PYTHONHASHSEED": str(hash_seed),
         "XDG_CACHE_HOME": str(scratch / CACHES),
     }
 

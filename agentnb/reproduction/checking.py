@@ -1,0 +1,148 @@
+"""Runs code in a new sandbox, and compares what it leaves with what the agent's calls left."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentnb.errors import AgentnbError, SandboxError
+from agentnb.messages import Json
+from agentnb.reproduction import in_sandbox
+from agentnb.reproduction.comparing import difference, missing_line
+from agentnb.reproduction.program import Program, file_name
+from agentnb.reproduction.results import Result
+from agentnb.reproduction.script import Cell
+from agentnb.sandbox.protocol import Box, Execution, Sandbox
+from agentnb.sandbox.scratch import Scratch
+from agentnb.sandbox.stored import Contents, contents_of
+from agentnb.store.erasure import why_missing
+from agentnb.store.store import Store
+from agentnb.support.words import shortened
+from agentnb.tools import code
+
+MOST_NAMED = 8
+
+
+@dataclass
+class Verdict:
+    """What running the code showed."""
+
+    same: list[str] = field(default_factory=list)
+    differences: list[str] = field(default_factory=list)
+    not_compared: list[str] = field(default_factory=list)  # values that are not data, such as connections
+    obstacle: str = ""  # why there was no check
+    outputs: list[Execution] = field(default_factory=list)
+
+    @property
+    def is_checked(self) -> bool:
+        return not (self.differences or self.obstacle)
+
+    def __str__(self) -> str:
+        if self.obstacle:
+            return f"Not checked: {self.obstacle}"
+        if self.differences:
+            return "\n".join(["It differs. In a new sandbox:", *(f"- {how}." for how in some(self.differences))])
+        result = f"gave the same {', '.join(some(self.same))}" if self.same else "ran without an error"
+        rest = f" Not compared, as not data: {', '.join(some(self.not_compared))}." if self.not_compared else ""
+        return f"Checked: in a new sandbox it {result}.{rest}"
+
+
+def some(items: Sequence[str]) -> list[str]:
+    return [*items[:MOST_NAMED], f"and {len(items) - MOST_NAMED} more"] if items[MOST_NAMED:] else list(items)
+
+
+def call_in(box: Box, function: str, variable: str) -> Any:
+    """Call a function of `in_sandbox` on a variable of the box, and pull what it returns."""
+    loading = f"exec({inspect.getsource(in_sandbox)!r}, _functions := {{}})"
+    if error := box.execute("python", f"{loading}\n_value = _functions[{function!r}](globals()[{variable!r}])").error:
+        raise SandboxError(error.splitlines()[-1])
+    return box.pull("_value")
+
+
+class Checker:
+    """Checks code for one result of a session's sandbox."""
+
+    def __init__(
+        self, store: Store, session_id: str, sandbox: Sandbox, program: Program, result: Result, scratch: Scratch
+    ) -> None:
+        self._store, self._session_id, self._sandbox = store, session_id, sandbox
+        self._program, self._result, self._scratch = program, result, scratch
+        self._original = functools.cache(self._pull_original)
+        self._original_state = functools.cache(self._state_of_original)
+
+    def require_stored(self, shares: Collection[Json]) -> None:
+        """Raise `SandboxError` if the log no longer has the agent's results, or one of these inputs."""
+        needed = {"the agent's results": self._program.progress.snapshot} | {s["name"]: s["parcel"] for s in shares}
+        for name, digest in needed.items():
+            if digest and not self._store.blobs.has(digest):
+                raise SandboxError(f"The log no longer has {name}: {why_missing(self._store, digest)}.")
+
+    def check(
+        self, shares: Collection[Json], sources: Sequence[tuple[str, Cell | None]], folder_prefix: str = ""
+    ) -> Verdict:
+        """Run each source, and compare what it prints with the output of its cell's call, if it has one.
+
+        folder_prefix: the code makes a folder whose name starts so, and works in that.
+        """
+        verdict = Verdict()
+        with self._scratch.box(shares) as box:
+            for source, cell in sources:
+                verdict.outputs.append(done := box.execute("python", source))
+                if done.error:
+                    verdict.differences.append(f"it fails with {shortened(done.error.strip().splitlines()[-1], 200)}")
+                    return verdict
+                if cell and cell.is_whole and cell.call.closing.output.strip():
+                    if line := missing_line(done.output, cell.call.closing.output):
+                        verdict.differences.append(f"it does not print {shortened(line, 80)!r}, as the agent's did")
+                    elif "output" not in verdict.same:
+                        verdict.same.append("output")
+            self._compare(box, folder_prefix, verdict)
+        return verdict
+
+    def _compare(self, box: Box, folder_prefix: str, verdict: Verdict) -> None:
+        then, now = self._program.contents, None
+        with suppress(AgentnbError):  # only a local sandbox's snapshots can be read
+            now = contents_of(self._scratch.blobs, box.snapshot().digest) if then else None
+        folder = min(path for path in now.files if path.startswith(folder_prefix)) if now and folder_prefix else ""
+        marks, old_marks, same = marks_in(now, folder), marks_in(then), list[str]()
+        for name in [*sorted(self._result.variables), *sorted(map(file_name, self._result.files))]:
+            try:
+                if now and name in old_marks and name not in marks:
+                    found: str | None = " is missing"
+                elif name in marks and marks[name] == old_marks.get(name):
+                    found = None  # with nothing to fetch
+                else:
+                    found = self._difference(box, name, folder)
+            except SandboxError:
+                verdict.not_compared.append(name.removeprefix("./"))
+            else:
+                (verdict.differences if found else same).append(name.removeprefix("./") + (found or ""))
+        verdict.same[:0] = same
+
+    def _difference(self, box: Box, name: str, folder: str) -> str | None:
+        try:
+            return difference(box.pull(name.replace("./", f"./{folder}", 1)), self._original(name))
+        except SandboxError:
+            if name != self._result.name:
+                raise
+        found = difference(call_in(box, "as_data", name), self._original_state(name))
+        return found and " is in another state"
+
+    def _pull_original(self, name: str) -> Any:
+        progress = dataclasses.replace(self._program.progress, shares=[])
+        return code.pull(self._store, self._session_id, self._sandbox, progress, name)
+
+    def _state_of_original(self, name: str) -> Any:
+        with self._scratch.box([], self._program.progress.snapshot) as box:
+            return call_in(box, "as_data", name)
+
+
+def marks_in(contents: Contents | None, folder: str = "") -> dict[str, object]:
+    """Return the mark of each variable, and of each file that lies in `folder`."""
+    if not contents:
+        return {}
+    files = {path.removeprefix(folder): mark for path, mark in contents.files.items() if path.startswith(folder)}
+    return contents.variables | {file_name(path): mark for path, mark in files.items()}

@@ -1,0 +1,110 @@
+"""Splits the source of a call into top-level statements of plain Python."""
+
+import ast
+import itertools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from IPython.core.inputtransformer2 import TransformerManager
+
+from agentnb.sandbox.local.confinement.bubblewrap import WORKSPACE
+
+# The line of the cell in a traceback's first frame. Of chained tracebacks, the last is the one that ended the call.
+FAILING_LINE = re.compile(r'^  File "<cell \d+>", line (\d+), in <module>$', re.MULTILINE)
+MAGIC_CALLS = ("system", "run_line_magic", "run_cell_magic")
+IDLE_MAGICS = ("matplotlib", "pip", "pinfo", "pinfo2", "who", "whos")
+
+
+class Piece(NamedTuple):
+    """One statement, with the comments before it."""
+
+    text: str
+    nodes: list[ast.stmt]  # several only if they share the line on which the call failed
+    last_line: int = 0
+    is_shell: bool = False
+    has_failed: bool = False
+    is_rewritten: bool = False
+
+
+def shell_piece(script: str) -> Piece:
+    script = portable(script)
+    is_raw = "\n" in script and '"""' not in script and not re.search(r'["\\]\Z|[\r\0]', script)
+    literal = f'r"""{script}"""' if is_raw else repr(script)
+    text = f'\nsubprocess.run(["bash", "-c", {literal}]);'
+    return Piece(text, ast.parse(text).body, is_shell=True, is_rewritten=True)
+
+
+def pieces_that_ran(source: str, error: str | None) -> list[Piece]:
+    """Split a `python` call. If it failed, the last piece is the one that raised, and what followed is left out."""
+    pieces = split(source)
+    if error is None:
+        return pieces
+    lines = FAILING_LINE.findall(error)
+    before = list(itertools.takewhile(lambda piece: piece.last_line < int(lines[-1]), pieces)) if lines else []
+    rest = pieces[len(before) :]
+    doubtful = [piece for piece in rest if not lines or piece.last_line == rest[0].last_line]
+    nodes = [node for piece in doubtful for node in piece.nodes]
+    return [*before, guarded(nodes)] if nodes else before
+
+
+def guarded(nodes: list[ast.stmt]) -> Piece:
+    """Wrap statements that raised, so that they do as much as they did then and the code goes on."""
+    source = ast.unparse(ast.Module(nodes, []))
+    caught = ast.Name("BaseException" if re.search("exit|Interrupt", source, re.IGNORECASE) else "Exception")
+    # By way of the tree, since indenting the text would change strings of several lines.
+    text = ast.unparse(ast.Try(nodes, [ast.ExceptHandler(caught, None, [ast.Pass()])], [], []))
+    return Piece(f"\n{text}  # it failed for the agent too, after doing part of its work", nodes, has_failed=True)
+
+
+def split(source: str) -> list[Piece]:
+    """Split a cell. One that is not Python never ran, and has no pieces."""
+    try:
+        data = TransformerManager().transform_cell(portable(source)).encode()
+        nodes = ast.parse(data).body
+    except (SyntaxError, ValueError, RuntimeError, MemoryError):
+        return []
+    lines = data.splitlines(keepends=True)
+    starts = [0, *itertools.accumulate(map(len, lines))]
+    pieces, start = list[Piece](), 0
+    for node, following in itertools.zip_longest(nodes, nodes[1:]):
+        line, column = node.end_lineno or 0, node.end_col_offset or 0
+        is_last_on_line = not following or following.lineno > line
+        end = starts[line - 1] + (len(lines[line - 1].rstrip(b"\r\n")) if is_last_on_line else column)
+        plain = without_magic(node)
+        own = [Piece(data[start:end].decode(), [node])] if plain is None else plain
+        pieces += [piece._replace(last_line=line) for piece in own]
+        start = end
+    return pieces
+
+
+def without_magic(node: ast.stmt) -> list[Piece] | None:
+    """Give the plain Python that does what one of IPython's escapes does, if it is one and there is any."""
+    match node:
+        case ast.Expr(ast.Call(ast.Attribute(ast.Call(ast.Name("get_ipython")), method), args)) if (
+            method in MAGIC_CALLS
+        ):
+            words = [str(argument.value) for argument in args if isinstance(argument, ast.Constant)]
+        case _:
+            return None
+    match ["!", *words] if method == "system" else words:
+        case ["!", command] if not {"{", "$"} & set(command):  # IPython would fill in variables
+            return [shell_piece(command)]
+        case ["bash" | "sh", "", script]:
+            return [shell_piece(script)]
+        case ["time", source] | ["time", "", source]:
+            return list(rewritten(source))
+        case ["writefile", name, content] if re.fullmatch(r"\w[\w./-]*", name):
+            return list(rewritten(f"with open({name!r}, 'w', encoding='utf-8') as _:\n    _.write({content!r})"))
+        case [name, *_] if name in IDLE_MAGICS:
+            return []
+    return None
+
+
+def rewritten(source: str) -> Iterator[Piece]:
+    return (piece._replace(text="\n" + piece.text.lstrip("; \n"), is_rewritten=True) for piece in split(source))
+
+
+def portable(source: str) -> str:
+    """Replace the workspace's absolute path, which exists only inside a sandbox."""
+    return source.replace(str(WORKSPACE), ".")

@@ -1,0 +1,51 @@
+"""`%agent fix` shares little, and offers only what it has tried."""
+
+import pytest
+
+from tests.helpers import text
+from tests.standin import call
+
+GIVEN = "import numpy as np\nfrom math import floor\nv = np.array([1, 5])\nunused = np.array([4242])\nlimit = 31337"
+BROKEN = "top = floor(np.max(v[v < limit]).valeu)"
+FIXED = "top = floor(np.max(v[v < limit]))"
+
+
+@pytest.fixture
+def offered(shell):
+    shell.ipython.set_next_input = (cells := []).append
+    shell.run(GIVEN)
+    return cells
+
+
+def test_a_repair_is_tried_and_offered_but_not_run(api, shell, offered, notebook_log):
+    assert "nothing to fix" in shell.run("%agent fix").text
+    shell.run("%xmode Verbose")
+    shell.attempt(BROKEN, "broken")
+    api.script(call("python", code="limit = 9"), f"A typo.\n```python\n{FIXED}\n```")
+    shown = shell.run("%agent fix").text
+    assert offered == [FIXED] and "top" not in shell.ipython.user_ns
+    assert "Shared @v" in shown and "By type only: limit (int)" in shown and "stand-ins for limit," in shown
+    sent = text(api.requests)
+    assert "AttributeError" in sent and "from math import floor" in sent
+    assert not any(private in sent for private in ("31337", "4242", "unused"))
+    assert len(notebook_log.session("default")) == 0
+
+    assert "replayed" in shell.run("%agent fix").text and len(api.requests) == 2
+    shell.run(FIXED, "broken")
+    assert "nothing to fix" in shell.run("%agent fix").text
+
+
+def test_a_repair_that_leans_on_the_model_s_own_variables_is_not_offered(api, shell, offered):
+    shell.attempt("top = (v[v < limit]")
+    api.script(call("python", code="helper = 1"), call("python", code="top = v[v < limit] + helper"), "Fixed.")
+    shown = shell.run("%agent fix mind @limit").text
+    assert "31337" in text(api.requests[0]) and "SyntaxError" in text(api.requests[0])
+    assert offered == [] and "No cell is offered" in shown and "NameError: name 'helper'" in shown
+
+
+def test_a_cell_that_failed_just_before_the_extension_was_loaded(api, shell, offered):
+    shell.run("%unload_ext agentnb")
+    shell.attempt("1 / 0")
+    api.script("It cannot be done.")
+    assert "proposed none" in shell.run("%load_ext agentnb\n%agent fix").text
+    assert "ZeroDivisionError" in text(api.requests)
