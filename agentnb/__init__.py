@@ -30,6 +30,7 @@ _HOMES = {
     "sandbox.grants": "Git Network",
     "sandbox.local": "LocalSandbox",
     "sandbox.protocol": "Box Execution PulledFile Sandbox Snapshot",
+    "sharing.connections.servers": "Server",
     "support.runtime": "close",
     "tools.function": "tool",
     "tools.mcp": "MCP",

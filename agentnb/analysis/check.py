@@ -12,12 +12,12 @@ from agentnb.errors import SandboxError, ToolError
 from agentnb.harness import calls
 from agentnb.harness.agent import AgentTool
 from agentnb.harness.run import Run
-from agentnb.harness.toolbox import RECALL
+from agentnb.harness.toolbox import RECALL, sql_tool
 from agentnb.messages import Json, copied
 from agentnb.replay.commands import AgentFinder
 from agentnb.state.changes import NotData, SessionState, in_words
 from agentnb.state.drafts import Draft
-from agentnb.state.progress import Progress
+from agentnb.state.progress import Call, Progress
 from agentnb.store.sessions import new_id
 from agentnb.store.store import Store
 from agentnb.support.redaction import redact
@@ -79,6 +79,8 @@ class NewChild(Exception):
 class Rerun:
     """Stands in for the harness. Its sandbox starts empty, and goes on from what today's calls leave in it."""
 
+    asked: Call  # the call that is being made
+
     def __init__(self, store: Store, result: Check, all_tools: bool) -> None:
         self.store, self.progress = store, Progress()
         self.is_trial = False
@@ -88,6 +90,7 @@ class Rerun:
         self._box_key = new_id("check")
         self._so_far: Sequence[ev.Event] = ()
         self._position = 0
+        self._sandbox: Json | None = None  # as today's call left it
         self._changes: list[Json] | None = None
         self._children: list[Run] = []
         self._children_by_call: dict[str | None, list[Run]] = {}
@@ -98,19 +101,27 @@ class Rerun:
         try:
             for index, event in enumerate(events):
                 body = event.body
-                if isinstance(body, ev.RunStarted):
+                if isinstance(body, ev.StepStarted | ev.StepCompleted):
+                    self.progress.apply(event)
+                elif isinstance(body, ev.RunStarted):
                     self.progress.apply(event)
                     toolbox = None
                     for child in (Run(self.store, own) for own in self.store.child_runs([self.progress.run_id])):
                         self._children_by_call.setdefault(child.parent_tool_call_id, []).append(child)
                 elif isinstance(body, ev.ToolStarted):
                     openings[body.tool_call_id] = event
-                elif isinstance(body, ev.CallEnd) and has_outcome(body, openings):
-                    toolbox = toolbox or find(self.progress.state.agent).toolbox()
-                    self._so_far, self._position = events, index
-                    self._compare(openings[body.tool_call_id], body, toolbox.get(body.name))
-                    if not self._result:
-                        return
+                elif isinstance(body, ev.CallEnd):
+                    self._sandbox = None
+                    self.progress.calls.setdefault(body.slot, Call(body.slot, body.name, {}))  # in a forked child
+                    if has_outcome(body, openings):
+                        toolbox = toolbox or find(self.progress.state.agent).toolbox()
+                        tools = toolbox | sql_tool(self.progress.servers, toolbox)
+                        self._so_far, self._position = events, index
+                        self._compare(openings[body.tool_call_id], body, tools.get(body.name))
+                        if not self._result:
+                            return
+                    # Its tables are as recorded, so a call that is skipped leaves them too.
+                    self.progress.apply(event._replace(body=body._replace(sandbox=self._sandbox)))
                 self._state.apply(event)
         finally:
             BoxPool.get().stop(self._box_key)
@@ -130,14 +141,17 @@ class Rerun:
             return
         self.draft, self._changes = Draft(lambda: self._state.value), None
         outcome = self._make(tool, asked, opening.run_id) if tool else ToolResult(error="There is no such tool now.")
-        recorded = described(closing.output, getattr(closing, "error", None), closing.images, closing.changes)
-        now = redact(described(outcome.output, outcome.error, outcome.images, self._changes))
-        if now == recorded:
+        recorded = described(closing, closing.changes)
+        now = redact(described(outcome, self._changes))
+        # A recording from before tables went to the sandbox has only their text.
+        is_older = isinstance(closing, ev.ToolCompleted) and outcome.shares and not closing.shares
+        if now == recorded or (is_older and outcome.output.partition("\n")[2] == recorded):
             result.same += 1
         else:
             result.difference = Difference(opening.session_id, opening.position, asked.name, asked.input, recorded, now)
 
     def _make(self, tool: Tool, asked: ev.ToolStarted, run_id: str) -> ToolResult:
+        self.asked = self.progress.calls[asked.slot]
         call = ToolCall(asked.tool_call_id, run_id, self._box_key, self)
         token = running_call.set(call)
         try:
@@ -151,8 +165,7 @@ class Rerun:
             return ToolResult(error=calls.traceback_of(error))
         finally:
             running_call.reset(token)
-        if outcome.sandbox and outcome.sandbox.get("snapshot"):
-            self.progress.snapshot, self.progress.shares = outcome.sandbox["snapshot"], []
+        self._sandbox = outcome.sandbox
         return outcome
 
     def events(self) -> Sequence[ev.Event]:
@@ -178,9 +191,17 @@ def has_outcome(closing: ev.CallEnd, openings: dict[str, ev.Event]) -> bool:
     return closing.tool_call_id in openings and not ended_early and closing.name != RECALL.name
 
 
-def described(output: str, error: str | None, images: Sequence[Any], changes: Sequence[Json] | None) -> str:
-    """Reduce a result to what should not change: a traceback to its last line, and images to their number."""
+def described(result: ToolResult | ev.CallEnd, changes: Sequence[Json] | None) -> str:
+    """Reduce a result to what should not change: a traceback to its last line, and images to their number.
+
+    A table counts by its fingerprint, since a summary shows few of its rows.
+    """
+    error, images = getattr(result, "error", None), result.images
+    tables = [
+        f"[{share['name']} has the fingerprint {share['fingerprint']}]" for share in getattr(result, "shares", ())
+    ]
     is_traceback = error and error.startswith("Traceback")
     failure = error and f"Error: {error.strip().splitlines()[-1] if is_traceback else error}"
     changed = [in_words(change, sys.maxsize) for change in changes or ()]
-    return "\n".join(filter(None, [output, failure, f"[{plural(len(images), 'image')}]" if images else "", *changed]))
+    pictures = f"[{plural(len(images), 'image')}]" if images else ""
+    return "\n".join(filter(None, [result.output, failure, pictures, *tables, *changed]))

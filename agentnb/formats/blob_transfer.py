@@ -34,14 +34,14 @@ class BlobTransfer:
     def carry(self, event: ev.Event) -> ev.Event:
         """Copy what an event refers to, and return the event as it reads on the other side."""
         body = event.body
-        if isinstance(body, ev.RunStarted) and body.shares:
+        if isinstance(body, ev.RunStarted | ev.ToolCompleted) and body.shares:
             shares = [share | {"parcel": self._share(share["parcel"], share["name"])} for share in body.shares]
-            return event._replace(body=body._replace(shares=shares))
+            body = body._replace(shares=shares)
         if isinstance(body, ev.CallEnd) and body.sandbox and body.sandbox.get("snapshot"):
             sandbox = body.sandbox | {"snapshot": self.snapshot(body.sandbox["snapshot"])}
             sandbox.pop("blobs", None)
-            return event._replace(body=body._replace(sandbox=sandbox))
-        return event
+            body = body._replace(sandbox=sandbox)
+        return event if body is event.body else event._replace(body=body)
 
     def pull(self, pull: Pull) -> RecordedPull | None:
         try:

@@ -1,6 +1,6 @@
 """From what a user lists as `tools` to the tools that a run can call."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from agentnb.errors import UsageError
@@ -15,6 +15,7 @@ from agentnb.tools.mcp import MCP
 from agentnb.tools.protocol import Tool, ToolCall
 from agentnb.tools.recall import recall
 from agentnb.tools.search import SearchTool, ToolSearch
+from agentnb.tools.sql import SqlTool
 
 RECALL = FunctionTool(recall, idempotent=True)
 
@@ -77,6 +78,14 @@ class Toolbox:
                     "nb.tool(f, name=…), Agent(name=…) or MCP(prefix=…)."
                 )
         return tools
+
+
+def sql_tool(
+    servers: Mapping[str, Json], taken: Collection[str], on_query: Callable[[Json], None] = lambda share: None
+) -> dict[str, Tool]:
+    """Make the tool for a session's servers, if it has any. It is the session's, whichever agent works there."""
+    name = "shared_sql" if "sql" in taken else "sql"
+    return {name: SqlTool(name, servers, on_query)} if servers else {}
 
 
 def record_use(call: ToolCall, use: Json) -> None:

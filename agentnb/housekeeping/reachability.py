@@ -40,18 +40,22 @@ def roots_of(store: Store, given_up: Collection[str] = (), latest_only: bool = F
     for spans in kept.values():
         taken: dict[str, str | None] = {}
         shared: list[str] = []
+        returned: dict[str, int] = {}  # tools' tables, each with its step
         for span in spans:
             for event in written.get(span.session_id, ()):
                 if event.position >= span.length:
                     break
                 if isinstance(event.body, ev.RunStarted):
                     shared += [share["parcel"] for share in event.body.shares]
-                elif (sandbox := getattr(event.body, "sandbox", None)) and sandbox.get("snapshot"):
-                    if latest_only:
+                if isinstance(event.body, ev.ToolCompleted):
+                    returned |= {share["parcel"]: event.body.step for share in event.body.shares}
+                if isinstance(event.body, ev.CallEnd) and (sandbox := event.body.sandbox) and sandbox.get("snapshot"):
+                    if latest_only:  # a snapshot lacks the tables of its own step
                         taken, shared = {}, []
+                        returned = {parcel: step for parcel, step in returned.items() if step == event.body.step}
                     taken[sandbox["snapshot"]] = sandbox.get("blobs")
         snapshots |= taken
-        shares.update(shared)
+        shares.update(shared, returned)
     return Roots(snapshots, shares)
 
 

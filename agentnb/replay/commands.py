@@ -102,10 +102,9 @@ def state_part(state: Any) -> Parts:
 def store_offers(store: Store, agent: Agent, offers: Sequence[Offer], background: Sequence[Json] = ()) -> Json:
     """Put copies in the log, and return the `shares` and `preamble` of the run that they are for."""
     shares = [offer.store(store.blobs) | {"caption": offer.caption} for offer in offers]
-    where = "Your sandbox has a copy under that name." if agent.sandbox else "You have only this summary."
     preamble = list(background)
     for offer, share in zip(offers, shares, strict=True):
-        heading = f"The user shares the {offer.kind} `{offer.name}`. {where}"
+        heading = offer.heading(bool(agent.sandbox))
         preamble += [text_block(f"{heading}\n{share.pop('summary')}"), *offer.attachments()]
     return {"shares": shares, "preamble": preamble}
 

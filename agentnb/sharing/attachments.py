@@ -16,6 +16,11 @@ PDF_BYTES = 10_000_000
 PDF_PAGES = 100
 
 
+def is_picture(value: Any) -> bool:
+    is_image = is_a(value, "IPython.core.display", "Image") and isinstance(value.data, bytes)
+    return is_image or is_a(value, "PIL.Image", "Image") or figure_of(value) is not None
+
+
 def value_attachments(value: Any) -> list[Json]:
     try:
         if (figure := figure_of(value)) is not None:

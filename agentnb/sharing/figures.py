@@ -11,6 +11,10 @@ LONGEST_SIDE = 1568
 
 def figure_of(value: Any) -> Any:
     """Return the figure that `value` is, or is a part of: `df.plot()` returns axes."""
+    if is_a(value, "seaborn.axisgrid", "_BaseGrid"):
+        value = value.figure
+    elif is_a(value, "matplotlib.container", "Container"):  # such as the bars of a chart
+        value = next(iter(value.get_children()), None)
     if not is_a(value, "matplotlib.artist", "Artist") or value.figure is None:
         return None
     return value.figure.figure  # the first may be a subfigure

@@ -68,7 +68,7 @@ class File:
 
     def store(self, blobs: Blobs, reader: Reader) -> list[str]:
         with reader.readable(self.path) as path:
-            return [blobs.put(chunk) for chunk in _chunks(path)]
+            return [blobs.put(chunk) for chunk in chunks_of(path)]
 
 
 class Database(File):
@@ -88,7 +88,10 @@ class Database(File):
         return self._copied(reader).key_in(reader)
 
     def store(self, blobs: Blobs, reader: Reader) -> list[str]:
-        return [blobs.put(chunk) for chunk in _chunks(self._copied(reader).rewritten(reader))]
+        return [blobs.put(chunk) for chunk in chunks_of(self.rewritten(reader))]
+
+    def rewritten(self, reader: Reader) -> Path:
+        return self._copied(reader).rewritten(reader)
 
     def _copied(self, reader: Reader) -> "PrivateCopy":
         self._copy = self._copy or FileCache.get().copies.get((self.path, self._contents.digest))
@@ -138,7 +141,10 @@ def file_at(path: Path, reader: Reader) -> File:
         return file
     in_use = reader.call_in_subprocess(copies.is_in_use, path, engine)
     if in_use and file.size > LARGEST_DATABASE:
-        raise Unreadable(f"it is in use, and over {size(LARGEST_DATABASE)}. Close it, so that it can be read in place")
+        raise Unreadable(
+            f"it is in use, and over {size(LARGEST_DATABASE)}. Close it, or open it read-only instead, so that it can "
+            "be read in place"
+        )
     try:
         if file.in_place and not in_use:
             file.tables = reader.call_in_subprocess(engine.tables, path, False)
@@ -167,7 +173,7 @@ def fingerprint(path: Path) -> str | None:
     return None
 
 
-def _chunks(path: Path) -> Iterator[bytes]:
+def chunks_of(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         while chunk := file.read(CHUNK_SIZE):
             yield chunk
@@ -177,9 +183,9 @@ def _digest(path: Path, in_place: bool) -> str:
     hasher = xxhash.xxh3_128()
     if in_place:  # reading all of it at each replay could take minutes
         status = path.stat()
-        hasher.update(f"{status.st_size} {status.st_mtime_ns}".encode() + next(_chunks(path)))
+        hasher.update(f"{status.st_size} {status.st_mtime_ns}".encode() + next(chunks_of(path)))
     else:
-        for chunk in _chunks(path):
+        for chunk in chunks_of(path):
             hasher.update(chunk)
     return hasher.hexdigest()
 

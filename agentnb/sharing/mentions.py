@@ -3,12 +3,16 @@
 import itertools
 import os
 import re
+import sys
+import traceback
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections import ChainMap
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+from agentnb.errors import UsageError
 from agentnb.sharing.locations import composed, find, workspace_name
 
 # These are compiled on first use, since that takes longer than all the rest of this import.
@@ -65,6 +69,29 @@ def resolve(prompt: str, namespace: Mapping[str, Any], folder: str | os.PathLike
         else:
             unknown.append(Path(os.path.normpath(shortest)).as_posix())
     return Mentioned(variables, list(dict.fromkeys(paths)), list(dict.fromkeys(unknown)))
+
+
+def refuse_unshared(text: str, shared: Collection[str]) -> None:
+    """Raise if a prompt of `map` mentions a variable of its caller's, or a path, that is not among `shared`.
+
+    Such prompts are often data, so a mention in one must not share anything.
+    """
+    if "@" not in text:
+        return
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    caller = next(frame for frame in frames if not str(frame.f_globals.get("__name__")).startswith("agentnb."))
+    namespace = ChainMap(dict(caller.f_locals), caller.f_globals, vars(sys.modules["__main__"]))
+    try:
+        mentioned = resolve(text, namespace, Path.cwd())
+    except UsageError:  # a path outside the folder, which could not be shared either
+        return
+    ways = {name: f"variables={{{name!r}: {name}}}" for name in mentioned.variables}
+    for name, way in (ways | {path: f"files=[{path!r}]" for path in mentioned.paths}).items():
+        if not any(PurePosixPath(name).is_relative_to(each) for each in shared):
+            raise UsageError(
+                f"@{name} shares nothing in a prompt of map. To share it, add {way}. If it is only text, put it in "
+                '`backticks`, or give the prompts as data, with template="{}".'
+            )
 
 
 def _readings(word: str) -> list[str]:

@@ -25,11 +25,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Environment):
-            return getattr, (_Call(importlib.import_module, ("os",)), "environ" if value is os.environ else "environb")
+            return getattr, (Call(importlib.import_module, ("os",)), "environ" if value is os.environ else "environb")
         if isinstance(value, CachedFunction) and not library_name(value):  # by itself it pickles as a name
             options = value.cache_parameters()
             return operator.call, (
-                _Call(functools.lru_cache, (options["maxsize"], options["typed"])),
+                Call(functools.lru_cache, (options["maxsize"], options["typed"])),
                 value.__wrapped__,
             )
         if not isinstance(value, FunctionType | type) or library_name(value):
@@ -53,7 +53,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 @dataclass(frozen=True)
-class _Call:
+class Call:
     """Unpickles as the result of a call."""
 
     function: Any

@@ -13,6 +13,7 @@ from agentnb.sharing.figures import figure_of
 from agentnb.sharing.fingerprints import SCALARS
 from agentnb.sharing.functions import source_of
 from agentnb.sharing.libraries import is_a, is_own
+from agentnb.sharing.tables import Relation
 from agentnb.sharing.wording import clip, lines_within, one_line, row, some
 from agentnb.support.words import plural
 
@@ -22,8 +23,12 @@ COLUMNS = 100
 
 def caption_of(value: Any) -> str:
     kind = type(value).__name__
-    if is_a(value, "pandas", "DataFrame", "Series") or is_a(value, "pyarrow", "Table"):
+    if is_a(value, "pandas", "DataFrame", "Series") or is_a(value, "pyarrow", "Table", "RecordBatch"):
         return f"{kind}, {_dimensions(value.shape)}"
+    if isinstance(value, Relation):
+        return "DuckDB relation"
+    if is_a(value, "polars", "LazyFrame"):
+        return f"polars {kind}"
     if is_a(value, "polars", "DataFrame", "Series"):
         return f"polars {kind}, {_dimensions(value.shape)}"
     if is_a(value, "numpy", "ndarray"):
@@ -77,7 +82,7 @@ def _details(value: Any, brief: "_Brief") -> list[str]:
         columns = ((column.name, column.dtype, column.null_count()) for column in frame.iter_columns())
         corner = frame[:ROWS, :COLUMNS]
         return table_details(columns, frame.width, [corner.columns, *corner.rows()], frame.dtypes)
-    if is_a(value, "pyarrow", "Table"):
+    if is_a(value, "pyarrow", "Table", "RecordBatch"):
         return arrow_details(value, (column.null_count for column in value.itercolumns()))
     if is_a(value, "numpy", "ndarray"):
         import numpy as np

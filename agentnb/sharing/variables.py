@@ -11,6 +11,7 @@ from typing import Any
 from agentnb.errors import UsageError
 from agentnb.sandbox.share_manifest import ShareManifest
 from agentnb.sharing.attachments import value_attachments
+from agentnb.sharing.connections import offer_connection
 from agentnb.sharing.fingerprints import Walk
 from agentnb.sharing.inventory import Inventory, refuse_unnamed
 from agentnb.sharing.keys import key_in, refuse_key
@@ -35,7 +36,9 @@ def offers(values: Mapping[str, object], other_names: Collection[str]) -> list[O
     # As Python reads the names in the model's code.
     named = {unicodedata.normalize("NFKC", name): value for name, value in values.items()}
     texts = {name: text for name, value in named.items() if (text := transcript_of(value)) is not None}
-    made = map(Group(named | texts, other_names).offer, named)
+    connections = {name: offer for name, value in named.items() if (offer := offer_connection(name, value))}
+    group = Group({name: value for name, value in (named | texts).items() if name not in connections}, other_names)
+    made = (connections.get(name) or group.offer(name) for name in named)
     return [as_transcript(offer, texts[offer.name]) if offer.name in texts else offer for offer in made]
 
 

@@ -1,7 +1,8 @@
 """Where a session stands, and so what the harness does next."""
 
 import hashlib
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ from agentnb.state.run_state import RunState
 
 LIMITS = ("max_steps", "budget")
 CUT_SHORT = ("max_tokens", "server_timeout")
+RESULT_CHARS = 30_000  # until a step says otherwise
 
 
 def derived_id(prefix: str, *parts: object) -> str:
@@ -26,6 +28,7 @@ class Call:
     slot: int
     name: str
     input: Json
+    number: int = 0  # among the session's calls of its tool, from 1
     started: ev.Event | None = None
     suspended_by: ev.Event | None = None  # the stop at which it stayed open, because a child of it had paused
     attempts: int = 0
@@ -53,6 +56,11 @@ class Progress:
     snapshot: str | None = None
     lost: dict[str, str] = field(default_factory=dict)
     shares: list[Any] = field(default_factory=list)  # given since that snapshot
+    # The tables that this step's calls have returned. They wait for its end, since its calls end in any order.
+    returned: list[Any] = field(default_factory=list)
+    servers: dict[str, Any] = field(default_factory=dict)  # the share of each database server, by name
+    result_chars: int = RESULT_CHARS  # how much of a result the model sees
+    call_counts: Counter[str] = field(default_factory=Counter)
     session_state: SessionState = field(default_factory=SessionState)
 
     @classmethod
@@ -87,6 +95,7 @@ class Progress:
         self.state.apply(event)
         if isinstance(body, ev.StepStarted):
             self.open_step = event
+            self.result_chars = (body.setup or {}).get("max_result_chars") or self.result_chars
         elif isinstance(body, ev.StepCompleted):
             self._take_reply(event, body)
         elif isinstance(body, ev.ToolStarted):
@@ -110,7 +119,8 @@ class Progress:
         elif isinstance(body, ev.ApprovalDecided):
             self.calls[body.slot].decision = body
         elif isinstance(body, ev.ContextEdited) and body.slot is not None:  # it is another call, so approved anew
-            self.calls[body.slot] = Call(body.slot, self.calls[body.slot].name, body.input or {})
+            call = self.calls[body.slot]
+            self.calls[body.slot] = Call(call.slot, call.name, body.input or {}, call.number)
 
     def _start_run(self, event: ev.Event, body: ev.RunStarted) -> None:
         if body.continues_run_id:
@@ -121,12 +131,22 @@ class Progress:
         else:
             self.earlier_run_ids, self.calls, self.reply, self.text, self.step = [], {}, None, "", 0
             self.gated = bool(body.agent and body.agent.get("approve"))
-            renewed = {(share["kind"], share["name"]) for share in body.shares}
-            self.shares = [*(old for old in self.shares if (old["kind"], old["name"]) not in renewed), *body.shares]
+            self._take_shares(body.shares)
         inherited = (call.requested for call in self.calls.values() if call.requested and not call.decision)
         self.state = RunState(waiting={request.tool_call_id: request._asdict() for request in inherited})
         self.run, self.open_step = event, None
         self.reminders, self.paid_before, self.allowance_from = 0, 0, event.timestamp or 0
+
+    def _take_shares(self, shares: Sequence[Any]) -> None:
+        """Give the sandbox the tables that wait, and then these. A name that comes again replaces its earlier share."""
+        for share in [*self.returned, *shares]:
+            self.shares = [old for old in self.shares if place_of(old) != place_of(share)]
+            self.servers = {name: old for name, old in self.servers.items() if place_of(old) != place_of(share)}
+            if share["kind"] == "server":
+                self.servers[share["name"]] = share
+            else:
+                self.shares.append(share)
+        self.returned = []
 
     def _stop_run(self, event: ev.Event, body: ev.RunPaused | ev.RunFailed) -> None:
         if isinstance(body, ev.RunFailed):
@@ -141,7 +161,11 @@ class Progress:
     def _take_reply(self, event: ev.Event, body: ev.StepCompleted) -> None:
         self.open_step, self.step, self.reply, self.reply_position = None, body.step, body, event.position
         uses = [block for block in body.content if block["type"] == "tool_use"]
-        self.calls = {slot: Call(slot, use["name"], use["input"]) for slot, use in enumerate(uses)}
+        self.calls = {}
+        for slot, use in enumerate(uses):
+            counted = use["name"].replace("-", "_")  # as in the names of its tables
+            self.call_counts[counted] += 1
+            self.calls[slot] = Call(slot, use["name"], use["input"], self.call_counts[counted])
         if uses:
             self.text, self.reply = "", None
         else:
@@ -151,8 +175,17 @@ class Progress:
         call = self.calls[body.slot]
         if isinstance(body, ev.ToolFailed) and body.again:
             # It ran, in part at least, so an approval does not cover the next attempt.
-            self.calls[body.slot] = Call(call.slot, call.name, call.input, attempts=call.attempts + 1)
+            self.calls[body.slot] = Call(call.slot, call.name, call.input, call.number, attempts=call.attempts + 1)
         else:
             del self.calls[body.slot]
         if body.sandbox and body.sandbox.get("snapshot"):
             self.snapshot, self.lost, self.shares = body.sandbox["snapshot"], body.sandbox.get("lost", {}), []
+        if isinstance(body, ev.ToolCompleted):
+            self.returned += body.shares
+        if self.returned and not self.calls:
+            self._take_shares(())
+
+
+def place_of(share: Json) -> tuple[bool, str]:
+    """Say where a share goes: a path and a variable may have one name."""
+    return share["kind"] == "path", share["name"]

@@ -162,7 +162,7 @@ class FunctionTool:
         value = self.function(*positional, **arguments)
         if inspect.isasyncgen(value):
             value = all_of(value)
-        return result_of(call._harness.await_(value) if inspect.isawaitable(value) else value)
+        return result_of(call._harness.await_(value) if inspect.isawaitable(value) else value, call)
 
     def _validated(self, input: Json) -> Json:
         from pydantic import ValidationError

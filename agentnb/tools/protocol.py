@@ -9,7 +9,7 @@ from agentnb.errors import UsageError
 from agentnb.events import Event
 from agentnb.messages import Json
 from agentnb.state.drafts import Draft
-from agentnb.state.progress import Progress
+from agentnb.state.progress import Call, Progress
 from agentnb.store.store import Store
 
 
@@ -21,7 +21,7 @@ class ToolResult:
     tables: Sequence[Any] = ()
     sandbox: Json | None = None
     charts: Sequence[Any] = ()
-    shares: Sequence[Any] = ()
+    shares: Sequence[Any] = ()  # tables, which the sandbox gets as variables
 
 
 @dataclass
@@ -62,6 +62,9 @@ class Host(Protocol):
 
     @property
     def progress(self) -> Progress: ...
+
+    @property
+    def asked(self) -> Call: ...
 
     @property
     def draft(self) -> Draft: ...

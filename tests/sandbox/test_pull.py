@@ -112,6 +112,25 @@ def test_plain_data(box, expression):
     assert repr(pulled) == repr(expected)
 
 
+def test_geometry(box):
+    from geopandas.testing import assert_geodataframe_equal, assert_geoseries_equal
+
+    source = """import geopandas, shapely
+texts = ["POINT Z (1 2 3)", None, "POLYGON EMPTY", "MULTIPOLYGON (((0 0, 1 0, 1 1, 0 0)), ((2 2, 3 2, 3 3, 2 2)))"]
+series = geopandas.GeoSeries.from_wkt(texts, crs=4326, name="where")
+frame = geopandas.GeoDataFrame({"n": range(4), "where": series, "other": series.set_crs(None, allow_override=True)},
+    geometry="where")
+shape = deep = shapely.Point(1e-30, 1 / 3)
+for _ in range(40): deep = shapely.GeometryCollection([deep])"""
+    run(box, source)
+    exec(source, made := {})
+    assert_geodataframe_equal(box.pull("frame"), made["frame"])
+    assert_geoseries_equal(box.pull("series"), made["series"], check_series_type=True)
+    assert box.pull("shape") == made["shape"]
+    with pytest.raises(SandboxError, match="nested too deeply"):
+        box.pull("deep")
+
+
 def test_a_figure_and_a_file(box):
     run(box, "import matplotlib.pyplot as plt; chart, axes = plt.subplots(figsize=(30, 1))")
     run(box, "mkdir -p out; printf 'a,b' > out/table.csv", "bash")
@@ -125,7 +144,7 @@ def test_a_figure_and_a_file(box):
     ("source", "reason"),
     [
         ("value = len", "builtin_function_or_method is not data"),
-        ("import pandas as pd; value = pd.DataFrame({'a': [object()]})", "object is not data"),
+        ("import pandas as pd; value = pd.DataFrame({'a': [object()]})", "column 'a'.*object is not data"),
         ("value = []; value.append(value)", "contains itself"),
         ("value = 1; del value", "no such variable or file"),
     ],

@@ -3,6 +3,7 @@ import unicodedata
 
 import pytest
 
+import agentnb as nb
 from agentnb.errors import UsageError
 from agentnb.sharing import Mentioned, offer_path, resolve
 
@@ -117,3 +118,16 @@ def test_noise_gives_only_what_can_be_offered(folder, seed):
             continue
         assert all(name in prompt for name in mentioned.variables)
         assert [offer_path(path, folder).name for path in mentioned.paths] == mentioned.paths
+
+
+def test_a_mention_in_a_prompt_of_map_is_an_error_unless_it_is_shared(log, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes.txt").write_text("a")
+    df, agent = [1], nb.Agent(nb.ScriptedModel(["Ok."]), sandbox=False)
+    for prompt, template in ("Sum @df.", None), ("x", "{} of @df"), ("x", lambda item: f"{item} of @df"):
+        with pytest.raises(nb.UsageError, match=r"variables=\{'df': df\}"):
+            log.map([prompt], agent, template=template)
+    with pytest.raises(nb.UsageError, match=r"files=\['notes.txt'\]"):
+        log.map(["Read @notes.txt"], agent)
+    assert log.map(["Sum @df for @someone."], agent, variables={"df": df}).status.tolist() == ["completed"]
+    assert log.map(["A post by @df"], agent, template="{}").status.tolist() == ["completed"]

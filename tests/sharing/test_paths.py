@@ -1,7 +1,9 @@
 import datetime
 import gzip
 import os
+import re
 import unicodedata
+import zipfile
 
 import openpyxl
 import pandas as pd
@@ -10,7 +12,7 @@ import pytest
 import agentnb as nb
 from agentnb.errors import UsageError
 from agentnb.sandbox.share_manifest import ShareManifest
-from agentnb.sharing import files, offer_path, paths
+from agentnb.sharing import files, offer_path, paths, workbooks
 
 
 def write(folder, texts):
@@ -50,9 +52,27 @@ def test_a_messy_workbook(tmp_path, blobs):
         "  row 1: Résultats T3",
         "  row 3: Région |  | Date",
         "  row 4: Zürich | 1.5 | 2024-07-01 00:00:00",
-        "Sheet 'Notes', 1 × 1, hidden:",
-        "  (nothing in its first rows)",
+        "Sheet 'Notes', hidden:",
+        "  (empty)",
     ]
+
+
+def test_a_workbook_is_described_by_its_cells_whatever_it_claims(tmp_path, blobs, monkeypatch):
+    book = openpyxl.Workbook()
+    for cells in [[2, "=A1*2", "=A1*3"], *([number] for number in range(20)), ["=SUM(A1:A21)"]]:
+        book.active.append(cells)
+    book.save(tmp_path / "made.xlsx")
+    with zipfile.ZipFile(tmp_path / "made.xlsx") as made, zipfile.ZipFile(tmp_path / "book.xlsx", "w") as edited:
+        for name in made.namelist():
+            data = re.sub(rb"A1\*3</f><v ?(/>|></v>)", b"A1*3</f><v>6</v>", made.read(name))
+            edited.writestr(name, data.replace(b'ref="A1:C22"', b'ref="A1:A1"'))
+    assert offer_path("book.xlsx", tmp_path).store(blobs)["summary"].splitlines()[2:5] == [
+        "Sheet 'Sheet', 22 × 3:",
+        "  No value is saved for 2 formulas, so pandas reads them as missing: B1 =A1*2, A22 =SUM(A1:A21)",
+        "  row 1: 2 | =A1*2 | =A1*3 [saved as 6]",
+    ]
+    monkeypatch.setattr(workbooks, "MOST_CELLS", 12)
+    assert "at least 10 × 3" in offer_path("book.xlsx", tmp_path).store(blobs)["summary"]
 
 
 @pytest.mark.parametrize(

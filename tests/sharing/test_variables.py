@@ -189,7 +189,7 @@ def test_a_key_is_refused_before_anything_is_stored(blobs, key):
 def test_what_cannot_be_copied_is_refused_with_the_reason(blobs):
     connection = sqlite3.connect(":memory:")
     for value, reason in [
-        (connection, "Connection"),
+        ([connection], "Connection"),
         ((n for n in [1]), "generator"),
         (sys.modules["__main__"], "whole"),
     ]:

@@ -19,9 +19,11 @@ from agentnb.notebook.notebook import Notebook
 from agentnb.replay import commands
 from agentnb.replay.commands import AgentFinder, Command
 from agentnb.sharing import Mentioned, Offer, offer_path, offer_variable, offers_of, resolve
+from agentnb.state.progress import place_of
 
 AGENT_OPTIONS = ("model", "tools", "agent", "budget", "approve")
 RUN_OPTIONS = (*AGENT_OPTIONS, "session", "output", "steps", "anyway")
+LARGEST_WATCHED = 10_000_000  # a larger connection would take too long to read again at every prompt
 
 
 @command("run", "ask TEXT", *RUN_OPTIONS, "cells", "fresh")
@@ -63,22 +65,22 @@ def sharing_remarks(
     if not (start := notebook.cell.point_of(session)).length:
         return
     earlier = {
-        (share["kind"], share["name"]): share["fingerprint"]
+        place_of(share): share
         for event in notebook.store.of_kind(start, "run_started")
         if isinstance(event.body, ev.RunStarted)
         for share in event.body.shares
     }
     for offer in offers:
-        earlier.pop((offer.kind, offer.name), None)
+        earlier.pop((offer.kind == "path", offer.name), None)
     namespace, changed = notebook.variables, []
-    for (kind, shared), fingerprint in earlier.items():
+    for (is_path, shared), share in earlier.items():
+        if not (fingerprint := share["fingerprint"]) or share.get("size", 0) > LARGEST_WATCHED:
+            continue
         with suppress(UsageError, KeyError):  # it is gone, and the sandbox's copy is all there is
             now = (
-                offer_path(shared, notebook.folder)
-                if kind == "path"
-                else offer_variable(shared, namespace[shared], namespace)
+                offer_path(shared, notebook.folder) if is_path else offer_variable(shared, namespace[shared], namespace)
             )
-            changed += [f"@{shared}"] if fingerprint and now.fingerprint != fingerprint else []
+            changed += [f"@{shared}"] if now.fingerprint != fingerprint else []
     if changed:
         yield f"Changed since it was shared: {', '.join(changed)}. Mention it again to update the agent's copy."
 

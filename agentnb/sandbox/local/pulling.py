@@ -9,6 +9,7 @@ import importlib
 import io
 import itertools
 import json
+import struct
 import uuid
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
@@ -24,6 +25,7 @@ from agentnb.sandbox.local.replies import Pulled, clean_png
 from agentnb.sandbox.protocol import PulledFile
 from agentnb.sandbox.worker.exporting import FACTORIES
 
+DEEPEST_SHAPE = 32
 COLUMN = np.ndarray | pd.api.extensions.ExtensionArray
 FILLER = np.generic | str | float | int | datetime.date | datetime.timedelta | pd.api.typing.NAType | None
 
@@ -114,6 +116,39 @@ def from_arrow(table: Any) -> Any:
     return importlib.import_module("polars").from_arrow(table)
 
 
+def shapes(table: Any) -> Any:
+    encoded = expect(pa.Table, table)["wkb"].to_pylist()
+    for wkb in encoded:
+        if wkb is not None:
+            end_of_shape(expect(bytes, wkb))
+    return importlib.import_module("shapely").from_wkb(objects(encoded, (len(encoded),)))
+
+
+def end_of_shape(wkb: bytes, at: int = 0, depth: int = 0) -> int:
+    """Check one shape in well-known binary, and return where it ends. Deep nesting would crash the library's parser."""
+    order, code, count = struct.unpack_from("<BII", wkb, at)
+    if order != 1 or code >= 4000 or not 1 <= (kind := code % 1000) <= 7 or depth > DEEPEST_SHAPE:
+        raise ValueError("a shape is of an unknown kind, or nested too deeply")
+    point = 8 * (2, 3, 3, 4)[code // 1000]
+    if kind <= 2:  # a point, or a line
+        return int(at + 5 + point if kind == 1 else at + 9 + count * point)
+    at += 9
+    for _ in range(count):  # a polygon's rings, or the members of a collection
+        at = at + 4 + struct.unpack_from("<I", wkb, at)[0] * point if kind == 3 else end_of_shape(wkb, at, depth + 1)
+    return at
+
+
+def geometries(values: Any, wkt: str | None) -> Any:
+    # Only as WKT: the other ways to give a reference system can name a file to read.
+    crs = wkt and importlib.import_module("pyproj").CRS.from_wkt(expect(str, wkt))
+    return importlib.import_module("geopandas.array").from_shapely(expect(np.ndarray, values), crs)
+
+
+def geo_frame(table: Any, geometry: Any) -> Any:
+    table = importlib.import_module("geopandas").GeoDataFrame(expect(pd.DataFrame, table))
+    return table.set_geometry(geometry) if geometry in table.columns else table
+
+
 def expect(kind: Any, value: Any) -> Any:
     """Raise unless the value has the expected type.
 
@@ -179,4 +214,8 @@ CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "series": lambda values, labels, name: series(values, name).set_axis(expect(pd.Index, labels)),
     "frame": frame,
     "attrs": with_attrs,
+    "shapes": shapes,
+    "geometries": geometries,
+    "geo_series": lambda values: importlib.import_module("geopandas").GeoSeries(expect(pd.Series, values)),
+    "geo_frame": geo_frame,
 }

@@ -13,7 +13,7 @@ import uuid
 from typing import Any
 
 from .displays import figure_png, fitted_png, is_a
-from .wire import Message, Refused
+from .wire import Message, Refused, reason
 
 PULL_ADVICE = "only tables, arrays, plain data, figures and files can come out. Have it converted or saved to a file"
 COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
@@ -137,6 +137,8 @@ class Encoder:
             import numpy
 
             return ["dtype", self.encode(numpy.empty(0, value))]
+        if is_a(value, "shapely", "Geometry"):
+            return ["item", self._shapes([value])]
         if is_a(value, "pyarrow", "Table"):
             return self._arrow(value)
         if is_a(value, "polars", "DataFrame"):
@@ -151,11 +153,14 @@ class Encoder:
         Frames go column by column, since Arrow alone refuses repeated labels and columns of mixed types.
         """
         if is_a(value, "pandas", "DataFrame"):
-            columns = [self._column(column) for _, column in value.items()]
-            return self._with_attrs(["frame", self.encode(value.index), self.encode(value.columns), *columns], value)
+            columns = [self._named_column(name, column) for name, column in value.items()]
+            tree = ["frame", self.encode(value.index), self.encode(value.columns), *columns]
+            if is_a(value, "geopandas", "GeoDataFrame"):
+                tree = ["geo_frame", tree, self.encode(value.active_geometry_name)]
+            return self._with_attrs(tree, value)
         if is_a(value, "pandas", "Series"):
             tree = ["series", self._column(value), self.encode(value.index), self.encode(value.name)]
-            return self._with_attrs(tree, value)
+            return self._with_attrs(["geo_series", tree] if is_a(value, "geopandas", "GeoSeries") else tree, value)
         if is_a(value, "pandas", "RangeIndex"):
             return ["range_index", self.encode(range(value.start, value.stop, value.step)), self.encode(value.name)]
         if is_a(value, "pandas", "MultiIndex"):
@@ -190,6 +195,14 @@ class Encoder:
                 values.append(repr(value))
         return ["attrs", tree, ["dict", self.encode([*table.attrs]), ["list", *values]]] if values else tree
 
+    def _named_column(self, name: Any, column: Any) -> Any:
+        try:
+            return self._column(column)
+        except RecursionError:
+            raise
+        except Exception as error:  # an extension type's own code may raise anything
+            raise Refused(f"in its column {name!r:.60}, of type {column.dtype}, {reason(error)}") from None
+
     def _column(self, column: Any) -> Any:
         return self.encode(column.to_numpy() if is_a(column.dtype, "numpy", "dtype") else column.array)
 
@@ -199,6 +212,9 @@ class Encoder:
 
         if isinstance(array, pandas.Categorical):
             return ["categorical", self.encode(array.codes), self.encode(array.categories), bool(array.ordered)]
+        if is_a(array, "geopandas.array", "GeometryArray"):
+            crs = array.crs and array.crs.to_wkt()
+            return ["geometries", self._shapes(array.to_numpy()), crs]
         if isinstance(array, pandas.arrays.SparseArray):
             return ["sparse", self.encode(array.to_dense()), self.encode(array.fill_value)]
         if isinstance(array, pandas.arrays.StringArray):
@@ -206,6 +222,13 @@ class Encoder:
         if isinstance(array.dtype, pandas.ArrowDtype):
             return ["arrow_column", self._arrow(pyarrow.table({"values": array}))]
         return ["column", self._arrow(pyarrow.Table.from_pandas(pandas.DataFrame({"values": array})))]
+
+    def _shapes(self, shapes: Any) -> list[Any]:
+        import pyarrow
+        import shapely
+
+        wkb = pyarrow.array(shapely.to_wkb(shapes, byte_order=1, flavor="iso"), "large_binary")
+        return ["shapes", self._arrow(pyarrow.table({"wkb": wkb}))]
 
     def _arrow(self, table: Any) -> list[Any]:
         import pyarrow

@@ -15,7 +15,7 @@ from typing import Any
 
 import cloudpickle
 
-from . import arrays, libraries, memory, modules, paths, sets, standard, tables
+from . import arrays, connections, libraries, memory, modules, paths, sets, standard, tables
 from .chunks import SMALL, Piece
 from .displays import is_a
 from .object_arrays import ObjectArrays
@@ -179,7 +179,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, type):
             return super().reducer_override(value)
         if not is_special(kind):
-            return NotImplemented
+            return connections.recipes.get(id(value), NotImplemented)
         if issubclass(kind, ModuleType):
             return self._reduce_module(value)
         if is_a(value, "numpy", "ndarray"):

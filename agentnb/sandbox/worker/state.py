@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-from . import interpreter, libraries, mappings, memory, modules, unkept
+from . import connections, interpreter, libraries, mappings, memory, modules, unkept
 from .chunks import Chunks
 from .files import Files
 from .last_result import LastResult
@@ -59,7 +59,7 @@ class Snapshotter:
 
     @no_collection()
     def save(self) -> Message:
-        lost: dict[str, str] = {}
+        lost = connections.unkept()
         had_children = self._children.any_since_last_asked()
         if (entries := self._save_files(had_children, lost)) is None:
             return {"entries": [], "lost": {}, "workspace_full": True}
@@ -99,10 +99,13 @@ class Snapshotter:
         self._scratch.forget()
 
     def has_open(self, names: dict[str, str]) -> bool:
+        """Whether a file that a share is about to replace is open, once the shared connections to it are closed."""
+        connections.close_those_to(names)
         return self._workspace.has_open(names)
 
     def receive(self, entries: list[Message]) -> dict[str, str]:
         """Load shares. Returns what failed, and why."""
+        connections.close_those_to({entry["names"][0] for entry in entries if entry["kind"] != "variables"})
         failed = self._load_files(entries, shared=True)
         importlib.invalidate_caches()
         return failed | self._load_variables([entry for entry in entries if entry["kind"] == "variables"], shared=True)
@@ -186,6 +189,8 @@ class Snapshotter:
         for entry in entries:
             try:
                 loaded = self._unpickle(entry)
+                if shared:
+                    connections.keep_relation(loaded)
                 values = zip(entry["names"], [loaded] if shared else loaded, strict=True)
                 self._shell.user_ns.update({name: value for name, value in values if type(value) is not Done})
             except BaseException as error:

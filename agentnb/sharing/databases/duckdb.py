@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agentnb.sharing.databases.engine import Table, Unreadable, quoted
+from agentnb.sharing.databases.engine import Table, Unreadable, literal, quoted
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -56,7 +56,8 @@ class DuckDB:
                 count = f"SELECT count(*) FROM {quoted('shared', schema, name)}"
                 rows = connection.execute(count).fetchall()[0][0] if is_stored and count_rows else None
                 described = [f"{column} {type_}" for column, type_ in zip(columns, types, strict=True)]
-                found.append(Table(name if schema == "main" else f"{schema}.{name}", described, rows))
+                reads_outside = not is_stored and not _binds(connection, quoted("shared", schema, name))
+                found.append(Table(name if schema == "main" else f"{schema}.{name}", described, rows, reads_outside))
         return found
 
     def dump(self, path: Path) -> Iterator[bytes]:
@@ -91,6 +92,15 @@ class DuckDB:
             connection.execute("; ".join(["USE target", *(sql for (sql,) in views), "CHECKPOINT target"]))
 
 
+def _binds(connection: "DuckDBPyConnection", view: str) -> bool:
+    import duckdb
+
+    try:
+        return bool(connection.execute(f"DESCRIBE FROM {view}").fetchall())
+    except duckdb.Error:
+        return False
+
+
 def _value(column: str, type_: str) -> str:
     """Return the SQL that gives a column's value.
 
@@ -103,17 +113,14 @@ def _value(column: str, type_: str) -> str:
 def _opened(path: Path, read_only: bool = True, target: Path | None = None) -> Iterator["DuckDBPyConnection"]:
     import duckdb
 
-    settings = "SET arrow_large_buffer_size = true; SET TimeZone = 'UTC'; SET enable_external_access = false"
+    settings = """SET arrow_large_buffer_size = true; SET TimeZone = 'UTC'; SET enable_external_access = false;
+        SET python_enable_replacements = false"""
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""}) as connection:
-            connection.execute(f"ATTACH {_literal(path)} AS shared (TYPE duckdb, READ_ONLY {read_only})")
+            connection.execute(f"ATTACH {literal(path)} AS shared (TYPE duckdb, READ_ONLY {read_only})")
             if target:
-                connection.execute(f"ATTACH {_literal(target)} AS target (TYPE duckdb)")
+                connection.execute(f"ATTACH {literal(target)} AS target (TYPE duckdb)")
             connection.execute(settings)
             yield connection
     except (duckdb.Error, OSError) as error:  # the latter is how Arrow passes on DuckDB's errors
         raise Unreadable(str(error).splitlines()[0].replace(str(path), path.name)) from None
-
-
-def _literal(path: Path) -> str:
-    return "'" + str(path).replace("'", "''") + "'"

@@ -14,6 +14,7 @@ class Table(NamedTuple):
     name: str
     columns: list[str]  # each with its type
     rows: int | None = None  # not counted for a view, or in a database that is read in place
+    reads_outside: bool = False  # it is a view that needs more than the database: a file, a frame or a function
 
 
 class Engine(Protocol):
@@ -60,6 +61,10 @@ def is_write_locked(path: Path, start: int = 0) -> bool:
 
 def beside(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return [path.with_name(path.name + suffix) for suffix in suffixes]
+
+
+def literal(value: object) -> str:
+    return "'" + str(value).replace("'", "''") + "'"
 
 
 def quoted(*names: str) -> str:

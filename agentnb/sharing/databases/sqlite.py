@@ -43,11 +43,19 @@ class SQLite:
         with _opened(path) as connection:
             for kind, name, is_stored, _ in connection.execute(SCHEMA).fetchall():
                 if kind in ("table", "view") and not name.startswith("sqlite_"):
-                    # A view or a virtual table may need a function or a module that only its owner has.
-                    columns = connection.execute(COLUMNS, [name]).fetchall() if is_stored else []
+                    try:
+                        columns = connection.execute(COLUMNS, [name]).fetchall()
+                        if not is_stored:
+                            connection.execute(f"SELECT * FROM {quoted(name)} LIMIT 0")
+                    except sqlite3.OperationalError:
+                        if is_stored:
+                            raise
+                        found.append(Table(name, [], None, True))  # it needs a function or a module of its owner's
+                        continue
                     count = f"SELECT count(*) FROM {quoted(name)} NOT INDEXED"
                     rows = connection.execute(count).fetchone()[0] if is_stored and count_rows else None
-                    found.append(Table(name, [f"{column} {type_}".strip() for column, type_, _ in columns], rows))
+                    described = [f"{column} {type_}".strip() for column, type_, hidden in columns if hidden != 1]
+                    found.append(Table(name, described, rows))
         return found
 
     def dump(self, path: Path) -> Iterator[bytes]:
