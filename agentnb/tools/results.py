@@ -139,9 +139,9 @@ class Parts:
         asked = self._host.asked
         name = re.sub(r"^(?=\d)|\W", "_", f"{asked.name}_result_{asked.number}")
         name += f"_{len(self.shares) + 1}" if self.shares else ""
-        parcel = offer_variable(name, value).pack(blobs := self._host.store.blobs).store(blobs)
-        share = {"kind": "variable", "name": name, "parcel": parcel, "fingerprint": fingerprint(rows)}
-        self.shares.append(share | {"caption": caption})
+        offer, blobs = offer_variable(name, value), self._host.store.blobs
+        share = {"kind": "variable", "name": name, "parcel": offer.pack(blobs).store(blobs), "caption": caption}
+        self.shares.append(share | {"fingerprint": offer.fingerprint if value is rows else fingerprint(rows)})
         return name
 
 

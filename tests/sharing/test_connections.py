@@ -130,6 +130,7 @@ def test_the_owners_transaction_and_result_are_untouched(copy_of, tmp_path, engi
     con.execute("CREATE TEMP VIEW fails AS SELECT CAST('x' || n AS INT) FROM t")
     con.execute("BEGIN")
     con.execute("INSERT INTO t VALUES (1000)")
+    con.execute("CREATE TABLE uncommitted (n INT)")
     result = con.execute("SELECT n, 'a' AS n FROM t")
     assert result.fetchone() == (1, "a")
     copy, summary = copy_of(con)
@@ -137,7 +138,7 @@ def test_the_owners_transaction_and_result_are_untouched(copy_of, tmp_path, engi
     sees_it = engine == "sqlite" and in_memory
     assert rows(copy, "SELECT sum(n), (SELECT count(*) FROM u) FROM t") == [(1111 if sees_it else 111, 0)]
     assert f"{'carries' if sees_it else 'leaves behind'} what its open transaction has changed" in summary
-    assert rows(con, "SELECT sum(n) FROM t") == [(1111,)]
+    assert ("uncommitted" in summary) == sees_it and rows(con, "SELECT sum(n) FROM t") == [(1111,)]
     if not in_memory:
         take = (
             "duckdb.connect(sys.argv[1])"

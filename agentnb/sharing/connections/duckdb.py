@@ -23,13 +23,12 @@ SETTINGS = """
     SELECT name, value FROM duckdb_settings() WHERE name IN ('TimeZone', 'Calendar', 'default_collation',
         'default_null_order', 'default_order', 'ieee_floating_point_ops', 'integer_division') ORDER BY name
 """
-# The temporary ones come last, since they hide others of the same name.
 RELATIONS = """
     SELECT database_name, schema_name, table_name, NULL, temporary FROM duckdb_tables()
         WHERE list_contains($databases, database_name)
     UNION ALL SELECT database_name, schema_name, view_name, sql, temporary FROM duckdb_views()
         WHERE list_contains($databases, database_name) AND NOT internal
-    ORDER BY 5, 1, 2, 3
+    ORDER BY 1, 2, 3
 """
 MACROS = """
     SELECT schema_name, function_name, function_type, list((parameters, parameter_types, macro_definition))
@@ -51,9 +50,10 @@ class DuckDBSource:
     def __init__(self, owner: Any, cursor: Any) -> None:
         self._owner, self._cursor = owner, cursor
         self.facts = facts = Facts()
+        self._copied = 0  # bytes of rows
         self._is_in_transaction = is_in_transaction(owner)
         [(self._database, schema)] = owner.sql("SELECT current_database(), current_schema()").fetchall()
-        self._databases = ["temp"]
+        self._databases: list[str] = []
         for name, kind, path in owner.sql("SELECT database_name, type, path FROM duckdb_databases()").fetchall():
             if name == self._database and kind != "duckdb":
                 raise Unreadable(f"it uses {name}, which is of the type {kind}. Share the result of a query")
@@ -92,9 +92,10 @@ class DuckDBSource:
 
     def add_rows(self, target: Path | None, present: list[Table]) -> None:
         usable = {table.name for table in present if not table.reads_outside}
-        relations = self._owner.sql(RELATIONS, params={"databases": self._databases}).fetchall()
+        # The temporary ones come last, since they hide others of the same name.
+        relations = self._cursor.sql(RELATIONS, params={"databases": self._databases}).fetchall()
+        relations += self._owner.sql(RELATIONS, params={"databases": ["temp"]}).fetchall()
         taken = {table.name.lower() for table in present}
-        self._copied = 0
         for database, schema, name, definition, is_temporary in relations:
             place = self._schema if is_temporary else schema if database == self._database else database
             label = name if place == "main" else f"{place}.{name}"

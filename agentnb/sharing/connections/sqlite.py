@@ -55,7 +55,7 @@ class SQLiteSource:
         usable = {table.name for table in present if not table.reads_outside}
         taken = {table.name.lower() for table in present}
         for database, name in self._cursor.execute(RELATIONS).fetchall():
-            is_uncommitted = self.file and present and name.lower() not in taken
+            is_uncommitted = self.file and self._cursor.connection.in_transaction and name.lower() not in taken
             if database == "main" and (name in usable or is_uncommitted):
                 continue
             if target and self._write_rows(database, name, target):
