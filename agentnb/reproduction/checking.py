@@ -103,14 +103,15 @@ class Checker:
         return verdict
 
     def _compare(self, box: Box, folder_prefix: str, verdict: Verdict) -> None:
-        then, now = self._program.contents, None
+        then, now, unkept = self._program.contents, None, dict[str, str]()
         with suppress(AgentnbError):  # only a local sandbox's snapshots can be read
-            now = contents_of(self._scratch.blobs, box.snapshot().digest) if then else None
+            snapshot = box.snapshot()
+            now, unkept = contents_of(self._scratch.blobs, snapshot.digest), snapshot.lost
         folder = min(path for path in now.files if path.startswith(folder_prefix)) if now and folder_prefix else ""
         marks, old_marks, same = marks_in(now, folder), marks_in(then), list[str]()
         for name in [*sorted(self._result.variables), *sorted(map(file_name, self._result.files))]:
             try:
-                if now and name in old_marks and name not in marks:
+                if now and name in old_marks and name not in marks and name not in unkept:
                     found: str | None = " is missing"
                 elif name in marks and marks[name] == old_marks.get(name):
                     found = None  # with nothing to fetch

@@ -52,6 +52,6 @@ def code_for(store: Store, at: Point, sandbox: Sandbox, name: str | None) -> Cod
 
         script, verdict = shortest(program, result, check)
     written = {name for one in script.statements if not one.share for name in one.effects.binds | one.effects.changes}
-    shared = sorted(written & {name for kind, name in script.inputs if kind == "variable"})
+    shared = sorted(written & {share["name"] for share in script.inputs.values() if share["kind"] == "variable"})
     files = sorted(name.removeprefix("./") for name in written if name.startswith("./") and not name.endswith("/"))
     return Code.of(script.as_one_cell(), verdict, [*shared, *files])

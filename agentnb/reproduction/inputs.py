@@ -12,6 +12,7 @@ from agentnb.reproduction.in_sandbox import SAVED
 from agentnb.reproduction.script import origin_of
 from agentnb.sandbox.scratch import Scratch
 from agentnb.sandbox.share_manifest import ShareManifest
+from agentnb.sharing.connections import loading_code
 from agentnb.support.blobs import put_chunks
 
 FILES = "files"  # the folder, among the inputs, that is copied to where the code runs
@@ -119,19 +120,8 @@ class Inputs:
         name = f"{share['name']}_copy.{share['engine']}" if is_connection else share["name"]
         files = {f"{FILES}/{name if is_connection else path}": chunks for path, chunks in manifest.files.items()}
         large = {f"{FILES}/{name if is_connection else path}": original for path, original in manifest.in_place.items()}
-        loading = connecting(share, name) if is_connection else ""
+        loading = loading_code(share, name) + ";" if is_connection else ""
         return share, Input(label_of(f"{FILES}/{name}", share), ShareManifest(files=files, in_place=large), "", loading)
-
-
-def connecting(share: Json, file: str) -> str:
-    """Write the code that opens a shared connection's copy."""
-    name, engine = share["name"], share["engine"]
-    if share["interface"] == "native":
-        module = {"duckdb": "duckdb", "sqlite": "sqlite3"}[engine]
-        setup = (f"{name}.execute({statement!r});" for statement in share.get("setup", ()))
-        return "\n".join([f"import {module}", f"{name} = {module}.connect({file!r})", *setup])
-    opening = ".connect()" if share["interface"] == "connection" else ""
-    return f"import sqlalchemy\n{name} = sqlalchemy.create_engine({f'{engine}:///{file}'!r}){opening}"
 
 
 def has_files(input: Input) -> bool:

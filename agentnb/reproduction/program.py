@@ -13,7 +13,7 @@ from agentnb.reproduction.effects import Effects, Scope
 from agentnb.reproduction.statements import Piece, pieces_that_ran, shell_piece
 from agentnb.sandbox.share_manifest import ShareManifest
 from agentnb.sandbox.stored import Contents, contents_of
-from agentnb.state.progress import Progress
+from agentnb.state.progress import Progress, place_of
 from agentnb.support.blobs import Blobs
 
 WRITING = re.compile(r"\b(to_(?!numpy|list|dict|frame|datetime|numeric)\w+|save\w*|write\w*|dump|open|m\w+dirs?)\(")
@@ -65,7 +65,7 @@ class Program:
     def __init__(self, blobs: Blobs, events: Iterable[ev.Event]) -> None:
         self.calls: list[Call] = []
         self.statements: list[Statement] = []
-        self.shares: dict[tuple[str, str], Json] = {}  # the latest of each kind and name
+        self.shares: dict[tuple[bool, str], Json] = {}  # the latest at each place
         self.scope, self.progress = Scope(), Progress()
         self.contents: Contents | None = None  # of the last snapshot, if that can be read
         self._blobs = blobs
@@ -135,7 +135,7 @@ class Program:
 
     def _add_input(self, call: Call, share: Json) -> None:
         name = share["name"]
-        self.shares[share["kind"], name] = share
+        self.shares[place_of(share)] = share
         if share["kind"] == "variable":
             # The same value again resets nothing, unless the code has changed it.
             is_news = name not in self._untouched or not is_same_value(self._untouched[name], share)
@@ -162,7 +162,10 @@ class Program:
             self.contents = None
         before, self._files = self._files, dict(self.contents.files) if self.contents else None
         if before is not None and self._files is not None:
-            call.files = {path for path in before | self._files if before.get(path) != self._files.get(path)}
+            # A connection's file changes with each checkpoint, whatever its rows.
+            copies = tuple(share["path"].partition("/")[0] + "/" for share in self.shares.values() if "engine" in share)
+            changed = (path for path in before | self._files if before.get(path) != self._files.get(path))
+            call.files = {path for path in changed if not path.startswith(copies)}
         self._made |= {path: PurePosixPath(path).name.removesuffix(".py") for path in call.files or ()}
         for statement in call.statements:
             mentioned = (path for path, word in self._made.items() if word in statement.piece.text)

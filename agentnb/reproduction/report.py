@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import indent
 
 from agentnb import events as ev
 from agentnb.errors import SandboxError, UsageError
@@ -22,12 +23,14 @@ from agentnb.sandbox.scratch import Scratch
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
 from agentnb.support.redaction import redact
+from agentnb.support.words import shortened
 from agentnb.views.markup import markdown
 
 LISTING = "README.txt"  # in the inputs' folder. It also marks the folder as one that an export may replace
 LISTING_STARTS = "The inputs of the report"
 # Markdown that a notebook could turn into a request, a script or maths.
 ACTIVE = re.compile(r"<[\w/!?]|\]\s*[(\[:]|!\[|\$|\\[(\[]|\\begin")
+LONGEST_RESULT = 2000
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
@@ -121,12 +124,15 @@ def notebook_of(events: Sequence[ev.Event], first: str, script: Script, verdict:
     about = f"An agent wrote the code and the answers. The outputs are from running this notebook. {verdict}"
     cells = [code_cell(first, next(outputs, None)), markdown_cell(about)]
     by_position = {cell.call.opening.position: cell for cell in script.cells}
+    asked = {e.body.tool_call_id: e.body.input for e in events if isinstance(e.body, ev.ToolStarted)}
     for event in events:
         body = event.body
         if isinstance(body, ev.RunStarted) and not body.continues_run_id:
             cells.append(markdown_cell(f"---\n\n**Prompt**\n\n{body.prompt}"))
         elif isinstance(body, ev.RunCompleted):
             cells.append(markdown_cell(f"**Answer**\n\n{body.text}"))
+        elif isinstance(body, ev.ToolCompleted) and body.shares:
+            cells.append(markdown_cell(tool_table(body, asked.get(body.tool_call_id, {}))))
         elif cell := by_position.get(event.position):
             cells.append(code_cell(cell.source, next(outputs, None)))
     ran = [cell for cell in cells if cell["cell_type"] == "code"][: len(verdict.outputs)]
@@ -134,6 +140,16 @@ def notebook_of(events: Sequence[ev.Event], first: str, script: Script, verdict:
         ran_cell["execution_count"] = number
     cells = [cell | {"id": f"cell-{number}", "metadata": {}} for number, cell in enumerate(cells, 1)]
     return {"cells": cells, "metadata": {"kernelspec": KERNEL}, "nbformat": 4, "nbformat_minor": 5}
+
+
+def tool_table(call: ev.ToolCompleted, arguments: Json) -> str:
+    """Tell where a table came from, such as a query: the report cannot make that call again."""
+    names = ", ".join(f"`{share['name']}`" for share in call.shares)
+    asked = "\n".join(f"{name}: {value}" for name, value in arguments.items())
+    shown = "\n\n".join(filter(None, [asked, shortened(call.output, LONGEST_RESULT)]))
+    return (
+        f"**The tool `{call.name}`** returned {names}. This notebook does not call it again.\n\n{indent(shown, '    ')}"
+    )
 
 
 def markdown_cell(text: str) -> Json:

@@ -26,7 +26,7 @@ def everything(program: Program, with_glances: bool = False) -> Result:
     required = [statement for statement in worked if with_glances or not statement.is_glance]
     made = {name for one in required for name in one.effects.binds | one.effects.changes if name.isidentifier()}
     used = made.union(*(statement.effects.reads for statement in required))
-    unused = {name for _, name in program.shares} - used
+    unused = {share["name"] for share in program.shares.values() if share["name"] not in used}
     variables = {*program.contents.variables, *made & program.progress.lost.keys()} if program.contents else made
     files = {path for call in program.calls for path in call.files or ()}
     return Result(data_among(program, variables - unused - {"_"}), files & files_in(program), required)

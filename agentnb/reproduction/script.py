@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from agentnb.messages import Json
 from agentnb.reproduction.program import Call, Program, Statement, is_same_value
+from agentnb.state.progress import place_of
 
 PYPLOT = "import matplotlib.pyplot as plt"
 END_FIGURE = 'plt.show()\nplt.close("all")'
@@ -28,7 +29,7 @@ class Script:
     def __init__(self, program: Program, statements: Sequence[Statement]) -> None:
         self.statements = statements
         # What the user shared is in their notebook whether or not the code is seen to use it.
-        self.inputs: dict[tuple[str, str], Json] = {key: s for key, s in program.shares.items() if not s["tool"]}
+        self.inputs: dict[tuple[bool, str], Json] = {key: s for key, s in program.shares.items() if not s["tool"]}
         self._program = program
         self._is_last_result_used = any("_" in statement.effects.reads for statement in statements)
         self._imported: dict[str, str] = {}  # name -> the statement that last bound it, if that was an import
@@ -81,10 +82,10 @@ class Script:
 
     def _loading(self, statement: Statement, share: Json) -> str:
         """Return the code that gives a variable its shared value. There is none if it can simply start with it."""
-        name, latest = share["name"], self._program.shares["variable", share["name"]]
+        name, latest = share["name"], self._program.shares[place_of(share)]
         arrivals = [one for one in self.statements if one.share and one.share["name"] == name]
         if is_same_value(share, latest):
-            self.inputs["variable", name] = latest
+            self.inputs[place_of(latest)] = latest
             if arrivals == [statement] and name not in self._touched:
                 return ""
             source = f"{name}_as_shared"
@@ -92,7 +93,8 @@ class Script:
         else:
             first = next(one for one in arrivals if one.share and is_same_value(one.share, share))
             source = f"{name}_at_{first.call.opening.position}"
-            self.inputs["variable", source] = share | {"name": source, "earlier": name}
+            earlier = share | {"name": source, "earlier": name}
+            self.inputs[place_of(earlier)] = earlier
             self._setup["import copy"] = None
         return f"{name} = copy.deepcopy({source})"
 

@@ -53,6 +53,7 @@ SHOWS = {
         "Without position 12, the run succeeds",
         "+28%  (+10% to",
     ],
+    "10-checked-report": ["Gentoo, at 5,076 g", "it gave the same mass.", "the same birds, islands, mass, output"],
 }
 
 # What the student types before answering, and what they are then shown.
@@ -69,6 +70,7 @@ EXERCISES = {
     ),
     "08-many-runs": ([], r"/count_birds.*\[result of"),
     "09-experiments": (['/book {"city": "Oslo", "airline": "Petrel"}'], r"Always book Kestrel.*Right\."),
+    "10-checked-report": (["/python answer = birds.sample(99).index.tolist()"], r"It differs.*answer"),
 }
 
 

@@ -43,6 +43,14 @@ def test_a_repair_that_leans_on_the_model_s_own_variables_is_not_offered(api, sh
     assert offered == [] and "No cell is offered" in shown and "NameError: name 'helper'" in shown
 
 
+def test_code_says_when_the_notebook_no_longer_has_what_was_shared(api, shell, offered):
+    api.script(call("python", code="other = 1\nlimit += 1"), "Done.")
+    shell.run("%agent ask Raise @limit")
+    shown = shell.run("limit = 0\n%agent code limit").text
+    assert offered == ["limit += 1"] and "Checked" in shown and "It changes limit." in shown
+    assert "may give another result here: @limit" in shown
+
+
 def test_a_cell_that_failed_just_before_the_extension_was_loaded(api, shell, offered):
     shell.run("%unload_ext agentnb")
     shell.attempt("1 / 0")

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import duckdb
 import nbclient
 import nbformat
 import numpy as np
@@ -36,27 +37,37 @@ def test_a_report_of_every_kind_of_input(work, log, tmp_path, monkeypatch):
         "weights": np.arange(3),
         "limits": {"low": 0},
         "pair": (1, 2),
+        "con": duckdb.connect().execute("CREATE TABLE t AS SELECT 1 AS n"),
     }
+
+    def extras() -> pd.DataFrame:
+        return pd.DataFrame({"n": [10]})
+
     work(
         "import pandas as pd\ndf.drop(df[df.v < limits['low']].index, inplace=True)\ndf.typo",
+        nb.ScriptedModel.call("extras"),
+        "con.execute('INSERT INTO t FROM extras_result_1')\nmore = con.sql('SELECT sum(n) FROM t').fetchall()[0][0]",
         "$ echo 5 >> 'data/rates é.csv'",
         "total = df.v.mean() * pd.read_csv('data/rates é.csv').rate.sum() + weights.sum() + mixed[0][0] + pair[1]\n"
         "df.plot()\ndf.to_excel('clean.xlsx')\nprint(total)",
         variables=shared,
+        tools=[extras],
         files=["data/rates é.csv"],
         prompt="What is the total?",
         answer="It is **20**.",
     )
     report = log.export("out/my report.ipynb")
     assert report.checked and "clean.xlsx" in report.verdict, report
-    files = ["df.parquet", "mixed.pickle", "weights.npy", "limits.json", "pair.pickle", "files/data/rates é.csv"]
+    files = ["df.parquet", "mixed.pickle", "weights.npy", "limits.json", "pair.pickle"]
+    files += ["files/con_copy.duckdb", "files/data/rates é.csv", "extras_result_1.parquet"]
     assert [label.split(":")[0] for label in report.inputs] == files
     cells = json.loads(report.path.read_text())["cells"]
     assert cells[0]["cell_type"] == "code" and all(file in cells[0]["source"] for file in files)
     assert "What is the total?" in cells[2]["source"] and cells[-1]["source"].endswith("It is **20**.")
+    assert any(cell["source"].startswith("**The tool `extras`** returned `extras_result_1`") for cell in cells)
     printed, figure = cells[-2]["outputs"]
     assert printed["text"].startswith("20.0") and "image/png" in figure["data"]
-    assert run_elsewhere(report, tmp_path / "elsewhere", "print(total, df.kind.dtype)") == "20.0 category"
+    assert run_elsewhere(report, tmp_path / "elsewhere", "print(total, more, df.kind.dtype)") == "20.0 11 category"
     assert (tmp_path / "data" / "rates é.csv").read_text() == "rate\n2\n"
 
 

@@ -12,6 +12,7 @@ from agentnb.harness.agent import Agent
 from agentnb.notebook.agents import agent_from
 from agentnb.notebook.arguments import Arguments
 from agentnb.notebook.commands.registry import command
+from agentnb.notebook.commands.running import changed_shares
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import say
 from agentnb.sandbox.protocol import PulledFile
@@ -110,7 +111,10 @@ def code(notebook: Notebook, arguments: Arguments) -> None:
         raise UsageError(f"No code of this session has {f'made {name}' if name else 'run without an error'}.")
     notebook.shell.set_next_input(str(source))
     changes = f" It changes {', '.join(source.overwrites)}." if source.overwrites else ""
-    tell(notebook, f"{source.verdict}\n{READ_IT_FIRST}{changes}")
+    lines = [source.verdict, READ_IT_FIRST + changes]
+    if changed := changed_shares(notebook, at):
+        lines.append(f"Changed since it was shared, so the code may give another result here: {changed}.")
+    tell(notebook, "\n".join(lines))
 
 
 @command("in and out", "gc [SESSION…]", "branches", "history")

@@ -20,6 +20,7 @@ from agentnb.replay import commands
 from agentnb.replay.commands import AgentFinder, Command
 from agentnb.sharing import Mentioned, Offer, offer_path, offer_variable, offers_of, resolve
 from agentnb.state.progress import place_of
+from agentnb.store.sessions import Point
 
 AGENT_OPTIONS = ("model", "tools", "agent", "budget", "approve")
 RUN_OPTIONS = (*AGENT_OPTIONS, "session", "output", "steps", "anyway")
@@ -62,8 +63,14 @@ def sharing_remarks(
 ) -> Iterator[str]:
     if mentioned.unknown:
         yield f"Not found, so sent as plain text: {', '.join('@' + unknown for unknown in mentioned.unknown)}."
-    if not (start := notebook.cell.point_of(session)).length:
-        return
+    if changed := changed_shares(notebook, notebook.cell.point_of(session), offers):
+        yield f"Changed since it was shared: {changed}. Mention it again to update the agent's copy."
+
+
+def changed_shares(notebook: Notebook, start: Point, offers: Sequence[Offer] = ()) -> str:
+    """List what was shared before `start` and is different now, but for what is being shared again."""
+    if not start.length:
+        return ""
     earlier = {
         place_of(share): share
         for event in notebook.store.of_kind(start, "run_started")
@@ -81,8 +88,7 @@ def sharing_remarks(
                 offer_path(shared, notebook.folder) if is_path else offer_variable(shared, namespace[shared], namespace)
             )
             changed += [f"@{shared}"] if now.fingerprint != fingerprint else []
-    if changed:
-        yield f"Changed since it was shared: {', '.join(changed)}. Mention it again to update the agent's copy."
+    return ", ".join(changed)
 
 
 @command("run", "step [N]", *RUN_OPTIONS)
