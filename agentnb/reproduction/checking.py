@@ -109,7 +109,7 @@ class Checker:
             now, unkept = contents_of(self._scratch.blobs, snapshot.digest), snapshot.lost
         folder = min(path for path in now.files if path.startswith(folder_prefix)) if now and folder_prefix else ""
         marks, old_marks, same = marks_in(now, folder), marks_in(then), list[str]()
-        for name in [*sorted(self._result.variables), *sorted(map(file_name, self._result.files))]:
+        for name in [*sorted(map(file_name, self._result.files)), *sorted(self._result.variables)]:
             try:
                 if now and name in old_marks and name not in marks and name not in unkept:
                     found: str | None = " is missing"

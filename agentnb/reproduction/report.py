@@ -30,6 +30,7 @@ LISTING = "README.txt"  # in the inputs' folder. It also marks the folder as one
 LISTING_STARTS = "The inputs of the report"
 # Markdown that a notebook could turn into a request, a script or maths.
 ACTIVE = re.compile(r"<[\w/!?]|\]\s*[(\[:]|!\[|\$|\\[(\[]|\\begin")
+FIGURE_IN_WORDS = re.compile(r"^<Figure size .*>\n", re.MULTILINE)
 LONGEST_RESULT = 2000
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
@@ -166,8 +167,8 @@ def code_cell(source: str, done: Execution | None) -> Json:
 
 
 def outputs_of(done: Execution) -> Iterator[Json]:
-    if done.output:
-        yield {"output_type": "stream", "name": "stdout", "text": done.output}
+    if printed := FIGURE_IN_WORDS.sub("", done.output):
+        yield {"output_type": "stream", "name": "stdout", "text": printed}
     bundles = [{image["media_type"]: image["data"], "text/plain": "A figure"} for image in done.images]
     for bundle in bundles:
         yield {"output_type": "display_data", "data": bundle, "metadata": {}}

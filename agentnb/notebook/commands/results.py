@@ -17,6 +17,7 @@ from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import say
 from agentnb.sandbox.protocol import PulledFile
 from agentnb.sharing import file_fingerprint, offer_variable
+from agentnb.sharing.wording import some
 from agentnb.state.progress import Progress
 from agentnb.store.records import record
 from agentnb.store.sessions import Point
@@ -110,8 +111,9 @@ def code(notebook: Notebook, arguments: Arguments) -> None:
     if not (source := code_for(notebook.store, at, name, agent_at(notebook, at))):
         raise UsageError(f"No code of this session has {f'made {name}' if name else 'run without an error'}.")
     notebook.shell.set_next_input(str(source))
-    changes = f" It changes {', '.join(source.overwrites)}." if source.overwrites else ""
-    lines = [source.verdict, READ_IT_FIRST + changes]
+    lines = [source.verdict, READ_IT_FIRST]
+    if source.overwrites:
+        lines.append(f"It changes {some(source.overwrites, 20, 200)}.")
     if changed := changed_shares(notebook, at):
         lines.append(f"Changed since it was shared, so the code may give another result here: {changed}.")
     tell(notebook, "\n".join(lines))
