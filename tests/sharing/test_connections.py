@@ -243,6 +243,14 @@ open.scalar(text(q))]"""
     assert python(fork, look, variables={"duck": duck}) == ["[5, 11, 1, 1, 1, 1]"]
 
 
+def test_an_import_keeps_what_opens_a_connection(log, session, tmp_path):
+    session.run("go", scripted("Ok."), variables={"con": sqlite3.connect(":memory:")})
+    log.export(tmp_path / "export.duckdb")
+    with nb.Log(tmp_path / "other.duckdb") as other:
+        other.import_(tmp_path / "export.duckdb")
+        assert other.session("main")[0].body.shares == session[0].body.shares
+
+
 def test_a_run_replays_until_the_database_changes(session):
     con, agent = duckdb.connect().execute("CREATE TABLE t AS SELECT 1 AS n"), scripted("One.", "Two.")
     assert [session.run("go", agent, variables={"con": con}, key="k").replayed for _ in range(2)] == [False, True]

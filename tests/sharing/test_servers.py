@@ -101,6 +101,13 @@ def test_queries_are_bounded_in_time_rows_and_bytes(engine, cluster, monkeypatch
     assert len(server.query("SELECT repeat('x', 1000) FROM sales").frame) == 1
 
 
+def test_a_connection_that_is_its_engines_only_one(address):
+    engine = sa.create_engine(address(scheme="postgresql+psycopg"), pool_size=1, max_overflow=0, pool_timeout=0.1)
+    with engine.connect() as connection:
+        assert len(nb.Server(connection).query("SELECT * FROM sales").frame) == 2
+    engine.dispose()
+
+
 def test_columns_keep_their_values(engine):
     query = """SELECT * FROM (VALUES (9007199254740993, 1.5, 10::numeric, true, 'é', ARRAY[1], DATE '2027-01-04', 1),
         (NULL, NULL, 1e20, NULL, NULL, NULL, NULL, 2)) AS t(a, b, c, d, e, f, g, a)"""

@@ -1,5 +1,6 @@
 """Connections to the copies of the user's databases. A snapshot has the file, and opens it again."""
 
+import importlib
 import os
 import sqlite3
 import sys
@@ -8,9 +9,11 @@ import weakref
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any
+from urllib.parse import quote
 
 from . import paths
 
+DRIVERS = {"duckdb": "duckdb", "sqlite": "sqlite3"}
 # What a connection has that its file does not.
 HELD = {
     "duckdb": """
@@ -93,7 +96,7 @@ class Copy:
 def open_database(engine: str, file: str, interface: str, read_only: bool, prepare: Any) -> Any:
     target, options = driver_arguments(engine, file, read_only)
     if interface == "native":
-        prepare(connection := __import__(engine.replace("sqlite", "sqlite3")).connect(target, **options))
+        prepare(connection := importlib.import_module(DRIVERS[engine]).connect(target, **options))
         return connection
     import sqlalchemy
 
@@ -104,12 +107,9 @@ def open_database(engine: str, file: str, interface: str, read_only: bool, prepa
 
 def driver_arguments(engine: str, file: str, read_only: bool) -> tuple[str, dict[str, Any]]:
     """Return the arguments of the driver's `connect`."""
-    from urllib.parse import quote
-
     if not read_only:
         return file, {}
-    # SQLite could not make its lock files beside a file that is read in place.
-    return (file, {"read_only": True}) if engine == "duckdb" else (f"file:{quote(file)}?immutable=1", {"uri": True})
+    return (file, {"read_only": True}) if engine == "duckdb" else (f"file:{quote(file)}?mode=ro", {"uri": True})
 
 
 def sqlalchemy_url(engine: str, target: str, options: dict[str, Any]) -> str:
@@ -145,16 +145,19 @@ def unkept() -> dict[str, str]:
 def keep_relation(value: Any) -> None:
     """Have a DuckDB relation that arrives pickle as its rows. Any other depends on a connection, and cannot be kept."""
     if (duckdb := sys.modules.get("duckdb")) and isinstance(value, duckdb.DuckDBPyRelation):
-        recipes[id(value)] = relation, (value.to_arrow_table(),)
-        weakref.finalize(value, recipes.pop, id(value))
+        _pickle_as_rows(value, value.to_arrow_table())
 
 
 def relation(rows: Any) -> Any:
     import duckdb
 
-    recipes[id(value := duckdb.from_arrow(rows))] = relation, (rows,)
-    weakref.finalize(value, recipes.pop, id(value))
+    _pickle_as_rows(value := duckdb.from_arrow(rows), rows)
     return value
+
+
+def _pickle_as_rows(value: Any, rows: Any) -> None:
+    recipes[id(value)] = relation, (rows,)
+    weakref.finalize(value, recipes.pop, id(value))
 
 
 @contextmanager

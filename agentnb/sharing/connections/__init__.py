@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agentnb.sandbox.worker.connections import driver_arguments, sqlalchemy_url
+from agentnb.sandbox.worker.connections import DRIVERS, driver_arguments, sqlalchemy_url
 from agentnb.sharing.connections.drivers import dialect_of
 from agentnb.sharing.offer import Offer
 
@@ -22,7 +22,7 @@ def loading_code(share: Mapping[str, Any], file: str, read_only: bool = False) -
     name, engine = share["name"], share["engine"]
     target, options = driver_arguments(engine, file, read_only)
     if share["interface"] == "native":
-        driver = "sqlite3" if engine == "sqlite" else engine
+        driver = DRIVERS[engine]
         arguments = ", ".join([repr(target), *(f"{option}={value!r}" for option, value in options.items())])
         setup = [f"{name}.execute({statement!r})" for statement in share["setup"]]
         return "\n".join([f"import {driver}", f"{name} = {driver}.connect({arguments})", *setup])

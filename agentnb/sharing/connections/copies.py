@@ -24,7 +24,7 @@ from agentnb.sharing.databases.duckdb import DuckDB
 from agentnb.sharing.databases.engine import Table, Unreadable
 from agentnb.sharing.databases.sqlite import SQLite
 from agentnb.sharing.file_summaries import database_details
-from agentnb.sharing.files import Database, File, chunks_of, file_at
+from agentnb.sharing.files import LARGEST_COPY, Database, File, chunks_of, file_at
 from agentnb.sharing.fingerprints import fingerprint
 from agentnb.sharing.keys import key_in, refuse_key
 from agentnb.sharing.locations import is_log
@@ -99,7 +99,9 @@ class ConnectionCopy:
     def caption(self) -> str:
         facts, kind = self._facts, INTERFACES[self.fields["interface"]].format(self._engine.name)
         how = "read in place, read-only" if self._is_in_place else "copied"
-        lists = {"carries as plain tables": facts.as_rows, "leaves behind": facts.left_behind}
+        if self._file and not self._is_in_place and self._file.size > LARGEST_COPY and self._engine.name == "DuckDB":
+            how += " (opened read-only, it would be read in place, at once)"
+        lists = {"carries the rows of": facts.as_rows, "leaves behind": facts.left_behind}
         remarks = [f"{verb} {some(items, 20, 100)}" for verb, items in lists.items() if items]
         count = f"{plural(len(self.tables), 'table')} or {'view' if len(self.tables) == 1 else 'views'}"
         return "; ".join([f"{kind}, {count}, {size(self.size)}, {how}", *facts.remarks, *remarks])

@@ -54,6 +54,9 @@ class Server:
         self.timeout, self.max_rows = timeout, max_rows
         self._engine = None if interface_of(connection) == "native" else connection.engine
         self._given = _parameters_in(self._engine.url) if self._engine else _parameters_of(connection)
+        if interface_of(connection) == "connection" and not connection.closed and self._asks_engine:
+            # It may be the only one that its engine has to lend.
+            self._engine, self._given = None, _parameters_of(connection.connection.dbapi_connection)
         with self._errors_as(UsageError):  # it connects only if the engine's URL does not say where to
             given = self._given if self._given.keys() >= {"user", "host", "dbname"} else self._parameters()
         self.role, host, port, database = (given.get(part, "") for part in ADDRESS)
@@ -78,9 +81,13 @@ class Server:
         with self._errors_as(UsageError), postgresql.read_only(self._parameters(), self.timeout) as connection:
             return database_details(postgresql.tables(connection), rows_are_estimates=True)
 
+    @property
+    def _asks_engine(self) -> bool:
+        return bool(self._engine and self._engine.driver.startswith("psycopg") and not self._engine.dialect.is_async)
+
     def _parameters(self) -> dict[str, str]:
         """Find how to connect. An engine is asked each time, since it may add arguments or fetch a new password."""
-        if self._engine and self._engine.driver.startswith("psycopg") and not self._engine.dialect.is_async:
+        if self._asks_engine:
             with driver_of(self._engine) as connection:
                 self._given = _parameters_of(connection)
         return self._given
@@ -97,7 +104,7 @@ class Server:
             kind = UsageError if isinstance(error, _postgresql().Unfit) else kind
             message = str(getattr(error, "orig", None) or error).strip()
         password = self._given.get("password")
-        raise kind(message.replace(f":{password}@", ":[password removed]@") if password else message)
+        raise kind(message.replace(f":{password}@", ":[password removed]@") if password else message) from None
 
 
 def offer(name: str, value: Any) -> Offer:

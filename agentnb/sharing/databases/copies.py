@@ -85,7 +85,7 @@ def key_in_rows(copy: Path, engine: Engine, keys: Keys) -> str | None:
 
     The file's own bytes may be compressed, or have a page break in the middle of a key.
     """
-    return key_in(engine.dump(copy), keys)
+    return key_in(engine.dump(copy, with_numbers=False), keys)
 
 
 def digest_of(path: Path, engine: Engine) -> str:

@@ -1,5 +1,6 @@
 """Recovers, reads and rewrites DuckDB files."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 ROWS_AT_A_TIME = 8192
+NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)|BOOLEAN|DATE|TIME[A-Z_ ]*")
 DEFINITIONS = {
     "schemas": "comment",
     "tables": "sql, comment",
@@ -60,7 +62,7 @@ class DuckDB:
                 found.append(Table(name if schema == "main" else f"{schema}.{name}", described, rows, reads_outside))
         return found
 
-    def dump(self, path: Path) -> Iterator[bytes]:
+    def dump(self, path: Path, with_numbers: bool = True) -> Iterator[bytes]:
         with _opened(path) as connection:
             for kind, fields in DEFINITIONS.items():
                 # DuckDB lists its own types in every database.
@@ -70,7 +72,10 @@ class DuckDB:
             for schema, name, columns, types, is_stored in connection.execute(TABLES).fetchall():
                 if is_stored:
                     yield ascii([schema, name]).encode()
-                    values = ", ".join(map(_value, columns, types))
+                    pairs = zip(columns, types, strict=True)
+                    values = ", ".join(_value(*pair) for pair in pairs if with_numbers or not NUMBER.fullmatch(pair[1]))
+                    if not values:
+                        continue
                     rows = connection.sql(f"SELECT row({values})::VARCHAR FROM {quoted('shared', schema, name)}")
                     for batch in rows.to_arrow_reader(ROWS_AT_A_TIME):
                         _, offsets, text = batch.column(0).buffers()

@@ -37,8 +37,11 @@ class Engine(Protocol):
 
     def tables(self, path: Path, count_rows: bool) -> list[Table]: ...
 
-    def dump(self, path: Path) -> Iterator[bytes]:
-        """Yield its schema and its rows as text, which does not depend on how they lie in the file."""
+    def dump(self, path: Path, with_numbers: bool = True) -> Iterator[bytes]:
+        """Yield its schema and its rows as text, which does not depend on how they lie in the file.
+
+        Without `with_numbers`, it may skip the columns that can hold no text, which are the slowest to write.
+        """
 
     def rewrite(self, path: Path, target: Path) -> None:
         """Write it anew, without the remains of deleted and uncommitted rows."""

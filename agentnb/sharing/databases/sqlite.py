@@ -58,7 +58,7 @@ class SQLite:
                     found.append(Table(name, described, rows))
         return found
 
-    def dump(self, path: Path) -> Iterator[bytes]:
+    def dump(self, path: Path, with_numbers: bool = True) -> Iterator[bytes]:
         with _opened(path) as connection:
             schema = connection.execute(SCHEMA).fetchall()
             versions = connection.execute("SELECT * FROM pragma_user_version, pragma_application_id").fetchall()
