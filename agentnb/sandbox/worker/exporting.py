@@ -225,7 +225,7 @@ class Encoder:
 
     def _shapes(self, shapes: Any) -> list[Any]:
         import pyarrow
-        import shapely
+        import shapely  # type: ignore[import-untyped]
 
         wkb = pyarrow.array(shapely.to_wkb(shapes, byte_order=1, flavor="iso"), "large_binary")
         return ["shapes", self._arrow(pyarrow.table({"wkb": wkb}))]
