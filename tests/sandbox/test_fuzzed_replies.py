@@ -14,6 +14,7 @@ from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from contextlib import contextmanager
 from pathlib import Path
 
+import geopandas
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -124,6 +125,8 @@ def test_wrong_arguments_to_each_constructor_of_pull():
     arrays = [np.ma.masked_equal([1], 1), np.rec.fromarrays([[None]]), np.dtype(int), pl.Series([1]), pl.DataFrame()]
     plain += [Counter("a"), OrderedDict(a=1), defaultdict(int), deque([1]), namedtuple("Row", "a")(1)]
     table.attrs["unit"] = "kg"
+    points = geopandas.GeoSeries.from_xy([1], [2], crs=4326)
+    arrays += [points, points.to_frame()]
     *parts, text = export("x", {"x": [table, pd.Series([1]), *times, *plain, *arrays]}, {"max_variable": MANY})
     calls = [*nodes(json.loads(text)[1])]
     assert {call[0] for call in calls} >= CONSTRUCTORS.keys()

@@ -15,6 +15,7 @@ import sqlalchemy as sa
 
 import agentnb as nb
 from agentnb.sandbox.share_manifest import ShareManifest
+from agentnb.sandbox.worker import connections
 from agentnb.sharing import files, offer_variable
 from agentnb.sharing.connections import duckdb as duckdb_source
 from agentnb.sharing.connections import loading_code, source
@@ -115,7 +116,7 @@ def test_duckdb_brings_macros_frames_settings_and_what_is_attached(copy_of, tmp_
 def test_a_duckdb_that_may_open_no_file_still_goes(copy_of):
     con = duckdb.connect(config={"enable_external_access": False})
     con.execute("CREATE SCHEMA s; USE s; CREATE TABLE t AS SELECT 1 AS a; CREATE MACRO m(a) AS a + 1")
-    con.execute("SET python_enable_replacements = false; FROM range(3)").fetchone()
+    con.execute("FROM range(3)").fetchone()
     copy, summary = copy_of(con)
     assert con.fetchall() == [(1,), (2,)]
     assert rows(copy, "SELECT m(a) FROM t") == [(2,)] and "its constraints and indexes" in summary
@@ -149,6 +150,14 @@ def test_the_owners_transaction_and_result_are_untouched(copy_of, tmp_path, engi
         assert b"lock" in subprocess.run(command, capture_output=True).stderr
     con.execute("ROLLBACK")
     assert rows(con, "SELECT sum(n) FROM t") == [(111,)]
+
+
+def test_a_long_unread_result_is_ended_with_a_warning(copy_of, monkeypatch):
+    monkeypatch.setattr(connections, "MOST_UNREAD", 1000)
+    con = duckdb.connect().execute("BEGIN; CREATE TEMP TABLE t AS SELECT 1")
+    con.execute("FROM range(5_000_000)").fetchone()
+    with pytest.warns(UserWarning, match="unread rows"):
+        assert rows(copy_of(con)[0], "FROM t") == rows(con, "FROM t") == [(1,)]
 
 
 @pytest.mark.parametrize("options", [{}, {"poolclass": sa.StaticPool}])

@@ -8,11 +8,14 @@ import warnings
 import weakref
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote
 
 from . import paths
 
+Unread = Literal["none", "kept", "dropped"]
+
+MOST_UNREAD = 100_000  # rows
 DRIVERS = {"duckdb": "duckdb", "sqlite": "sqlite3"}
 # What a connection has that its file does not.
 HELD = {
@@ -85,7 +88,8 @@ class Copy:
             try:
                 with result_set_aside(driver) as unread:
                     held = {each for (each,) in driver.sql(HELD["duckdb"]).fetchall()}
-                    states = {"an open transaction": is_in_transaction(driver), "unread rows": unread}
+                    states = {"an open transaction": is_in_transaction(driver), "unread rows": unread == "kept"}
+                    states["its unread rows, which were too many and are gone already"] = unread == "dropped"
             except duckdb.ConnectionException:
                 return None
             except duckdb.Error:
@@ -177,34 +181,27 @@ def is_in_transaction(connection: Any) -> bool:
 
 
 @contextmanager
-def result_set_aside(connection: Any) -> Iterator[bool]:
-    """Free a DuckDB connection of an unfinished result for the block, and yield whether that had any rows left.
+def result_set_aside(connection: Any) -> Iterator[Unread]:
+    """Free a DuckDB connection of an unfinished result for the block, and yield what becomes of its other rows.
 
-    `execute(…).fetchone()` leaves one, and DuckDB then refuses other work. The rows can still be fetched afterwards.
+    `execute(…).fetchone()` leaves one, and DuckDB then refuses other work. The rows can still be fetched afterwards,
+    unless there are too many to hold.
     """
     import duckdb
 
-    unread = None
+    rows = []
     try:
         connection.sql("SELECT 1").fetchall()
     except duckdb.ResourceInUseException:
         columns = [(name.replace('"', '""'), kind) for name, kind, *_ in connection.description]
-        with warnings.catch_warnings(action="ignore"):
-            unread = connection.to_arrow_table().rename_columns([f"c{number}" for number in range(len(columns))])
+        rows = connection.fetchmany(MOST_UNREAD + 1)  # Arrow's reader would run the query to its end first
+        connection.abort()
     try:
-        yield bool(unread)
+        yield "dropped" if len(rows) > MOST_UNREAD else "kept" if rows else "none"
     finally:
-        if unread:
-            _put_back(connection, unread, columns)
-
-
-def _put_back(connection: Any, agentnb_rows: Any, columns: list[tuple[str, Any]]) -> None:
-    """Make an Arrow table the connection's result."""
-    import duckdb
-
-    values = ", ".join(f'c{number}::{kind} AS "{name}"' for number, (name, kind) in enumerate(columns))
-    try:
-        connection.execute(f"SELECT {values} FROM agentnb_rows")
-    except duckdb.Error:  # it may not look for Python's variables. Parameters are much slower
-        lists = ", ".join(f"unnest(?) AS {name}" for name in agentnb_rows.column_names)
-        connection.execute(f"SELECT {values} FROM (SELECT {lists})", [*agentnb_rows.to_pydict().values()])
+        if 0 < len(rows) <= MOST_UNREAD:
+            values = ", ".join(f'unnest(?::{kind}[]) AS "{name}"' for name, kind in columns)
+            try:
+                connection.execute(f"SELECT {values}", [list(column) for column in zip(*rows, strict=True)])
+            except duckdb.Error:  # a type that cannot be a parameter, such as a tuple
+                warnings.warn("A connection's unread rows could not be put back. Run its query again.", stacklevel=1)

@@ -6,6 +6,7 @@ Committed rows come through a cursor, which is a connection of its own. Only the
 import re
 import secrets
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any
 
 import duckdb
 
-from agentnb.sandbox.worker.connections import is_in_transaction, result_set_aside
+from agentnb.sandbox.worker.connections import MOST_UNREAD, is_in_transaction, result_set_aside
 from agentnb.sharing.connections.source import Facts, refuse_if_large
 from agentnb.sharing.databases.engine import Table, Unreadable, literal, quoted
 from agentnb.sharing.files import LARGEST_DATABASE
@@ -42,7 +43,13 @@ NOT_IN_ARROW = re.compile(r"\b(U?HUGEINT|BIT|TIME WITH TIME ZONE|VARIANT)\b")
 
 @contextmanager
 def reading(connection: Any) -> Iterator["DuckDBSource"]:
-    with result_set_aside(connection), connection.cursor() as cursor:
+    with result_set_aside(connection) as unread, connection.cursor() as cursor:
+        if unread == "dropped":
+            warnings.warn(
+                f"Sharing a connection has ended its last result, which had over {MOST_UNREAD:,} unread rows. "
+                "Run that query again if you need them.",
+                stacklevel=1,
+            )
         yield DuckDBSource(connection, cursor)
 
 
