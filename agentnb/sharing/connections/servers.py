@@ -173,5 +173,5 @@ def _postgresql() -> ModuleType:
     try:
         from agentnb.sharing.connections import postgresql
     except ImportError:
-        raise UsageError('the sql tool needs psycopg 3. Install it: pip install "psycopg[binary]".') from None
+        raise UsageError('the sql tool needs psycopg. Install it: pip install "psycopg[binary]>=3.2".') from None
     return postgresql
