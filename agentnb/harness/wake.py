@@ -13,9 +13,11 @@ from agentnb.harness.foreign import inheritance_of
 from agentnb.harness.journal import Journal
 from agentnb.harness.limits import Meter
 from agentnb.harness.observing import Observer, observers
+from agentnb.harness.toolbox import sql_tool
 from agentnb.messages import Json
 from agentnb.models.protocol import Model
 from agentnb.store.store import Listener
+from agentnb.tools.protocol import Tool
 
 OnText = Callable[[str], object]
 Trial = Literal["no effects", "all tools"]
@@ -62,7 +64,7 @@ class Wake:
         self.depth: int = parent.depth + 1 if parent else 0
         self.meter: Meter = Meter(agent, parent.meter if parent else None)
         self.observers: list[Observer] = list(dict.fromkeys([*(parent.observers if parent else ()), *observers.get()]))
-        self.toolbox = agent.toolbox()
+        self._agents_tools = agent.toolbox()
         self.own_tools = agent.own_tools() if self.observers else {}
         self.inheritance = inheritance_of(journal)
         self.waiting = self.progress.state.approvals
@@ -77,7 +79,26 @@ class Wake:
 
     def setup(self, model: Model) -> Json:
         """Make the agent's setup, with what a recorded or imported session brings."""
-        return self.inheritance.setup(self.agent, model) if self.inheritance else self.agent.setup(model)
+        setup = self.inheritance.setup(self.agent, model) if self.inheritance else self.agent.setup(model)
+        return setup | {"tools": [*setup["tools"], *(tool.definition for tool in self._sessions_tools.values())]}
+
+    @cached_property
+    def toolbox(self) -> dict[str, Tool]:
+        return self._agents_tools | self._sessions_tools
+
+    @cached_property
+    def _sessions_tools(self) -> dict[str, Tool]:
+        """The tools that come with what the session was given. They are first asked for once the run has started."""
+        for share in self.progress.started.shares:
+            if share["kind"] == "server":  # the model reads its schema, even if it makes no query
+                self._note_server(share)
+        inherited = [tool["name"] for tool in self.inheritance.tools] if self.inheritance else []
+        return sql_tool(self.progress.servers, [*self._agents_tools, *inherited], self._note_server)
+
+    def _note_server(self, share: Json) -> None:
+        for observer in self.observers:
+            observer.accessed("server", str(share.get("address")))
+            observer.call_ends()
 
     @property
     def gated(self) -> bool:

@@ -14,6 +14,8 @@ from agentnb.harness.wake import Trial
 from agentnb.jobs.results import Result
 from agentnb.jobs.users import SimulatedUser, User, player_of, takes_item, with_user
 from agentnb.sharing import Offer, PathLike, offers_of
+from agentnb.sharing.functions import strings_in
+from agentnb.sharing.mentions import refuse_unshared
 from agentnb.state.changes import as_data
 from agentnb.store.sessions import Point
 
@@ -89,6 +91,7 @@ class Recipe:
         for label, item in zip(*labelled(prompts), strict=True):
             prompt = None if prompts is None else prompt_for(label, item, self.template)
             offers = for_all if is_for_all else offers_for(item, self.variables, self.files)
+            refuse_unshared(typed_part(prompt, self.template), [offer.name for offer in offers])
             state = as_data(self.state(item)) if callable(self.state) else common_state
             if state is not None and prompt is None:
                 raise UsageError("state= goes with a prompt. A run that is continued keeps the state that it had.")
@@ -163,6 +166,13 @@ def prompt_for(label: Any, item: Any, template: Template | None) -> str:
         advice = "" if template or isinstance(prompt, str) else ' Give a template, such as template="Rate {column}".'
         raise UsageError(f"Row {label} has no prompt, but {prompt!r:.60}.{advice}")
     return prompt
+
+
+def typed_part(prompt: str | None, template: Template | None) -> str:
+    """Return what the user wrote of a prompt, without the data that a template fills in."""
+    if callable(template):
+        return " ".join(strings_in(template.__code__)) if hasattr(template, "__code__") else ""
+    return template or prompt or ""
 
 
 def offers_for(item: Any, variables: Variables | None, files: Files) -> list[Offer]:
