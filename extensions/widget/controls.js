@@ -106,6 +106,7 @@ export function listen(root, link, page, reveal) {
     const step = { ArrowUp: "previousElementSibling", ArrowDown: "nextElementSibling" }[code];
     const control = !target.matches("input, textarea, select, .detail, .detail *") && find(`[data-keys~="${CSS.escape(code)}"]`);
     if (step && rowOf(event)) rowOf(event)[step]?.querySelector(`[data-operation="${target.dataset.operation}"]`)?.focus();
+    else if (code === "Escape") root.closest(".jp-Cell")?.focus();
     else if (control && !(code === "Space" && target.matches("button, summary"))) activate(control);
     else return;
     event.preventDefault();

@@ -56,8 +56,8 @@ export function painter(content, amend) {
       opener = focused === box ? opener : focused;
       find("[data-takes-focus]").focus();
     } else if (!focused.isConnected || focused.disabled) {
-      // Left on nothing, the next key would go to the notebook, and might delete a cell.
-      (box && !box.isConnected && opener?.isConnected ? opener : content).focus({ preventScroll: true });
+      const fallback = find("[data-operation]") ? content : content.closest(".jp-Cell");
+      (box && !box.isConnected && opener?.isConnected ? opener : fallback)?.focus({ preventScroll: true });
     }
   };
 }

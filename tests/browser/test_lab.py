@@ -39,6 +39,12 @@ def lab(tmp_path_factory):
         assert lab.foreign_requests == []
 
 
+@pytest.fixture(autouse=True)
+def empty_page(lab):
+    """Every widget that stays on the page slows the later tests."""
+    lab.command("notebook:clear-all-cell-outputs")
+
+
 @pytest.fixture
 def log(lab):
     with nb.Log(lab.folder / ".agentnb" / "log.duckdb") as log:

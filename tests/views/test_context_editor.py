@@ -14,7 +14,7 @@ from agentnb.views.context import by_kind, by_tool
 from tests.context.test_random_histories import picture, refuse
 from tests.helpers import add, echo, without_markers
 from tests.standin import call, say, think, turn
-from tests.views.helpers import click, run_commands, words, write_steps
+from tests.views.helpers import click, run_commands, scripted, words, write_steps
 
 SEEDS = int(os.environ.get("HISTORY_SEEDS", 6))
 TEXTS = [
@@ -111,6 +111,12 @@ def test_a_draft_outlasts_its_widget_and_new_events_but_is_not_saved_as_done(ses
     session.rewind(5)
     write_steps(session, 2, "run_3")
     assert [change.command for change in ContextEditor(notebook, "main").draft.changes] == ["%agent drop 4"]
+
+
+def test_while_a_run_is_at_work_the_editor_says_that_it_is_behind(session, notebook):
+    editor = ContextEditor(notebook, "main")
+    run = session.run("Go", scripted(lambda request: str("A run is at work" in click(editor, "poll"))))
+    assert run.text == "True" and "holds 2 of 2 items" in (shown := click(editor, "poll")) and "at work" not in shown
 
 
 def test_the_window_is_divided_by_kind_and_by_tool(api, session, notebook):

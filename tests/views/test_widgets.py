@@ -130,6 +130,7 @@ def test_a_click_counts_once_and_only_for_what_was_drawn(session, notebook, log)
     session.emit("note")
     click(timeline, "poll")
     assert "nothing was done" in click(timeline, "rewind", 5, ticket)
+    assert "nothing was done" in click(timeline, "select", 1, ticket)  # made before the refusal could be read
     assert len(session) == 11
 
 

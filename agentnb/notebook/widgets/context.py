@@ -20,6 +20,7 @@ from agentnb.views.text import Space
 
 PAGE = 100  # items
 LONGEST_EDITABLE = 100_000
+RUNNING = "A run is at work in this session. What it adds will show when it stops."
 
 
 class ContextEditor(Panel):
@@ -28,7 +29,7 @@ class ContextEditor(Panel):
         self._name = name
         self._history = History(notebook.store)
         self._latest = notebook.store.derived(LatestChoices).by_name
-        self.shows_request = False
+        self._is_live = self.shows_request = False
         self.tool = ""  # whose results alone are listed
         self.editing: int | None = None
         self._read(self._latest.get(name) or Choices())
@@ -50,7 +51,7 @@ class ContextEditor(Panel):
             page=page,
             holds=view.holds(preview),
             cost=cost_of_edits(preview),
-            caveats=self._caveats,
+            caveats=[*self._caveats, RUNNING] if interactive and self._is_live else self._caveats,
             kinds=view.by_kind(preview),
             tools=view.by_tool(preview),
             space=Space(image_bytes=8_000_000),
@@ -76,8 +77,9 @@ class ContextEditor(Panel):
 
     def is_current(self) -> bool:
         head = self._head_now()
-        if head == self._head or self.notebook.store.claims.is_live(head.session_id):  # until that run stops
-            return True
+        was_live, self._is_live = self._is_live, self.notebook.store.claims.is_live(head.session_id)
+        if head == self._head or self._is_live:  # it waits for the run to stop, as Apply must
+            return was_live == self._is_live
         self._read(self.draft.choices)
         self.save()
         return False

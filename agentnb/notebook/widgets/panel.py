@@ -174,7 +174,8 @@ class Panel:
         writes = getattr(method, "writes", None)
         if writes is None or (writes and str(message.get("ticket")) in self._used):
             return
-        self.message, self.commands, self._refused = "", [], False
+        if writes or message.get("ticket") == self._ticket:  # or else it was sent before the last outcome showed
+            self.message, self.commands, self._refused = "", [], False
         try:
             self.take_fields(click := click_in(message))
             if writes:
@@ -184,7 +185,7 @@ class Panel:
         except KeyboardInterrupt:  # the view says where the run stands
             pass
         except Exception as error:  # no cell is running, so nothing else would show it
-            self.message, self._refused = explained(error), True
+            self.message, self.commands, self._refused = explained(error), [], True
             if writes:
                 self._catch_up()  # so that there is something new to look at
         if writes:

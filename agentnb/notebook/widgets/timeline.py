@@ -35,6 +35,7 @@ class Timeline(Panel):
         self.matches: Matches | None = None
         self.cleared = 0  # how often the search's inputs have had to be emptied
         self.inside: Nested | None = None  # the nested run that the selection is in
+        self.fork_name = ""  # as typed
         self._name = name
         self._inspector = Inspector(notebook.store)
         self._fork: str | None = None  # that a click has asked for, to follow once its cell has run
@@ -114,6 +115,9 @@ class Timeline(Panel):
         if not is_same:
             self.save()
         return False
+
+    def take_fields(self, click: Click) -> None:
+        self.fork_name = click.fields.get("fork", self.fork_name)
 
     # Operations
 
