@@ -78,7 +78,9 @@ def main(target):
         timeline = lab.widget("%agent timeline")
         timeline.get_by_role("button", name="Request").click()
         expect(timeline.locator(".detail")).to_contain_text("stops matching here")
-        timeline.locator(".detail").screenshot(path=target / "request.png")
+        timeline.locator(".detail").screenshot(
+            style=".detail { max-height: none !important }", path=target / "request.png"
+        )
         lab.run("%agent use penguins")
         lab.run("%agent fork saving --at 12")
         shoot(lab.widget("%%agent --approve\nSave the table."), "approval")
