@@ -26,7 +26,8 @@ function render({ model, el }) {
   const gone = () => giveWay(root, model.get("saved_class"));
   const link = channel(model, {
     fields: () => Object.fromEntries([...content.querySelectorAll("[name]")].map((input) => [input.name, input.value])),
-    status(text) {
+    status(text, isBehind) {
+      root.classList.toggle("behind", isBehind);
       const said = content.querySelector("[data-operation]") ? text : "";
       if (status.textContent !== said) status.textContent = said;
     },

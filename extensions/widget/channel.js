@@ -9,7 +9,7 @@ const isClick = ({ operation }) => operation !== "poll" && operation !== "resend
 
 /**
  * Nothing waits for an answer before it is sent, so a lost one holds nothing up. An answer to a later message shows the loss.
- * `on` has `fields()`, `status(text)`, `settled()`, `insert(cells)` and `gone()`.
+ * `on` has `fields()`, `status(text, isBehind)`, `settled()`, `insert(cells)` and `gone()`.
  */
 export function channel(model, on) {
   const unanswered = [];
@@ -42,7 +42,7 @@ export function channel(model, on) {
 
   function report() {
     const isLate = unanswered.length && performance.now() - unanswered[0].at > NOTICE_MS;
-    on.status(isLate ? WAITING : hasLost ? LOST : "");
+    on.status(isLate ? WAITING : hasLost ? LOST : "", Boolean(isLate) && unanswered.some(isClick));
   }
 
   return {

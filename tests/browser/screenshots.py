@@ -78,6 +78,7 @@ def main(target):
         timeline = lab.widget("%agent timeline")
         timeline.get_by_role("button", name="Request").click()
         expect(timeline.locator(".detail")).to_contain_text("stops matching here")
+        lab.page.mouse.move(0, 0)
         timeline.locator(".detail").screenshot(
             style=".detail { max-height: none !important }", path=target / "request.png"
         )
