@@ -1,7 +1,7 @@
 """Working through a job's rows, so many at a time."""
 
 import queue
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import ExitStack, suppress
@@ -14,8 +14,10 @@ from agentnb.harness.nesting import CallHost
 from agentnb.housekeeping import erasing
 from agentnb.jobs import matching, tasks
 from agentnb.jobs.executors import Threads, check_travels, executor_of
+from agentnb.jobs.listing import RowsAskedFor
 from agentnb.jobs.matching import Reachable
 from agentnb.jobs.pace import Pace
+from agentnb.jobs.progress import Bar, open_bar
 from agentnb.jobs.results import Result, results_in
 from agentnb.jobs.rows import Row, check_count
 from agentnb.jobs.tasks import Task
@@ -24,7 +26,7 @@ from agentnb.store.sessions import check_name
 from agentnb.store.store import Store
 from agentnb.support.interrupts import POLL_SECONDS
 from agentnb.support.words import plural
-from agentnb.views.formatting import not_checked
+from agentnb.views.formatting import dollars, not_checked
 
 
 class Job:
@@ -50,16 +52,18 @@ class Job:
         self._working: dict[Future[Result], tuple[Row, Task]] = {}
         self._finished = queue.SimpleQueue[Future[Result]]()
         self._stack = ExitStack()
-        self._bar: Any = None
-        self._cost, self._is_priced, self._failed = 0.0, True, 0
+        self._bar: Bar | None = None
+        self._done, self._has_worked = 0, False
+        self._cost, self._is_priced, self._statuses = 0.0, True, Counter[str]()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._bar is not None and self.most_runs:  # it may have needed fewer, and a part-filled bar looks stuck
-            self._bar.total, self._bar.leave = self._bar.n, False
-        self._stack.close()
+        with self._stack:
+            if self._bar:  # an experiment may need fewer runs than it was allowed, and a part-filled bar looks stuck
+                self._show_progress()
+                self._bar.close(keep=self._has_worked and not self.most_runs)
 
     @property
     def cost(self) -> float | None:
@@ -84,24 +88,27 @@ class Job:
             self._stack.callback(recorder.finish)
             self._reachable[agent] = Reachable(inputs, recorder, recorder.reachable())
         self._unchecked |= dict.fromkeys(matching.place(self.store, self.name, rows, self._reachable))
+        self.store.derived(RowsAskedFor).add(row.session_id for row in rows)
         for row in rows:
             self._charge(Result(), row.result)
         self._pace.count(sum(row.result.cost or 0 for row in rows))
         self._rows += rows if are_counted else ()
         waiting = deque(row for row in rows if not row.replayed)
         if waiting:
+            self._done = len(self._rows) - (len(waiting) if are_counted else 0)
+            self._show_progress()  # before the check, which may have an SDK to load
             self._check(waiting)
             self._work(waiting, are_counted)
             self._count_children(rows)
 
     def _work(self, waiting: deque[Row], are_counted: bool) -> None:
-        bar = self._open_bar(len(self._rows) - (len(waiting) if are_counted else 0))
+        self._has_worked = True
         try:
             while self._hand_out(waiting):
                 with suppress(queue.Empty):
                     self._take_in(self._finished.get(timeout=POLL_SECONDS))
-                    bar.set_postfix_str(self._tally(), refresh=False)
-                    bar.update(int(are_counted))
+                    self._done += are_counted
+                self._show_progress()
         except BaseException:
             for future in self._working:
                 future.cancel()
@@ -109,17 +116,15 @@ class Job:
                 self._executor.interrupt()
             raise
 
-    def _open_bar(self, done: int) -> Any:
-        from tqdm.auto import tqdm  # a widget in a notebook, where stderr shows on red
-
-        if self._bar is None:
-            if self.notice and self._progress and not self.is_spent:
+    def _show_progress(self) -> None:
+        if not self._progress:
+            return
+        total = self.most_runs or len(self._rows)
+        if not self._bar:
+            if self.notice and not self.is_spent:
                 print(self.notice, flush=True)
-            total, hidden = self.most_runs or len(self._rows), not self._progress
-            self._bar = tqdm(desc=self.title, total=total, initial=done, unit=" runs", delay=0.5, disable=hidden)
-            self._stack.callback(self._bar.close)
-        self._bar.update(max(done - self._bar.n, 0))
-        return self._bar
+            self._bar = open_bar(self.title, self._done, total)
+        self._bar.show(self._done, total, self._tally())
 
     def _check(self, rows: Sequence[Row]) -> None:
         """Raise what would fail every row. A worker has keys of its own, so it checks its own."""
@@ -159,7 +164,7 @@ class Job:
         except Exception as error:  # the executor's own, such as for a task that killed worker after worker
             result = task.result_after(error)
         self._charge(row.result, result)
-        self._failed += result.status == "failed"
+        self._statuses[result.status] += 1
         row.result = result
 
     def _charge(self, before: Result, after: Result) -> None:
@@ -176,5 +181,5 @@ class Job:
             row.result = row.result._replace(cost=result.cost)
 
     def _tally(self) -> str:
-        cost = "cost unknown" if self.cost is None else f"${self.cost:,.2f}"
-        return f"{cost}, {self._failed} failed" if self._failed else cost
+        statuses = [f"{self._statuses[status]:,} {status}" for status in ("failed", "paused") if self._statuses[status]]
+        return " · ".join(["cost unknown" if self.cost is None else dollars(self.cost), *statuses])

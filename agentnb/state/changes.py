@@ -6,12 +6,13 @@ so many items of a list, from the path's last index. With neither, it deletes a 
 
 import json
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any
 
 from agentnb import events as ev
 from agentnb.errors import LogError, UsageError
 from agentnb.messages import Json, copied
+from agentnb.state.fold import Fold
 
 Path = tuple[str | int, ...]
 MAX_DEPTH = 64  # an export may nest no deeper than 100
@@ -48,7 +49,7 @@ def checked_key(key: object, path: Path) -> str:
     return key
 
 
-class SessionState:
+class SessionState(Fold):
     """The fold of a session's state. It does no work until its value is asked for."""
 
     def __init__(self) -> None:
@@ -56,13 +57,6 @@ class SessionState:
         self._root: list[Any] = [{}]  # in a list, so that a change can replace the whole
         self._pending: list[Json] = []
         self._copies: dict[int, Any] = {}  # the containers that no event shares, and that may be changed in place
-
-    @classmethod
-    def of(cls, events: Iterable[ev.Event]) -> Self:
-        state = cls()
-        for event in events:
-            state.apply(event)
-        return state
 
     def apply(self, event: ev.Event) -> None:
         body = event.body

@@ -1,8 +1,9 @@
-"""Completes traces with what other sessions of the log hold: their children."""
+"""Completes traces with what other sessions of the log hold: their children, and their ancestors."""
 
 from collections.abc import Sequence
 
 from agentnb import events as ev
+from agentnb.state.run_state import RunState
 from agentnb.state.trace import Trace, traces_of
 from agentnb.store.store import Store
 
@@ -17,6 +18,14 @@ def load_children(store: Store, traces: Sequence[Trace], with_summaries: bool = 
             if (with_summaries or not child.is_summary) and parent.adopt(child):
                 traces.append(child)
         with_summaries = True
+
+
+def heed_ancestors(store: Store, state: RunState) -> None:
+    """End a child's wait for decisions, if a run above it was superseded and nothing closed the child's own calls."""
+    above, seen = state, {state.run_id}
+    while state.waiting and above.started and (run_id := above.started.parent_run_id) and run_id not in seen:
+        seen.add(run_id)
+        state.heed(above := RunState.of(store.run_events(run_id)))
 
 
 def work_in(store: Store, events: Sequence[ev.Event]) -> list[Trace]:

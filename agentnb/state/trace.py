@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal
 
 from agentnb import events as ev
 from agentnb.messages import Json
-from agentnb.state.run_state import RunState, RunStatus, Spending
+from agentnb.state.run_state import RunState, RunStatus, Spending, is_paid
 
 CallStatus = Literal["running", "waiting", "paused", "completed"] | ev.CallOutcome
 
@@ -42,6 +43,8 @@ class CallSpan:
     def status(self) -> CallStatus:
         if self.closing:
             return status_at_end(self.closing.body)
+        if self.run.sequel == "superseded" and isinstance(self.opening.body, ev.ApprovalRequested):
+            return "skipped"
         return "waiting" if self.id in self.run.waiting else "running" if self.run.is_live else "paused"
 
 
@@ -71,11 +74,24 @@ class Trace(RunState):
         """What it and its descendants used."""
         return spending_of([self])
 
+    @property
+    def last_work(self) -> ev.Event:
+        """Its last event but for scores, which may come much later."""
+        return next((e for e in reversed(self.events) if not isinstance(e.body, ev.RunScored)), self.events[0])
+
+    def spending_from(self, position: int) -> Spending:
+        """Add up what it used from a position on, with the children of the calls that had not ended by then."""
+        steps = (e.body for e in self.events if e.position >= position and isinstance(e.body, ev.StepEnd))
+        calls = (call for call in self.calls.values() if not call.closing or call.closing.position >= position)
+        children = [child for call in calls for child in call.children]
+        return Spending.total([Spending.of(filter(is_paid, steps)), spending_of(children)])
+
     def adopt(self, child: "Trace") -> bool:
         """Take in a child run, unless the call that started it lies beyond these events."""
         call = self.calls.get((child.started and child.started.parent_tool_call_id) or "")
         if call:
             call.children.append(child)
+            child.heed(self)
         elif not child.is_summary:
             return False
         self.children.append(child)
@@ -111,14 +127,18 @@ class Trace(RunState):
 
 
 def traces_of(events: Iterable[ev.Event], is_live: bool = False) -> list[Trace]:
-    """Fold events into a trace for each run, and one for those that belong to none. `is_live` is about the last run."""
+    """Fold a history into a trace for each run, and one for the events of none. `is_live` is about the last run."""
     traces: dict[str | None, Trace] = {}
     for event in events:
         if event.run_id not in traces:
             traces[event.run_id] = Trace()
         traces[event.run_id].apply(event)
-    if last := next(filter(None, reversed(traces)), None):
-        traces[last].is_live = is_live
+    runs = [trace for trace in traces.values() if trace.run_id]
+    for earlier, later in pairwise(runs):
+        if later.started:
+            earlier.give_way_to(later.started)
+    if runs:
+        runs[-1].is_live = is_live
     return list(traces.values())
 
 

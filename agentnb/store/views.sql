@@ -61,6 +61,17 @@ CREATE OR REPLACE VIEW undecided_calls AS
 SELECT tool_call_id FROM (FROM log.events WHERE kind = 'approval_requested')
 ANTI JOIN (FROM log.events WHERE kind = 'approval_decided') USING (session_id, tool_call_id);
 
+-- The runs that were paused when a new prompt withdrew an ancestor's approvals. Format 1 did not close their calls.
+CREATE OR REPLACE VIEW withdrawn_runs AS
+WITH RECURSIVE below(run_id, withdrawn_at) AS (
+    SELECT run_id, created_at FROM log.events WHERE withdrawn
+    UNION
+    SELECT child.run_id, withdrawn_at FROM log.events AS child JOIN below ON child.parent_run_id = below.run_id
+)
+SELECT run_id FROM below JOIN log.events USING (run_id)
+WHERE kind IN ('run_paused', 'run_completed', 'run_failed', 'step_started', 'tool_started', 'tool_resumed', 'approval_decided')
+GROUP BY run_id HAVING arg_max(kind, position) = 'run_paused' AND max(created_at) <= max(withdrawn_at);
+
 CREATE OR REPLACE VIEW stored_calls AS
 SELECT session_id, coalesce(opening.position, closing.position) AS position, tool_call_id,
     coalesce(opening.run_id, closing.run_id) AS run_id, coalesce(opening.step, closing.step) AS step,
@@ -68,7 +79,8 @@ SELECT session_id, coalesce(opening.position, closing.position) AS position, too
     coalesce(opening.payload, closing.payload) AS first_payload,
     closing.payload AS last_payload, closing.position AS last_position,
     CASE WHEN closing.kind = 'tool_completed' THEN 'completed' WHEN closing.kind = 'tool_failed' THEN closing.outcome
-         WHEN tool_call_id IN (FROM undecided_calls) THEN 'waiting'
+         WHEN tool_call_id IN (FROM undecided_calls)
+            THEN if(opening.run_id IN (FROM withdrawn_runs), 'skipped', 'waiting')
          WHEN session_id IN (FROM live_sessions) THEN 'running' ELSE 'paused' END AS status,
     closing.ms, to_timestamp(coalesce(opening.created_at, closing.created_at)) AS started_at
 FROM (
@@ -109,6 +121,7 @@ SELECT run_id, opening.session_id, opening.position, opening.parent_run_id,
     CASE WHEN stop.kind = 'run_completed' THEN payload_field(stop.payload, 'text') END AS text,
     totals.steps, totals.ms, totals.cost, to_timestamp(opening.created_at) AS started_at,
     CASE WHEN stop.kind = 'run_paused' AND withdrawn_at > latest THEN 'superseded'
+         WHEN run_id IN (FROM withdrawn_runs) AND payload_field(stop.payload, 'reason') = 'approval' THEN 'superseded'
          WHEN stop.kind = 'run_paused' THEN payload_field(stop.payload, 'reason')
          WHEN stop.kind IS NULL AND opening.session_id NOT IN (FROM live_sessions) THEN 'died' END AS reason,
     CASE WHEN stop.kind = 'run_failed' THEN payload_field(stop.payload, 'error') END AS error, stop.failure

@@ -10,6 +10,7 @@ from agentnb import events as ev
 from agentnb.context.plain_text import text_of_event
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store, shared_length
+from agentnb.support.words import plural
 from agentnb.views.diff import Side
 from agentnb.views.formatting import dollars, listed
 from agentnb.views.html import Bundle, bundle, render
@@ -53,6 +54,9 @@ class Finding(NamedTuple):
     @property
     def tone(self) -> str:
         return "completed" if self.verdict in ("step", "found") else "paused"
+
+    def remarking(self, remark: str) -> "Finding":
+        return self._replace(remarks=[*self.remarks, remark])
 
     def plain(self, *body: str) -> str:
         about = " · ".join([*self.labels, *self.facts])
@@ -142,7 +146,10 @@ def bisection_view(
     contrast: Contrast | None,
 ) -> Bundle:
     """Draw success against position. `step` is the events of the step to blame, which follows `measured[place]`."""
-    lines = [line_of(row) for row in rows_of(step)][:MOST_LINES]
+    rows = rows_of(step)
+    lines = [line_of(row) for row in rows[:MOST_LINES]]
+    if more := rows[MOST_LINES:]:
+        finding = finding.remarking(f"The step has {plural(len(more), 'more line')}: see %agent timeline.")
     tried = [
         f"{m.position:>8}  {bar(m.successes, m.trials)}" + ("  ← the last fork before it" if at == place else "")
         for at, m in enumerate(measured)
@@ -165,6 +172,8 @@ def ablation_view(
     main = arms[: 2 if culprits else 1]
     quoted = [(event.position, *(text_of_event(event) or ("", ""))) for event in culprits[:MOST_CULPRITS]]
     quoted = [(position, label, clipped(text, 1500)) for position, label, text in quoted]
+    if culprits[MOST_CULPRITS:]:
+        finding = finding.remarking(f"The first {MOST_CULPRITS} are quoted. All {len(culprits)} are in .positions.")
     width = max(len(arm.name) for arm in main)
     plain = finding.plain(
         *(f"{position:>4}  {label}: {gist(text, 300)}" for position, label, text in quoted),

@@ -1,6 +1,7 @@
 """Each step, call and other event as one line that unfolds. Every view, in HTML or plain text, is made of these."""
 
 import json
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,6 @@ from agentnb.views.formatting import dollars, duration, tokens_used
 from agentnb.views.text import gist, prose_gist
 
 SOURCES = {"python": "code", "bash": "command"}
-MOST_CHANGES = 50
 EDITS = {"trim": "Trimmed", "compact": "Compacted", "forget_thinking": "Thinking left out"}
 
 
@@ -152,9 +152,8 @@ def call_line(span: CallSpan) -> Line:
         title, form = ("Error", "error") if line.status == "failed" else ("The model was told", "plain")
         line.parts.append(Part(title, closing.error, form))
         line.alerts.append(gist(closing.error.strip().rpartition("\n")[2], 200))
-    if changes := [in_words(change) for change in (closing.changes or ())[:MOST_CHANGES]]:
-        more = len(closing.changes or ()) - len(changes)
-        line.parts.append(Part("State", "\n".join([*changes, f"# and {more:,} more"] if more else changes), "python"))
+    if changes := [in_words(change, most=sys.maxsize) for change in closing.changes or ()]:
+        line.parts.append(Part("State", "\n".join(changes), "python"))
         line.changes = gist("; ".join(changes), 200)
     sandbox = closing.sandbox or {}
     line.facts += ["unconfined"] if sandbox.get("confinement") == "unconfined" else []
@@ -174,7 +173,7 @@ def event_line(event: ev.Event) -> Line:
             started = line("prompt", "Continued" if body.continues_run_id else "Prompt", body.prompt)
             started.parts += [Part("Shared", "\n".join(captions(body)), "plain")] if body.shares else []
             if body.state is not None:
-                started.parts.append(Part("State", in_words({"path": [], "value": body.state}), "python"))
+                started.parts.append(Part("State", in_words({"path": [], "value": body.state}, sys.maxsize), "python"))
             started.facts += ["unconfined"] if (body.agent or {}).get("sandbox") == "unconfined" else []
             started.facts += ["scripted model"] if "scripted" in (body.agent or {}).get("models", ()) else []
             return started

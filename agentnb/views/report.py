@@ -7,11 +7,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from agentnb import events as ev
+from agentnb.context.rendering import result_text
+from agentnb.messages import Json
 from agentnb.state.trace import CallSpan, Row, StepSpan, Trace
 from agentnb.support.words import plural
 from agentnb.views.formatting import duration, spent
 from agentnb.views.lines import Line, Part, add_credentials, captions, extent, input_part, line_of
-from agentnb.views.text import Space, exact
+from agentnb.views.text import Space, exact, gist
 
 PAUSES = {
     "stepped": ("Paused after the steps that you asked for.", "%agent step", "%agent resume"),
@@ -20,6 +22,7 @@ PAUSES = {
     "interrupt": ("Paused by an interrupt.", "%agent resume"),
     "approval": ("Paused for your approval.",),
     "superseded": ("Left unfinished: a new prompt took over.",),
+    "continued": ("Unfinished here: the next run goes on with it.",),
     "died": ("Paused: the run stops here, unfinished.", "%agent resume"),
 }
 MOST_EXHIBITS = 12
@@ -36,7 +39,8 @@ class Report:
 
     def __init__(self, trace: Trace, first: int = 0) -> None:
         self.trace, self.first = trace, first
-        self.status, self.reason, self.answer, self.error = trace.status, trace.reason, trace.text, trace.error or ""
+        self.status: str = trace.status
+        self.reason, self.answer, self.error = trace.reason, trace.text, trace.error or ""
         self.prompt = trace.started.prompt if trace.started else ""
         self.shares = captions(trace.started) if trace.started else []
         self.is_data = isinstance(trace.stop, ev.RunCompleted) and trace.stop.output is not None
@@ -45,6 +49,10 @@ class Report:
             self.pause = f"Paused at a call that it can't make. Give it the tool {' and '.join(missing)}."
             self.commands = ["%agent resume" + "".join(f" -t {name}" for name in missing if name.isidentifier())]
         self.commands += ["%agent resume", "%agent retry"] if self.error else []
+        if trace.sequel:  # those commands would go to a later run
+            self.pause, self.commands = PAUSES[trace.sequel][0] if self.pause else "", []
+        self.is_continued = bool(trace.started and trace.started.continues_run_id)
+        self.is_under_way = bool(trace.events) and trace.events[0].position < first
 
     def child(self, trace: Trace) -> "Report":
         return Report(trace)
@@ -52,6 +60,18 @@ class Report:
     @property
     def name(self) -> str:
         return str(self.trace.agent.get("name") or "agent")
+
+    @property
+    def agent_title(self) -> str:
+        """Its agent's name, if it was given one, with its models."""
+        return " · ".join(filter(None, ["" if self.name == "agent" else self.name, ", ".join(self.models)])) or "agent"
+
+    @cached_property
+    def setups(self) -> dict[int, Json]:
+        """By position, the steps' system prompts and tools, where they differ from the step's before."""
+        return {
+            e.position: e.body.setup for e in self.trace.events if isinstance(e.body, ev.StepStarted) and e.body.setup
+        }
 
     @property
     def approvals(self) -> list[Approval]:
@@ -116,6 +136,12 @@ class Report:
         events = self.trace.events
         return f"positions {events[0].position}–{events[-1].position}" if events else ""
 
+    @property
+    def timeline(self) -> str:
+        """The command that shows all of it. A child has a session of its own."""
+        is_child = self.trace.started and self.trace.started.parent_run_id
+        return f"%agent timeline -s {self.trace.events[0].session_id}" if is_child else "%agent timeline"
+
     @cached_property
     def rows(self) -> list[Row]:
         """The rows that ended in this view's own events, and the calls that are still open."""
@@ -134,8 +160,15 @@ class Report:
 
         def drawn(row: Row) -> Line:
             line = line_of(row)
-            if isinstance(row, CallSpan) and row.id in uses:
-                add_credentials(line, uses[row.id])
+            if isinstance(row, StepSpan):
+                line.parts += self._calls_not_made(row)
+            elif isinstance(row, CallSpan):
+                line.alerts += self._clipping_of(row)
+                if row.id in uses:
+                    add_credentials(line, uses[row.id])
+            elif isinstance(row, ev.Event) and isinstance(decided := row.body, ev.ApprovalDecided):
+                call = self.trace.calls.get(decided.tool_call_id)
+                line.gist = gist(": ".join(filter(None, [call.name if call else "", decided.reason]))) or line.gist
             return line
 
         head, tail = space.share_of(len(rows))
@@ -143,8 +176,28 @@ class Report:
             yield f"{plural(earlier, 'earlier line')} before position {self.first}"
         yield from map(drawn, rows[:head])
         if hidden := len(rows) - head - tail:
-            yield f"{plural(hidden, 'more line')}: see %agent timeline"
+            yield f"{plural(hidden, 'more line')}: see {self.timeline}"
         yield from map(drawn, rows[len(rows) - tail :])
+
+    @cached_property
+    def _slots_with_lines(self) -> set[tuple[int, int]]:
+        bodies = (call.opening.body for call in self.trace.calls.values())
+        return {(b.step, b.slot) for b in bodies if isinstance(b, ev.ToolStarted | ev.ApprovalRequested | ev.CallEnd)}
+
+    def _calls_not_made(self, step: StepSpan) -> Iterator[Part]:
+        """Show the calls that a reply asks for and that have no line, as when the run paused or was forked first."""
+        if isinstance(reply := step.closing and step.closing.body, ev.StepCompleted):
+            for slot, use in enumerate(block for block in reply.content if block["type"] == "tool_use"):
+                if (reply.step, slot) not in self._slots_with_lines:
+                    yield input_part(use["name"], use["input"])._replace(title=f"Asks for {gist(use['name'], 40)}")
+
+    def _clipping_of(self, call: CallSpan) -> list[str]:
+        """Say so, if the model gets less of a result than the line has. An imported run had no limit of ours."""
+        closing, limit = call.closing and call.closing.body, self.trace.agent.get("max_result_chars", 0)
+        if self.setups and limit != 0:  # a small window lowers it
+            limit = next(reversed(self.setups.values()))["max_result_chars"]
+        length = len(result_text(closing)) if isinstance(closing, ev.CallEnd) else 0
+        return [f"The model gets {limit:,} of its {length:,} characters"] if limit and length > limit else []
 
     def exhibits(self) -> list[Line]:
         """List the latest calls that drew a plot or a table. A nested run's go by the call that started it."""

@@ -29,6 +29,11 @@ def gist(text: str, length: int = 110) -> str:
     return shortened(" ".join(COLOURS.sub("", text[: 4 * length]).split()), length)
 
 
+def sentence(text: str) -> str:
+    """End text with a full stop, unless it ends with a quotation that has a stop of its own."""
+    return text if re.search("[.?!…]”$", text) else f"{text}."
+
+
 def prose_gist(markdown: str) -> str:
     return gist(MARKS.sub("", markdown[:600].strip().partition("\n\n")[0]))
 

@@ -5,7 +5,6 @@ from agentnb.notebook.widgets.context import ContextEditor
 from agentnb.notebook.widgets.timeline import Timeline
 from agentnb.notebook.widgets.tree import Tree
 from agentnb.views.diff import diff_view
-from agentnb.views.page import page
 from tests.views.helpers import PNG, click, write_attacks
 
 URL = "http://127.0.0.1:9"  # never contacted: these tests only parse
@@ -17,18 +16,18 @@ class Inspector(HTMLParser):
         assert tag not in ("script", "svg", "iframe", "object", "link")
         assert not any(name.startswith("on") for name in attributes)
         assert attributes.get("src") in (None, f"data:image/png;base64,{PNG}")
-        assert attributes.get("href", "http:").startswith("http:")
+        assert attributes.get("href", "http:").startswith(("http:", "#"))
         assert attributes.get("data-operation") != "approve"
 
     def handle_data(self, data):
         assert self.cdata_elem != "style" or URL not in data
 
 
-def test_no_field_reaches_a_page_or_a_terminal_as_anything_but_text(session, notebook):
+def test_no_field_reaches_a_page_or_a_terminal_as_anything_but_text(log, session, notebook, tmp_path):
     write_attacks(session, URL)
     branches = [("main", session._head), ("b", session.fork(0, "b")._head)]
     views = [shown._repr_mimebundle_() for shown in (*session.runs, session, session[:])]
-    views += [diff_view(notebook.store, *branches), {"text/html": page("x", [run.trace() for run in session.runs])}]
+    views += [diff_view(notebook.store, *branches), {"text/html": log.export(tmp_path / "x.html").path.read_text()}]
     timeline, editor = Timeline(notebook, "main"), ContextEditor(notebook, "main")
     for tab in timeline.TABS:
         click(timeline, "turn_to", tab)

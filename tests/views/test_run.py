@@ -7,7 +7,6 @@ from agentnb import events as ev
 from agentnb.harness.toolbox import record_use
 from agentnb.state.trace import Trace
 from agentnb.views.markup import markdown
-from agentnb.views.page import page
 from agentnb.views.run import Annotations, Draft, run_view
 from tests import standin
 from tests.views.helpers import PNG, call, echo, scripted, words, write, write_steps
@@ -147,9 +146,9 @@ def test_a_cell_shows_only_its_own_steps(session):
         assert "count(3)" in shown and "count(2)" not in shown and "4 earlier lines" in shown
 
 
-def test_saved_views_are_bounded_and_a_page_is_whole(session):
+def test_saved_views_are_bounded_and_a_page_is_whole(log, session, tmp_path):
     write_steps(session, 400)
     for shown in (session.last_run, session, session[:]):
         assert sum(map(len, shown._repr_mimebundle_().values())) < 150_000
-    whole = words(page("Birds", [session.last_run.trace()]))
+    whole = words(log.export(tmp_path / "birds.html").path.read_text())
     assert all(f"count({step})" in whole for step in range(1, 401))

@@ -2,23 +2,18 @@
 
 from pathlib import Path
 
-from agentnb.formats.bundle import Bundle
-from agentnb.state.trace import Trace, traces_of
+from agentnb.formats.bundle import Bundle, Carried
 from agentnb.support.blobs import Blobs
-from agentnb.views.page import page
+from agentnb.views.page import left_out, page
+from agentnb.views.story import Source, Story
 
 
-def write(bundle: Bundle, blobs: Blobs, path: Path) -> None:
-    title = ", ".join([name for id in bundle.chosen if (name := bundle.parts[id].name)][:5]) or path.stem
-    path.write_text(page(title, top_runs(bundle)), encoding="utf-8", errors="replace")
-
-
-def top_runs(bundle: Bundle) -> list[Trace]:
-    """Trace each run once, with its children under it."""
-    runs = {run.run_id: run for run in traces_of(bundle.events()) if run.run_id}
-    tops = []
-    for run in runs.values():
-        parent = runs.get((run.started and run.started.parent_run_id) or "")
-        if not (parent and parent.adopt(run)):
-            tops.append(run)
-    return tops
+def write(bundle: Bundle, blobs: Blobs, path: Path) -> Carried:
+    chosen = set(bundle.chosen)
+    sources = {
+        id: Source(part.name, part.fork_of.session_id if part.fork_of else None, part.events, id not in chosen)
+        for id, part in bundle.parts.items()
+    }
+    story = Story(sources, bundle.history, chosen, bundle.jobs, bundle.experiments)
+    path.write_text(page(path.stem, story), encoding="utf-8", errors="replace")
+    return Carried(left_out=list(left_out(story)))

@@ -1,5 +1,6 @@
 """`%agent tree` and `%agent sessions`: branches to switch between, and nested runs."""
 
+from agentnb.jobs.listing import jobs_in
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.widgets.panel import Click, Panel, operation
 from agentnb.store import relations
@@ -10,30 +11,33 @@ from agentnb.views.text import Space
 
 
 class Tree(Panel):
-    """Shows one session's family and its runs; or, with `everything`, of all the log's named sessions."""
+    """Shows one session's family and its runs; or, with `everything`, all the log's named sessions.
+
+    It follows the log. When the page comes to end in another session it follows that too, unless `-s` chose its own.
+    """
 
     def __init__(self, notebook: Notebook, name: str, everything: bool = False) -> None:
         super().__init__(notebook)
-        self._everything = everything
-        self._look_at(name)
+        self._everything, self._name, self._current_name = everything, name, notebook.name
+        self._is_chosen = name != notebook.name
+        self._last_on_page = notebook.cell.below().name_of(None)
+        self._seen: object = None
+        self._look()
+        notebook.panels.add(self)
 
     def html(self, interactive: bool) -> str:
-        shown = tree.latest(self._branches, self._current)
         return render(
             "tree",
             title="Sessions" if self._everything else "Branches",
-            branches=shown,
-            other_branches=len(self._branches) - len(shown),
-            current=self._current,
+            listing=self._listing,
             name=self._name,
-            nodes=self._nodes,
-            other_runs=self._other_runs,
+            runs=self._runs,
             space=Space(characters=20_000, characters_each=1000),
             interactive=interactive,
         )
 
     def plain(self) -> str:
-        return "\n".join(tree.plain_tree(tree.latest(self._branches, self._current), self._current, self._nodes))
+        return "\n".join(tree.plain_tree(self._listing, self._runs))
 
     @operation(writes=True)
     def switch(self, click: Click) -> None:
@@ -41,20 +45,24 @@ class Tree(Panel):
         self.propose([f"%agent use {quoted(click.value)}"])
 
     def is_current(self) -> bool:
-        before = self._branches, self._current
-        self._look_at(self.notebook.cell.below().name_of(None))
-        if (self._branches, self._current) != before:
+        if (last := self.notebook.cell.below().name_of(None)) != self._last_on_page:
+            self._last_on_page = self._current_name = last
+            self._name = self._name if self._is_chosen else last
+        before = self.plain()
+        self._look()
+        if self.plain() != before:
             self.save()
-        return (self._branches, self._current) == before
+        return self.plain() == before
 
-    def _look_at(self, name: str) -> None:
-        head = self.notebook.session_called(name)._head
+    def _look(self) -> None:
+        """Read the log, and stop early if none of its sessions has changed."""
         store = self.notebook.store
-        names = {session_id: name for name, session_id in store.sessions.names().items()}
-        sessions = [
-            tree.Branch(id, names.get(id, ""), parent or "", at, length)
-            for id, parent, at, length in relations.listing(store)
-        ]
-        self._name, self._current = name, self.notebook.session.id
-        self._branches = tree.arranged(sessions, head.session_id, only_family=not self._everything)
-        self._nodes, self._other_runs = ([], 0) if self._everything else tree.nodes_of(self.notebook.store, head)
+        head, current = (self.notebook.session_called(name)._head for name in (self._name, self._current_name))
+        sessions, names = relations.listing(store), {id: name for name, id in store.sessions.names().items()}
+        if (seen := (head, current, sessions, names)) == self._seen:
+            return
+        branches = [tree.Branch(id, names.get(id, ""), parent or "", at, length) for id, parent, at, length in sessions]
+        family_of = None if self._everything else head.session_id
+        self._listing = tree.Listing.of(store, branches, current.session_id, family_of, jobs_in(store))
+        self._runs = tree.Runs() if self._everything else tree.Runs.of(store, head, self._name)
+        self._seen = seen

@@ -1,8 +1,10 @@
 // A prebuilt extension for JupyterLab and Notebook 7, written by hand so that it needs no build step.
-// It sends the page with each execution, and inserts the cells that agentnb's views ask for.
+// It sends the page with each execution, inserts the cells that agentnb's views ask for, and colours `%%agent` cells.
 (() => {
   const MENTION = /%agent|agentnb/;
   const COMMAND = /^%%?agent\b/;
+  const CELL_MAGIC = /^\s*%%agent(?=\s|$)[ \t]*(\S*)/;
+  const BODIES = new Map([["sql", "text/x-sql"], ["record", null]]); // any other is prose; null is the kernel's language
   let scope;
   const shared = async (name) => (await Object.values(scope[name])[0].get())();
 
@@ -65,6 +67,29 @@
     });
   }
 
+  /** Colour each `%%agent` cell as its body's language, for as long as it is one. */
+  function colourCells(notebook) {
+    const watched = new WeakSet();
+    function watch(cell) {
+      if (cell.type !== "code" || watched.has(cell)) return;
+      watched.add(cell);
+      let isOurs = false; // another extension may colour other cells
+      function colour() {
+        const verb = CELL_MAGIC.exec(cell.sharedModel.getSource())?.[1];
+        const wanted = verb === undefined ? null : BODIES.has(verb) ? BODIES.get(verb) : "text/x-markdown";
+        const wasOurs = isOurs;
+        isOurs = wanted !== null;
+        if (isOurs || wasOurs) cell.mimeType = wanted ?? notebook.codeMimetype;
+      }
+      cell.sharedModel.changed.connect((_, change) => change.sourceChange && colour());
+      cell.mimeTypeChanged.connect(colour); // the notebook sets every cell's anew when its kernel starts
+      colour();
+    }
+    const watchAll = () => [...notebook.model.cells].forEach(watch);
+    notebook.model.cells.changed.connect(watchAll);
+    watchAll();
+  }
+
   (window._JUPYTERLAB ??= {}).agentnb = {
     init: (given) => void (scope = given),
     async get() {
@@ -74,6 +99,7 @@
         wrap(panel.sessionContext.session?.kernel);
         panel.sessionContext.kernelChanged.connect((_, { newValue }) => wrap(newValue));
         serveViews(panel, NotebookActions);
+        colourCells(panel.content);
       }
       function activate(app, notebooks) {
         notebooks.forEach(adopt);
