@@ -78,11 +78,15 @@ def left_out(story: Story) -> Iterator[str]:
     bodies = [event.body for event in story.events]
     starts = [body for body in bodies if isinstance(body, ev.RunStarted)]
     replies = [block for body in bodies if isinstance(body, ev.StepCompleted) for block in body.content]
-    if shared := list({gist(share["name"], 60): None for start in starts for share in start.shares}):
+    results = [body for body in bodies if isinstance(body, ev.CallEnd)]
+    givers = [body for body in bodies if isinstance(body, ev.RunStarted | ev.ToolCompleted)]
+    if shared := list({gist(share["name"], 60): None for body in givers for share in body.shares}):
         yield f"the shared data itself ({listed(shared)})"
     if documents := {digest(b) for start in starts for b in start.preamble if b["type"] == "document"}:
         yield f"{plural(len(documents), 'document')} that the model was sent"
-    if any(isinstance(body, ev.CallEnd) and (body.sandbox or {}).get("snapshot") for body in bodies):
+    if any(result.charts for result in results):
+        yield "the interactive form of charts"
+    if any((result.sandbox or {}).get("snapshot") for result in results):
         yield "the sandbox's variables and files"
     if any(block["type"] == "redacted_thinking" or block.get("encrypted_content") for block in replies):
         yield "thinking that the provider encrypted"

@@ -127,6 +127,10 @@ class Report:
         return duration(self.trace.ms) if self.trace.stop else ""
 
     @property
+    def has_exhibits(self) -> bool:
+        return any(has_exhibit(call) for run in self.trace.family() for call in run.calls.values())
+
+    @property
     def summaries(self) -> list[Trace]:
         """The runs that summarised it for a compaction."""
         return [child for child in self.trace.children if child.is_summary]

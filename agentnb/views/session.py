@@ -16,4 +16,5 @@ def session_view(store: Store, head: Point, name: str | None) -> Bundle:
 
 def plain_timeline(name: str, window: Window) -> str:
     heading = " · ".join([f"Session {name}: {plural(window.head.length, 'event')}", *window.labels])
-    return "\n".join([heading, *(["   …"] if window.start else []), *map(str, window.lines)])
+    earlier = [f"   … {plural(window.start, 'earlier event')}: see session[:{window.start}]"] if window.start else []
+    return "\n".join([heading, *earlier, *map(str, window.lines)])

@@ -53,8 +53,9 @@ class Chapter:
         """What sets it apart among a job's rows: its prompt, or else where it forks and what it goes without."""
         if not self.runs[0].is_continued:
             return self.runs[0].prompt
-        dropped = [str(c.position) for edit in self.edits.values() for c in edit.changes if c.how == "left out"]
-        return f"from position {self.inherited}" + (f", without the lines at {listed(dropped)}" if dropped else "")
+        edits = (event.body for event in self.history[self.inherited : start_of(self.runs[0])])
+        dropped = [str(start) for edit in edits if isinstance(edit, ev.ContextEdited) for start, _ in edit.ranges]
+        return f"from position {self.inherited}" + (f", without {listed(dropped)}" if dropped else "")
 
     @cached_property
     def edits(self) -> dict[int, Edit]:

@@ -43,7 +43,8 @@ def clipped(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     head, tail = text[: limit * 2 // 3], text[len(text) - limit // 3 :]
-    return f"{head}\n[… {len(text) - len(head) - len(tail):,} more characters in the log …]\n{tail}"
+    more = len(text) - len(head) - len(tail)
+    return f"{head}\n[… {more:,} more characters in the log: an HTML export shows them …]\n{tail}"
 
 
 @dataclass

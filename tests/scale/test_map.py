@@ -52,11 +52,11 @@ def test_rows_keep_their_order_and_no_more_than_so_many_work_at_once(log, capsys
     assert "$9.00" in capsys.readouterr().err
 
 
-def test_in_a_notebook_the_bar_is_a_widget_and_the_table_joins_the_views(start_kernel):
+def test_in_a_notebook_the_bar_is_saved_as_it_ends_and_the_table_joins_the_views(start_kernel):
     kernel = start_kernel()
     kernel.run("import time; slow = nb.ScriptedModel([lambda request: time.sleep(0.6) or 'Done.'])")
     [bar] = kernel.run("mine = runs = nb.Log().map(['a'], nb.Agent(slow, sandbox=False))").outputs
-    assert "application/vnd.jupyter.widget-view+json" in bar
+    assert all("1 of 1 runs · $0.00" in bar[form] for form in ("text/plain", "text/html"))
     assert "Done." in kernel.run("%agent sql select mine.text, steps from runs join mine using (run_id)").text
 
 

@@ -47,11 +47,14 @@ def test_a_jobs_rows_take_one_line_but_for_one_with_forks(log, session, notebook
     assert "a job of 22 rows" in both(listing)[1] and "2 more rows: see %agent sql" in both(listing)[1]
 
 
-def test_a_tree_of_a_chosen_session_stays_with_it(log, session, notebook):
+def test_a_tree_of_a_chosen_session_stays_with_it_until_it_is_forgotten(log, session, notebook):
     write_steps(log.session("other"), 1)
     shown = Tree(notebook, "other")
     notebook.shell.run_cell("%agent new third").raise_error()
-    assert shown.is_current() and "Runs of other" in both(shown)[1]
+    shown.is_current()
+    assert "Runs of other" in both(shown)[1]
+    log.forget("other", confirm=True)
+    assert not shown.is_current() and shown.plain() == "* third: 0 events"
 
 
 def test_a_summary_counts_the_bars_and_the_prices_that_it_lacks(log, session):

@@ -73,7 +73,9 @@ def test_a_page_has_every_word_of_its_events_and_no_other(api, log, tmp_path, se
     for number, names in enumerate([(), [sessions[-1].name]]):
         page = words(exported(log, tmp_path, *names))
         with nb.Log(log.export(tmp_path / f"{number}.duckdb", *names).path) as same:
-            stored = " ".join([*same.sql("from events").payload, *same.sql("from sessions").name.dropna()])
+            # A run that took no step sent its agent's system prompt to nobody.
+            payloads = "select if(kind = 'run_started', json_merge_patch(payload, '{\"agent\": null}'), payload) p"
+            stored = " ".join([*same.sql(f"{payloads} from events").p, *same.sql("from sessions").name.dropna()])
             cost = same.sql("select coalesce(sum(cost), 0) from steps").iloc[0, 0]
         assert set(re.findall(r"w\d+w", page)) == set(re.findall(r"w\d+w", stored))
         assert re.search(rf"In all: [^$]*{re.escape(dollars(cost))}", page)
@@ -135,7 +137,10 @@ def test_an_experiment_stands_under_its_run_with_or_without_its_trials(api, log,
         cause = session.ablate(finder, score=lambda run: run.text == "Right", all_tools=True, progress=False)
     alone, whole = words(exported(log, tmp_path, "main")), words(exported(log, tmp_path))
     assert alone.count("Without position 4, the run succeeds.") == 1 and "the trials of ablate:run_" in alone
-    assert f"{len(cause.trials)} trials" in whole and "without the lines at 3" in whole and "leaves out" not in whole
+    assert "Position 4, result of echo: trap" in alone
+    assert (
+        f"{len(cause.trials)} trials" in whole and "from position 5, without 4" in whole and "leaves out" not in whole
+    )
     trials = words(exported(log, tmp_path, f"ablate:{session.last_run.id}"))
     assert "only as far as its forks share it" in trials and "stops here" not in trials
     log.forget("main", confirm=True)

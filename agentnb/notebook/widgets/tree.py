@@ -1,5 +1,6 @@
 """`%agent tree` and `%agent sessions`: branches to switch between, and nested runs."""
 
+from agentnb.errors import UsageError
 from agentnb.jobs.listing import jobs_in
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.widgets.panel import Click, Panel, operation
@@ -49,7 +50,11 @@ class Tree(Panel):
             self._last_on_page = self._current_name = last
             self._name = self._name if self._is_chosen else last
         before = self.plain()
-        self._look()
+        try:
+            self._look()
+        except UsageError:  # its session has been forgotten
+            self._name = self._current_name = self.notebook.name
+            self._look()
         if self.plain() != before:
             self.save()
         return self.plain() == before
