@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from agentnb.errors import require
 from agentnb.jobs.matching import RecordedRow, Unlisted
 from agentnb.jobs.results import users_session
 from agentnb.state.jobs import Experiment, JobSessions
@@ -43,6 +44,7 @@ def jobs_in(store: Store) -> list[JobSessions]:
 
 def sessions_of_job(store: Store, name: str) -> list[str]:
     """List the sessions of the job with this name, unless a session has the name too."""
+    require(name, str, "A session or a job is given by its name")
     if store.sessions.named(name):
         return []
     return next((job.session_ids for job in jobs_in(store) if job.name == name), [])
