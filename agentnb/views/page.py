@@ -1,5 +1,6 @@
 """A story as one HTML page that needs nothing else, and runs no script."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -37,11 +38,13 @@ class Setup(NamedTuple):
 def tool_of(declared: Json) -> Tool:
     rest = {key: value for key, value in declared.items() if key not in ("name", "description")}
     name = declared.get("name") or declared.get("type")
-    return Tool(str(name), str(declared.get("description") or ""), Part("Parameters", as_json(rest), "json"))
+    return Tool(
+        str(name), str(declared.get("description") or ""), Part("Schema", json.dumps(rest, ensure_ascii=False), "json")
+    )
 
 
 class Repeats:
-    """Lets a page show a setup or an image once, and link to it from the thousand rows that have it too."""
+    """Lets a page show a system prompt, a tool or an image once, and link to it from the thousand rows that have it too."""
 
     def __init__(self) -> None:
         self._anchors: dict[str, str] = {}
