@@ -10,10 +10,11 @@ import pytest
 from PIL import Image
 
 import agentnb as nb
+from agentnb.jobs.listing import RowsAskedFor
 from agentnb.views.formatting import dollars
 from tests.helpers import agent, results
 from tests.standin import call, http_error, think, turn
-from tests.views.helpers import echo, words
+from tests.views.helpers import echo, scripted, words
 
 SEEDS = int(os.environ.get("HISTORY_SEEDS", 2))
 
@@ -146,3 +147,13 @@ def test_an_experiment_stands_under_its_run_with_or_without_its_trials(api, log,
     log.forget("main", confirm=True)
     log.session("other").run("Find it.", finder)
     assert "Without position" not in exported(log, tmp_path)
+
+
+def test_the_magic_exports_the_jobs_of_this_kernel_and_not_anothers(log, notebook, tmp_path):
+    log.map(["Theirs."], scripted("Fine."), progress=False)
+    log._store.derived(RowsAskedFor).__init__(log._store)  # as in a new process
+    log.map(["Ours."], scripted("Fine."), progress=False)
+    notebook.shell.run_cell(f"%agent export {tmp_path / 'ours.html'}").raise_error()
+    page = words((tmp_path / "ours.html").read_text())
+    assert "Ours." in page and "Theirs." not in page and "1 other session of the job map" in page
+    assert "It has no events" not in page
