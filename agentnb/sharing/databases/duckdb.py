@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import xxhash
+
 from agentnb.sharing.databases.engine import Table, Unreadable, literal, quoted
 
 if TYPE_CHECKING:
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 
 ROWS_AT_A_TIME = 8192
 NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)|BOOLEAN|DATE|TIME[A-Z_ ]*")
+BINARY = re.compile(r"U?(TINY|SMALL|BIG)?INT(EGER)?|FLOAT|DOUBLE")
 DEFINITIONS = {
     "schemas": "comment",
     "tables": "sql, comment",
@@ -72,14 +75,11 @@ class DuckDB:
             for schema, name, columns, types, is_stored in connection.execute(TABLES).fetchall():
                 if is_stored:
                     yield ascii([schema, name]).encode()
-                    pairs = zip(columns, types, strict=True)
-                    values = ", ".join(_value(*pair) for pair in pairs if with_numbers or not NUMBER.fullmatch(pair[1]))
-                    if not values:
-                        continue
-                    rows = connection.sql(f"SELECT row({values})::VARCHAR FROM {quoted('shared', schema, name)}")
-                    for batch in rows.to_arrow_reader(ROWS_AT_A_TIME):
-                        _, offsets, text = batch.column(0).buffers()
-                        yield text[: memoryview(offsets).cast("q")[len(batch)]].to_pybytes()
+                    table, typed = quoted("shared", schema, name), list(zip(columns, types, strict=True))
+                    no_text = BINARY if with_numbers else NUMBER
+                    yield from _text(connection, table, [pair for pair in typed if not no_text.fullmatch(pair[1])])
+                    if with_numbers:
+                        yield from _digests(connection, table, [name for name, kind in typed if BINARY.fullmatch(kind)])
 
     def rewrite(self, path: Path, target: Path) -> None:
         with _opened(path, target=target) as connection:
@@ -95,6 +95,25 @@ class DuckDB:
                     connection.execute(f"CREATE TABLE target.{table} AS FROM shared.{table}")
             views = connection.execute(VIEWS).fetchall()
             connection.execute("; ".join(["USE target", *(sql for (sql,) in views), "CHECKPOINT target"]))
+
+
+def _text(connection: "DuckDBPyConnection", table: str, columns: list[tuple[str, str]]) -> Iterator[bytes]:
+    if columns:
+        rows = connection.sql(f"SELECT row({', '.join(_value(*column) for column in columns)})::VARCHAR FROM {table}")
+        for batch in rows.to_arrow_reader(ROWS_AT_A_TIME):
+            _, offsets, text = batch.column(0).buffers()
+            yield text[: memoryview(offsets).cast("q")[len(batch)]].to_pybytes()
+
+
+def _digests(connection: "DuckDBPyConnection", table: str, columns: list[str]) -> Iterator[bytes]:
+    """Digest columns of numbers from their bytes, which is many times quicker than writing them as text."""
+    if columns:
+        values = ", ".join(f"coalesce({name}, 0), ({name} IS NULL)::UTINYINT" for name in map(quoted, columns))
+        hashers = [xxhash.xxh3_128() for _ in range(2 * len(columns))]
+        for batch in connection.sql(f"SELECT {values} FROM {table}").to_arrow_reader(ROWS_AT_A_TIME):
+            for hasher, column in zip(hashers, batch.columns, strict=True):
+                hasher.update(column.to_numpy())
+        yield from (hasher.digest() for hasher in hashers)
 
 
 def _binds(connection: "DuckDBPyConnection", view: str) -> bool:

@@ -38,9 +38,9 @@ class Engine(Protocol):
     def tables(self, path: Path, count_rows: bool) -> list[Table]: ...
 
     def dump(self, path: Path, with_numbers: bool = True) -> Iterator[bytes]:
-        """Yield its schema and its rows as text, which does not depend on how they lie in the file.
+        """Yield its schema and its rows, as text or digests that do not depend on how they lie in the file.
 
-        Without `with_numbers`, it may skip the columns that can hold no text, which are the slowest to write.
+        Without `with_numbers`, it may skip the columns that can hold no text.
         """
 
     def rewrite(self, path: Path, target: Path) -> None:
