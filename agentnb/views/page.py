@@ -44,7 +44,7 @@ def tool_of(declared: Json) -> Tool:
 
 
 class Repeats:
-    """Lets a page show a system prompt, a tool or an image once, and link to it from the thousand rows that have it too."""
+    """Lets a page show a system prompt, a tool or an image once, and link to it from wherever else it is."""
 
     def __init__(self) -> None:
         self._anchors: dict[str, str] = {}
