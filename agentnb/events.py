@@ -87,6 +87,7 @@ class RunFailed(NamedTuple):
     ms: float | None
     suspended: Sequence[str] = ()
     failure: FailureKind = "other"
+    approvals: Sequence[Json] = ()  # the calls of children that wait for a decision
 
 
 @kind("run_scored")

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from html import escape
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from agentnb.support.words import plural
+from agentnb.views.experiments import Shown
 from agentnb.views.formatting import dollars
+from agentnb.views.html import Bundle
+from agentnb.views.summary import Bar, BarChart, summary_view
+from agentnb.views.text import gist
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -52,24 +57,19 @@ class Chart(NamedTuple):
     title: str
     words: Callable[[float], str]
     if_empty: str
+    full: float | None = None  # the value of a whole bar, if not the largest
 
 
 CHARTS = {
     "cost_by_model": Chart("Cost by model", dollars, "no steps"),
     "slowest_tools": Chart("Slowest tools, on average", lambda ms: f"{ms:,.0f} ms", "no tool calls"),
-    "cache_hit_rate": Chart("Cache hit rate", "{:.0%}".format, "no steps"),
+    "cache_hit_rate": Chart("Cache hit rate", "{:.0%}".format, "no steps", 1),
     "failures": Chart("Where runs fail", "{:,.0f}".format, "nothing failed"),
 }
 
 
-class Bar(NamedTuple):
-    label: str
-    share: float  # of the longest
-    figure: str
-
-
 @dataclass(frozen=True, repr=False, eq=False)
-class Summary:
+class Summary(Shown):
     """The answer to each recipe. It shows as bar charts of their first two columns."""
 
     cost_by_model: DataFrame
@@ -77,41 +77,30 @@ class Summary:
     cache_hit_rate: DataFrame
     failures: DataFrame
 
-    def __repr__(self) -> str:
-        lines = []
-        for chart, bars in self._charts():
-            width = max((len(bar.label) for bar in bars), default=0)
-            drawn = [f"  {bar.label:<{width}} {'█' * round(20 * bar.share):<20} {bar.figure}" for bar in bars]
-            lines += [chart.title, *(drawn or [f"  {chart.if_empty}"])]
-        return "\n".join(lines)
-
-    def _repr_html_(self) -> str:
-        figures = (
-            f'<figure style="margin:0"><figcaption><b>{chart.title}</b></figcaption>'
-            f"<table>{''.join(map(row_of, bars)) or f'<tr><td>{chart.if_empty}</td></tr>'}</table></figure>"
-            for chart, bars in self._charts()
-        )
-        style = "display:flex;flex-wrap:wrap;gap:1em 2.5em"
-        return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{"".join(figures)}</div>'
-
-    def _charts(self) -> Iterator[tuple[Chart, list[Bar]]]:
-        for name, chart in CHARTS.items():
-            yield chart, bars_of(getattr(self, name), chart)
+    @cached_property
+    def _view(self) -> Bundle:  # type: ignore[override]
+        return summary_view([chart_of(name, getattr(self, name)) for name in CHARTS])
 
 
-def bars_of(answer: DataFrame, chart: Chart) -> list[Bar]:
-    top = answer.iloc[:MAX_BARS, :2].astype(object)
+def chart_of(name: str, answer: DataFrame) -> BarChart:
+    chart, top = CHARTS[name], answer.iloc[:MAX_BARS, :2].astype(object)
     rows: list[Any] = top.where(top.notna(), None).to_numpy().tolist()
-    longest = max((value or 0 for _, value in rows), default=0) or 1
-    return [
-        Bar((label or "not recorded")[:40], (value or 0) / longest, "unknown" if value is None else chart.words(value))
+    longest = chart.full or max((value or 0 for _, value in rows), default=0) or 1
+    bars = [
+        Bar(
+            gist(label or "not recorded", 40),
+            (value or 0) / longest,
+            "unknown" if value is None else chart.words(value),
+        )
         for label, value in rows
     ]
-
-
-def row_of(bar: Bar) -> str:
-    drawn = f'<div style="background:#4c8bf5;height:0.8em;width:{120 * bar.share:.0f}px"></div>'
-    return f'<tr><td>{escape(bar.label)}</td><td style="width:120px">{drawn}</td><td>{escape(bar.figure)}</td></tr>'
+    unpriced = int(answer["unpriced"].sum()) if "unpriced" in answer else 0
+    remarks = [
+        "" if rows else chart.if_empty,
+        f"{len(answer) - len(rows):,} more in .{name}" if len(answer) > len(rows) else "",
+        f"without {plural(unpriced, 'step')} of unknown price" if unpriced else "",
+    ]
+    return BarChart(chart.title, bars, " · ".join(filter(None, remarks)))
 
 
 def summary(sql: Callable[[str], DataFrame]) -> Summary:

@@ -160,6 +160,8 @@ def export(
     pulls: Sequence[Pull] = (),
 ) -> Exported:
     """Export these sessions, or all. With a notebook and its cells' entries, add what replaying those needs."""
+    from agentnb.jobs import listing
+
     path = check_target(store, path, overwrite)
     with store.exclusive():
         chosen = list(dict.fromkeys(session_ids or (session_id for _, session_id in store.sessions.numbered())))
@@ -172,6 +174,7 @@ def export(
         recordings = (lessons.recording_of(*answered, bundle) for answered in notebooks)
         bundle.recordings = [recording for recording in recordings if recording["entries"]]
         bundle.pulls = list(pulls)
+        bundle.jobs, bundle.experiments = listing.jobs_in(store), listing.experiments_in(store)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # Written aside and moved in, so that a failure never leaves half a file.

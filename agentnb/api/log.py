@@ -205,14 +205,17 @@ class Log:
     def export(
         self, path: str | os.PathLike[str], *sessions: str, overwrite: bool = False
     ) -> exchange.Exported | Report:
-        """Write these sessions, or all, as a log (.duckdb), a page (.html), a table (.parquet) or ATIF (.json).
+        """Write these sessions or jobs, or all, as a log (.duckdb), a page (.html), a table (.parquet) or ATIF (.json).
 
         A report (.ipynb) is one session's checked code, as a notebook that runs without agentnb.
         """
         if exchange.is_report(path):
             names = sessions or [name for name in self._store.sessions.names() if not LEFT_BEHIND.fullmatch(name)]
             return exchange.export_report(self._store, path, [self[name]._head for name in names], overwrite)
-        return exchange.export(self._store, path, [self[name].id for name in sessions], overwrite)
+        from agentnb.jobs.listing import sessions_of_job
+
+        ids = [id for name in sessions for id in sessions_of_job(self._store, name) or [self[name].id]]
+        return exchange.export(self._store, path, ids, overwrite)
 
     def subscribe(self, listener: Callable[[Event], object], *kinds: str) -> Callable[[], None]:
         """Call `listener` with each event (of these kinds) that this process commits. Returns a way to stop."""

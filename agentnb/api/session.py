@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
@@ -275,7 +276,8 @@ class Session:
         for event in self:
             if event.run_id:
                 by_id.setdefault(event.run_id, []).append(event)
-        return [Run(self._store, events) for events in by_id.values()]
+        starts = [events[0].body for events in by_id.values() if isinstance(events[0].body, ev.RunStarted)]
+        return [Run(self._store, events, later=later) for events, later in zip_longest(by_id.values(), starts[1:])]
 
     @property
     def last_run(self) -> Run | None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentnb import events as ev
 from agentnb.context import edits
+from agentnb.context.plain_text import text_of_event
 from agentnb.context.transcript import Transcript, default_context
 from agentnb.errors import UsageError
 from agentnb.experiments import subsets
@@ -16,6 +17,7 @@ from agentnb.replay.commands import AgentFinder
 from agentnb.store.store import Store
 from agentnb.views.experiments import Arm, Contrast, Finding, Shown, ablation_view, percent
 from agentnb.views.formatting import listed
+from agentnb.views.text import gist
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -124,6 +126,8 @@ def view_of(
         one, other = (store.sessions.head(examples[dropped]) for dropped in ((), found))
         contrast = Contrast.of(store, "A fork with it beside one without", ("with", one), ("without", other))
     counted = [Arm(dropped, outcomes.count(True), outcomes.count(False)) for dropped, outcomes in arms.items()]
+    quotes = [gist(f"Position {e.position}, {': '.join(text_of_event(e) or ())}", 300) for e in culprits]
+    trials.record(told, [(arm.name, arm.successes, arm.trials) for arm in counted], quotes)
     return ablation_view(told, counted, culprits, contrast)
 
 

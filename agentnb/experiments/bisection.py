@@ -93,6 +93,7 @@ def view_of(
             contrast = Contrast.of(store, "The run beside a fork that succeeded", original, other)
     headline, detail = in_words(finding, measured, trials)
     told = Finding(finding.verdict, headline, detail, trials.labels(), trials.facts(), trials.remarks())
+    trials.record(told, [(f"from position {m.position}", m.successes, m.trials) for m in measured if m.trials])
     return bisection_view(told, measured, place, step, contrast)
 
 

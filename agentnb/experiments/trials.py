@@ -13,14 +13,17 @@ from agentnb.harness.agent import Agent
 from agentnb.harness.effects import refuse_effects
 from agentnb.harness.run import Run
 from agentnb.jobs.job import Job
+from agentnb.jobs.listing import RowsAskedFor
 from agentnb.jobs.rows import Row, check_count
 from agentnb.jobs.scoring import Score, Scorer
 from agentnb.jobs.tables import spending_limit
+from agentnb.state.jobs import Experiment
 from agentnb.state.loading import load_children
 from agentnb.state.trace import spending_of, traces_of
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
 from agentnb.support.words import plural
+from agentnb.views.experiments import Finding
 from agentnb.views.formatting import dollars
 
 if TYPE_CHECKING:
@@ -126,9 +129,20 @@ class Trials:
 
     def remarks(self) -> list[str]:
         """Say what the reader must know about the evidence."""
+        return [*self._unused(), *self._job.not_checked()]
+
+    def record(self, found: Finding, tallies: list[tuple[str, int, int]], quotes: Sequence[str] = ()) -> None:
+        """Keep the finding in the log, where an export finds it."""
+        job, run = self._job, self.run
+        job.store.derived(RowsAskedFor).add([run.session_id])
+        words = found.verdict, found.headline, found.detail, [*found.labels], [*quotes, *self._unused()]
+        experiment = Experiment(job.title, job.name, run.session_id, run.id, *words, tallies, self.cost)
+        if [experiment] != [earlier.value for earlier in job.store.records.read(Experiment, key=job.name)[-1:]]:
+            job.store.records.add(experiment, key=job.name)
+
+    def _unused(self) -> list[str]:
         unused = [row for row in self.rows if self.outcome_of(row) is None]
-        said = [f"Left out: {plural(len(unused), 'trial')} with no outcome ({unused[0].error})."] if unused else []
-        return [*said, *self._job.not_checked()]
+        return [f"Left out: {plural(len(unused), 'trial')} with no outcome ({unused[0].error})."] if unused else []
 
     def _limit_reached(self) -> str:
         recent = self.rows[-MOST_FRUITLESS:]

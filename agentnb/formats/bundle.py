@@ -9,6 +9,7 @@ from agentnb import events as ev
 from agentnb.errors import LogError
 from agentnb.messages import Json
 from agentnb.sandbox.protocol import Pull
+from agentnb.state.jobs import Experiment, JobSessions
 from agentnb.store.relations import lineages, sub_agent_ends
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
@@ -53,6 +54,8 @@ class Bundle:
     chosen: list[str]  # the rest are their ancestors and sub-agents
     recordings: list[Json] = field(default_factory=list)  # for each notebook, what its cells replay from
     pulls: list[Pull] = field(default_factory=list)
+    jobs: Sequence[JobSessions] = ()  # the log's, whether or not their sessions are here
+    experiments: Sequence[Experiment] = ()
 
     def events(self) -> Iterator[ev.Event]:
         return (event for part in self.parts.values() for event in part.events)

@@ -122,6 +122,7 @@ def approvals_awaited(wake: Wake, call: Call) -> list[Json]:
         inside = [request for request in wake.waiting if request.get("within") == call_id]
         if inside and not any(request["tool_call_id"] in wake.options.decisions for request in inside):
             wake.suspended.append(call_id)
+            wake.waiting_within += inside
             return inside
     if call.decision:
         return []
@@ -238,6 +239,7 @@ class Lane:
         with self.wake.journal.lock:
             if self._host:
                 self.wake.suspended.append(self._host.call.id)
+                self.wake.waiting_within += [request for pause in self._host.pauses for request in pause.approvals]
                 self._host = None
 
     def _close(self, result: ToolResult, changes: list[Json] | None = None, **facts: Any) -> None:

@@ -41,10 +41,11 @@ def work(wake: Wake) -> None:
         journal.commit(ev.RunPaused(pause.reason, wake.ms, pause.approvals, wake.suspended, pause.tools))
     except BaseException as error:
         if progress.unfinished and isinstance(error, KeyboardInterrupt):
-            journal.commit(ev.RunPaused("interrupt", wake.ms, progress.state.approvals, wake.suspended))
+            waiting = {asked["tool_call_id"]: asked for asked in [*progress.state.approvals, *wake.waiting_within]}
+            journal.commit(ev.RunPaused("interrupt", wake.ms, [*waiting.values()], wake.suspended))
         elif progress.unfinished:
             failure = failure_kind(error, "tool" if progress.calls else "other")
-            journal.commit(ev.RunFailed(describe(error), wake.ms, wake.suspended, failure))
+            journal.commit(ev.RunFailed(describe(error), wake.ms, wake.suspended, failure, wake.waiting_within))
         raise
 
 

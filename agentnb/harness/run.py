@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from agentnb import events as ev
 from agentnb.context.plain_text import transcript
@@ -10,18 +10,25 @@ from agentnb.harness import output
 from agentnb.harness.agent import Agent
 from agentnb.messages import Json, Usage, copied
 from agentnb.state.changes import SessionState
-from agentnb.state.loading import load_children
+from agentnb.state.loading import heed_ancestors, load_children
 from agentnb.state.run_state import RunState, RunStatus
 from agentnb.state.trace import Trace
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
 from agentnb.support.words import shortened
 
+State = TypeVar("State", bound=RunState)
+
 
 class Run:
-    """A run as it stood when this was made. `usage` and `cost` are its own; the totals add its children's."""
+    """A run as it stood when this was made. `usage` and `cost` are its own; the totals add its children's.
 
-    def __init__(self, store: Store, events: Sequence[ev.Event], agent: Agent | None = None) -> None:
+    Its children are read when they are asked for, since a compaction adds one to a run that is over.
+    """
+
+    def __init__(
+        self, store: Store, events: Sequence[ev.Event], agent: Agent | None = None, later: ev.RunStarted | None = None
+    ) -> None:
         assert isinstance(events[0].body, ev.RunStarted) and events[0].run_id
         self.events: tuple[ev.Event, ...] = tuple(events)
         self.id: str = events[0].run_id
@@ -34,6 +41,7 @@ class Run:
         self.replayed = False
         self.unchecked: list[str] = []  # what its tools read that the replay could not check
         self._store = store
+        self._later = later  # the next run of the session that it was read from
         self._output_type = agent.output if agent else None
 
     @classmethod
@@ -51,8 +59,15 @@ class Run:
 
     @cached_property
     def _state(self) -> RunState:
-        state = RunState.of(self.events)
-        state.is_live = not state.stop and self._store.claims.is_live(self.session_id)
+        state = self._folded(RunState)
+        state.is_live = not (state.stop or state.sequel) and self._store.claims.is_live(self.session_id)
+        return state
+
+    def _folded(self, kind: type[State]) -> State:
+        state = kind.of(self.events)
+        if self._later:
+            state.give_way_to(self._later)
+        heed_ancestors(self._store, state)
         return state
 
     @property
@@ -73,7 +88,7 @@ class Run:
 
     @property
     def reason(self) -> str | None:
-        """Why it paused: stepped, max_steps, budget, interrupt, approval, superseded, or died."""
+        """Why it paused: stepped, max_steps, budget, interrupt, approval, superseded, continued, or died."""
         return self._state.reason
 
     @property
@@ -142,7 +157,7 @@ class Run:
         """What its own steps cost, in dollars. None if a price is unknown."""
         return self._state.spending.cost
 
-    @cached_property
+    @property
     def children(self) -> list["Run"]:
         """Its calls' sub-agents, and the runs that summarised it for a compaction."""
         return [Run(self._store, child.events) for child in self.trace().children]
@@ -157,11 +172,7 @@ class Run:
 
     def trace(self) -> Trace:
         """Return its steps and calls, with its children under the calls that made them."""
-        return self._trace
-
-    @cached_property
-    def _trace(self) -> Trace:
-        trace = Trace.of(self.events)
+        trace = self._folded(Trace)
         trace.is_live = self._state.is_live
         load_children(self._store, [trace])
         return trace

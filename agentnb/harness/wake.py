@@ -69,6 +69,7 @@ class Wake:
         self.inheritance = inheritance_of(journal)
         self.waiting = self.progress.state.approvals
         self.suspended: list[str] = []
+        self.waiting_within: list[Json] = []  # the requests for approval under those calls
         self.steps_taken = 0
         self._began = time.perf_counter()
 

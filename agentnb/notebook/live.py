@@ -12,6 +12,7 @@ from typing import Self
 from agentnb import events as ev
 from agentnb.errors import AgentnbError
 from agentnb.harness.run import Run
+from agentnb.models.human import HumanModel
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import Output, is_interactive
 from agentnb.replay import entries
@@ -83,7 +84,15 @@ class LiveView:
                 parent.adopt(trace)
             if trace is self._trace and event.kind.startswith("step_"):
                 self._deltas = {}
+        if isinstance(event.body, ev.StepStarted) and event.body.model == HumanModel.name and self._in_a_cell:
+            self._make_way()
         self._changed.set()
+
+    def _make_way(self) -> None:
+        """Draw nothing until the run stops, and then below what a person has been asked and has typed."""
+        self._stop_painting()
+        self._output.clear()
+        self._output = Output()
 
     def on_delta(self, run_id: str, kind: str, text: str) -> None:
         if run_id == self._trace.run_id:

@@ -18,7 +18,7 @@ from agentnb.support.words import plural
 from agentnb.views.formatting import MOST_NAMED, dollars, listed, not_checked
 from agentnb.views.report import Report
 from agentnb.views.run import plain_stop
-from agentnb.views.text import gist, readable
+from agentnb.views.text import gist, readable, sentence
 
 WHY = {
     "edited": "has been edited since it was answered",
@@ -56,7 +56,7 @@ def place_of(place: Place, planned: Plan) -> str:
     if place.page is NO_PAGE and not place.above.recording:
         said = f"Continues from the end of the session {place.session}." if length else ""
     elif state.entry:
-        said = f"Continues from {quoted(label_of(state.entry))}."
+        said = sentence(f"Continues from {quoted(label_of(state.entry))}")
     elif length:
         said = f"Continues the session {place.session}, from the {plural(length, 'event')} that it had."
     else:
@@ -86,7 +86,7 @@ def about(place: Place, planned: Plan, has_foreign_turns: bool) -> list[str]:
 def about_cells_above(above: PageReader, state: SessionState) -> list[str]:
     """Name the cells above that do not count as they stand."""
     left_out = f"Left out, as never run or not in this log: {listed([*map(quoted, state.left_out)])}."
-    as_answered = f"Out of date above, and taken as last answered: {labels_of(state.stale)}."
+    as_answered = sentence(f"Out of date above, and taken as last answered: {labels_of(state.stale)}")
     said = [text for text, cells in ((left_out, state.left_out), (as_answered, state.stale)) if cells]
     return [*said, *about_outputs([*above.outdated_outputs.values()], "above")]
 
@@ -98,7 +98,7 @@ def about_outputs(labels: Sequence[str], where: str) -> list[str]:
 
 
 def as_of(state: SessionState, page: Page) -> str:
-    return f"As of {quoted(label_of(state.entry))}. {page.remark}".strip() if state.entry else ""
+    return f"{sentence(f'As of {quoted(label_of(state.entry))}')} {page.remark}".strip() if state.entry else ""
 
 
 def stale_above(memo: Memo, stale: Sequence[Stale], remark: str) -> UsageError:
@@ -119,7 +119,7 @@ def stale_below(memo: Memo, stale: Sequence[Stale]) -> list[str]:
     if not (count := len(cells_of(stale))):
         return []
     cells = f"{plural(count, 'cell')} below {'is' if count == 1 else 'are'}"
-    return [f"{cells} now out of date (last cost: {last_cost(memo, stale)}): {labels_of(stale)}."]
+    return [sentence(f"{cells} now out of date (last cost: {last_cost(memo, stale)}): {labels_of(stale)}")]
 
 
 def unmade_changes(above: PageReader, entry: Entry) -> list[str]:

@@ -2,13 +2,14 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from agentnb import events as ev
 from agentnb.messages import Json, text_of
 from agentnb.state.changes import SessionState
+from agentnb.state.fold import Fold
 from agentnb.state.run_state import RunState
 
 LIMITS = ("max_steps", "budget")
@@ -37,7 +38,7 @@ class Call:
 
 
 @dataclass
-class Progress:
+class Progress(Fold):
     """Where the session's last run stands, with its sandbox and the state that its tools keep."""
 
     run: ev.Event | None = None  # its `run_started`
@@ -62,13 +63,6 @@ class Progress:
     result_chars: int = RESULT_CHARS  # how much of a result the model sees
     call_counts: Counter[str] = field(default_factory=Counter)
     session_state: SessionState = field(default_factory=SessionState)
-
-    @classmethod
-    def of(cls, events: Iterable[ev.Event]) -> "Progress":
-        progress = cls()
-        for event in events:
-            progress.apply(event)
-        return progress
 
     @property
     def run_id(self) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from agentnb.state.trace import Trace
 from agentnb.views.html import Bundle, bundle, render
 from agentnb.views.report import Report
-from agentnb.views.text import Space, clipped, gist, readable
+from agentnb.views.text import Space, clipped, gist, readable, sentence
 
 LONGEST_ANSWER = 100_000
 
@@ -66,8 +66,8 @@ def run_view(
 
 
 def plain_offer(annotations: Annotations) -> list[str]:
-    offer = f"This replaces “{gist(annotations.replaces, 60)}”. To keep that too, for free, put it in a cell above."
-    return [offer] if annotations.replaces else []
+    replaces = sentence(f"This replaces “{gist(annotations.replaces, 60)}”")
+    return [f"{replaces} To keep that too, for free, put it in a cell above."] if annotations.replaces else []
 
 
 def waiting_view(trace: Trace) -> Bundle:
@@ -97,6 +97,7 @@ def plain_lines(report: Report, space: Space) -> Iterator[str]:
         if isinstance(line, str):
             yield f"      … {line}"
             continue
+        unseen = len(line.children[max(space.lines, 0) :])
         yield str(line)
         yield from (f"      {alert}" for alert in line.alerts)
         yield from ["      [plot]"] * len(line.images)
@@ -104,4 +105,5 @@ def plain_lines(report: Report, space: Space) -> Iterator[str]:
             space.lines -= 1
             yield f"      {child.name}: {heading(child, child.labels)}"
             yield from (f"      {nested}" for nested in plain_lines(child, space))
+        yield from [f"      … nested runs left out: {unseen:,}. See %agent tree"] if unseen else []
     yield from (f"      Summarised later: {heading(child, child.labels)}" for child in map(Report, report.summaries))

@@ -20,7 +20,7 @@ with jupyterlab(folder) as lab:
     expect(said).to_contain_text(sys.prefix)
     expect(said).to_contain_text("Node: None")
     expect(lab.run("%%agent -m model\nMultiply.").locator(".answer strong")).to_have_text("it")
-    expect(lab.run("%%agent -m model\nAgain.").locator(".place")).to_have_text("Continues from “Multiply.”.")
+    expect(lab.run("%%agent -m model\nAgain.").locator(".place")).to_have_text("Continues from “Multiply.”")
     timeline = lab.widget("%agent timeline")
     expect(timeline.locator(".card")).to_have_css("border-top-style", "solid")
     timeline.locator("tr[data-value='3']").click()

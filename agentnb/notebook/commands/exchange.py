@@ -10,6 +10,7 @@ from agentnb.api import exchange
 from agentnb.api.session import pull
 from agentnb.errors import AgentnbError, SandboxError, UsageError
 from agentnb.formats.importer import Importer
+from agentnb.jobs.listing import RowsAskedFor, sessions_of_job
 from agentnb.notebook.agents import agent_from
 from agentnb.notebook.arguments import Arguments
 from agentnb.notebook.commands.registry import COMMANDS, command
@@ -23,6 +24,7 @@ from agentnb.replay.records import Entry
 from agentnb.sandbox.protocol import Pull
 from agentnb.state.progress import Progress
 from agentnb.support.words import plural
+from agentnb.views.text import sentence
 
 PULL = re.compile(r"^\s*%agent\s+pull\s(.*)", re.MULTILINE)
 REPLAY = re.compile(r"^[ \t]*%agent[ \t]+replay[ \t]+(.+)", re.MULTILINE)
@@ -62,7 +64,10 @@ def export(notebook: Notebook, arguments: Arguments) -> Any:
     exchange.check_target(notebook.store, path, overwrite)
     notebook.cell.look()
     if names:
-        return exchange.export(notebook.store, path, [notebook.session_called(name).id for name in names], overwrite)
+        ids = [
+            id for name in names for id in sessions_of_job(notebook.store, name) or [notebook.session_called(name).id]
+        ]
+        return exchange.export(notebook.store, path, ids, overwrite)
     page = notebook.cell.below()
     stale = page.stale()
     outdated = {answer.entry.id for answer in stale if answer.entry}
@@ -70,11 +75,13 @@ def export(notebook: Notebook, arguments: Arguments) -> Any:
     # A session that the page has no answer in may hold only what has been deleted from it.
     is_pageless = notebook.name not in page.notebook.tips
     names = sorted({*(entry.session for entry in entries), *([notebook.name] if is_pageless else [])})
-    if not names:
+    rows = notebook.store.derived(RowsAskedFor).session_ids() if path.suffix.lower() == ".html" else []
+    if not names and not rows:
         raise UsageError("No cell on the page has an answer that is up to date. Run the cells, or name a session.")
-    session_ids = [notebook.session_called(name).id for name in names]
+    sessions = [notebook.session_called(name) for name in names]
+    session_ids = [*(session.id for session in sessions if len(session) or not rows), *rows]
     if stale:
-        say(notebook, f"Left out, as out of date: {notices.labels_of(stale)}.")
+        say(notebook, sentence(f"Left out, as out of date: {notices.labels_of(stale)}"))
     if path.suffix.lower() != ".duckdb":
         return exchange.export(notebook.store, path, session_ids, overwrite)
     cells, pulls = (page.notebook, entries), list(pulls_of(notebook, entries))
