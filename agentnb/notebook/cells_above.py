@@ -1,7 +1,6 @@
 """`--cells N`: the code cells above, with their outputs and tracebacks, as the model is shown them."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from agentnb.messages import Json, text_block
@@ -29,8 +28,7 @@ def cells_above(notebook: Notebook, count: int) -> list[Json]:
     if not count:
         return []
     history: Any = notebook.shell.history_manager
-    own = notebook.executions.own_history
-    kept: Any = own or history
+    kept = notebook.executions.outputs
     page, executions = notebook.cell.page, notebook.executions.all
     if page.is_whole:
         chosen: list[tuple[str, Cell | int]] = [
@@ -42,19 +40,19 @@ def cells_above(notebook: Notebook, count: int) -> list[Json]:
     blocks: list[Json] = []
     for source, cell in [pair for pair in chosen if pair[0].strip() and not AGENTNB_CELL.search(pair[0])][-count:]:
         number = cell if isinstance(cell, int) else last_number(cell, executions, history.input_hist_raw)
-        outputs = kept.outputs.get(number, [])
+        outputs = kept.bundles_of(number) if number else None
         if not number:
             shown = NOT_RUN
             notebook.cell.notices.append(f"Sent without outputs, as not run in this kernel: {quoted(source)}.")
-        elif own and number < (own.first or 0):
+        elif outputs is None:
             shown = NOT_KEPT
             notebook.cell.notices.append(f"Sent without outputs, as run before %load_ext agentnb: {quoted(source)}.")
         else:
-            shown = "\n".join(texts_of(outputs, kept.exceptions.get(number)))
+            shown = "\n".join([*map(text_of, outputs), *kept.traceback_of(number)])
             shown = UNSTABLE.sub("…", NOISE.sub("", shown)).strip()
         parts = f"<cell>\n{bounded(source.rstrip(chr(10)))}\n</cell>\n<output>\n{bounded(shown)}\n</output>"
         blocks.append(text_block(f"A cell that the user ran in the notebook:\n{parts}"))
-        blocks += [image for output in outputs[-MAX_IMAGES:] for image in images_in(output.bundle)]
+        blocks += [image for output in (outputs or [])[-MAX_IMAGES:] for image in images_in(output)]
     return blocks
 
 
@@ -65,10 +63,8 @@ def last_number(cell: Cell, executions: list[Execution], inputs: list[str]) -> i
     return max(own.intersection(alike) or alike, default=None)
 
 
-def texts_of(outputs: list[Any], error: Json | None) -> Iterator[str]:
-    for output in outputs:
-        yield "".join(output.bundle.get("stream", ())) or str(output.bundle.get("text/plain", ""))
-    yield from error["traceback"] if error else ()
+def text_of(bundle: Json) -> str:
+    return "".join(bundle.get("stream", ())) or str(bundle.get("text/plain", ""))
 
 
 def bounded(text: str) -> str:

@@ -35,7 +35,7 @@ class Executions:
         self.sent: Any = None  # the latest page from our front-end extension, as yet unchecked
         self._open: Execution | None = None
         self._opened_by: tuple[object, object, int] | None = None
-        self.own_history = None if hasattr(shell.history_manager, "outputs") else OutputHistory(shell)
+        self.outputs = OutputHistory(shell)
         last = shell.last_execution_result  # people load the extension when a cell has just failed
         self.before: Execution | None = None
         if last and last.info and (error := summary_of(last.error_before_exec or last.error_in_exec)):
@@ -71,8 +71,8 @@ class Executions:
         # IPython's versions differ on when they raise their count, but all store a cell's source after this event.
         history: Any = self.shell.history_manager
         number = number or len(history.input_hist_raw)
-        if self.own_history and info.store_history:
-            self.own_history.start(number)
+        if info.store_history:
+            self.outputs.start(number)
         self._open = Execution(cell_id, info.raw_cell or "", number, is_interactive, page is not None)
         self._opened_by = info, request_id, threading.get_ident()
         self.all.append(self._open)
@@ -83,12 +83,8 @@ class Executions:
             return None
         ended, self._open, self._opened_by = self._open, None, None
         ended.succeeded, ended.error = result.success, summary_of(result.error_before_exec or result.error_in_exec)
-        self.stop_recording()
+        self.outputs.stop()
         return ended
-
-    def stop_recording(self) -> None:
-        if self.own_history:
-            self.own_history.stop()
 
 
 def summary_of(error: BaseException | None) -> TracebackException | None:

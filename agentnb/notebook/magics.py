@@ -118,7 +118,7 @@ def uninstall(shell: InteractiveShell) -> None:
     magics = shell.magics_manager.registry.pop("AgentMagics")
     shell.events.unregister("pre_run_cell", magics.executions.begin)
     shell.events.unregister("post_run_cell", magics.after_cell)
-    magics.executions.stop_recording()
+    magics.executions.outputs.stop()
     shell.configurables.remove(magics)
     shell.input_transformers_cleanup[:] = [
         t for t in shell.input_transformers_cleanup if t.__module__ != keep_as_typed.__module__

@@ -2,6 +2,8 @@
 
 import IPython
 
+from tests.helpers import blocks
+
 
 def test_the_model_sees_what_cells_printed_returned_and_raised(api, start_kernel):
     kernel = start_kernel(load=False)
@@ -11,11 +13,13 @@ def test_the_model_sees_what_cells_printed_returned_and_raised(api, start_kernel
     kernel.attempt("print('so far'); {}['miss' + 'ing']")
     kernel.attempt("1 +")
     kernel.run("%%capture\nprint('cap' + 'tured')")
+    kernel.run("from PIL import Image; display(Image.new('RGB', (9, 9)))")
     api.script("Seen.")
-    view = kernel.run("%%agent --cells 5\nWhat happened?")
+    view = kernel.run("%%agent --cells 6\nWhat happened?")
 
     outputs = [part.partition("</output>")[0].strip() for part in sent_text(api).split("<output>")[1:]]
-    early, plain, failed, unparsed, _ = outputs
+    early, plain, failed, unparsed, _, drawn = outputs
+    assert "captured" not in drawn and len(blocks(api.requests[-1]["messages"], "image")) == 1
     assert plain.split() == ["out", "err", "42"]
     assert failed.startswith("so far") and failed.count("KeyError: 'missing'") == 1
     assert "SyntaxError" in unparsed
@@ -26,4 +30,4 @@ def test_the_model_sees_what_cells_printed_returned_and_raised(api, start_kernel
 
 
 def sent_text(api):
-    return "\n".join(block["text"] for block in api.requests[-1]["messages"][0]["content"])
+    return "\n".join(block.get("text", "") for block in api.requests[-1]["messages"][0]["content"])
