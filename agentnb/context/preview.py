@@ -153,8 +153,10 @@ class NextRequest:
     def _total(self, pieces: Sequence[Shown | Gap]) -> tuple[list[Message], Counter[Use]]:
         messages: list[Message] = []
         uses, thinking = defaultdict[Use, int](int), 0
+        usual = self._measured[True]
         for piece in pieces:
-            measured = self._measure(piece)
+            # Most of a tick's time is spent here, so the usual piece is looked up with no call.
+            measured = (type(piece) is Shown and piece.server_work and usual.get(piece.turn)) or self._measure(piece)
             if measured.thinking and isinstance(piece, Shown) and piece.thinking:
                 messages += measured.messages
                 thinking += measured.thinking
