@@ -333,6 +333,8 @@ def test_the_widgets_fit_a_narrow_window(lab, log):
     for widget in (timeline, editor):
         expect(widget.locator(".request")).to_be_visible()
         assert widget.evaluate(MISPLACED) == []
+    button(editor, "Reset").evaluate("button => (button.style.minWidth = '700px')")
+    assert len(editor.evaluate(MISPLACED)) == 1
     lab.command("application:toggle-left-area")
     lab.page.set_viewport_size({"width": 1100, "height": 1000})
 
