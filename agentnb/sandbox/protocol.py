@@ -45,6 +45,7 @@ class Execution:
     error: str | None = None
     images: list[Image] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
+    charts: list[Any] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,8 @@ PARAMETERS: dict[Language, str] = {"python": "code", "bash": "command"}
 DESCRIPTIONS: dict[Language, str] = {
     "python": (
         "Run Python in your sandbox, like a notebook cell: variables and files persist from call to call, and you see"
-        " what it prints, its last expression and its matplotlib figures. The user sees the figures and tables too."
+        " what it prints, its last expression and its matplotlib figures. The user sees figures, tables, and Plotly"
+        " and Altair charts: the last that you show and those whose titles your answer quotes, with the rest folded."
     ),
     "bash": "Run a shell command in your sandbox's workspace, which the python tool shares.",
 }
@@ -88,7 +89,7 @@ class CodeTool:
             box.close()
             raise
         state |= {"notice": "\n".join(notices)} if notices else {}
-        return ToolResult(done.output, error, done.images, done.tables, state)
+        return ToolResult(done.output, error, done.images, done.tables, state, done.charts)
 
     def _take(self, call: ToolCall) -> Running | None:
         """The running box that the call goes on with, if there is one. The session is left with no other."""

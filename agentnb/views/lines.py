@@ -42,6 +42,7 @@ class Line:
     parts: list[Part] = field(default_factory=list)
     images: Sequence[Json] = ()
     tables: Sequence[Json] = ()
+    charts: Sequence[Json] = ()
     children: Sequence[Trace] = ()
 
     def __str__(self) -> str:
@@ -146,7 +147,7 @@ def call_line(span: CallSpan) -> Line:
     line.parts = [input_part(span.name, span.input)]
     if not isinstance(closing, ev.CallEnd):
         return line
-    line.ms, line.images, line.tables = closing.ms, closing.images, closing.tables
+    line.ms, line.images, line.tables, line.charts = closing.ms, closing.images, closing.tables, closing.charts
     line.parts += [Part("Output", closing.output)] if closing.output else []
     if isinstance(closing, ev.ToolFailed):
         title, form = ("Error", "error") if line.status == "failed" else ("The model was told", "plain")

@@ -162,7 +162,7 @@ def calls_within(call: CallSpan) -> list[CallSpan]:
 
 def has_exhibit(call: CallSpan) -> bool:
     closing = call.closing and call.closing.body
-    return isinstance(closing, ev.CallEnd) and bool(closing.images or closing.tables)
+    return isinstance(closing, ev.CallEnd) and bool(closing.images or closing.tables or closing.charts)
 
 
 def is_unconfined(trace: Trace) -> bool:
