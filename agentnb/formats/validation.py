@@ -65,6 +65,16 @@ Amount = Annotated[float, Field(ge=0, le=1e15)]
 Tokens = Annotated[int, Field(ge=0, le=fields.MAX_COUNT)]
 Span = Annotated[list[Index], Field(min_length=2, max_length=2)]
 Block = Annotated[Json, AfterValidator(block)]
+Picture = record(
+    media_type=Annotated[str, Field(pattern=f"^({'|'.join(fields.IMAGE_TYPES)})$")],
+    data=Annotated[str, Field(pattern=f"^{fields.BASE64.pattern}$")],
+)
+Table = record(
+    columns=list[str],
+    rows=list[list[str]],
+    shape=Annotated[list[Tokens], Field(min_length=2, max_length=2)],
+    caption=NotRequired[str],
+)
 
 # What a field of this name must be, in any kind of event, where its annotation says less.
 NARROWER: Json = {
@@ -78,12 +88,14 @@ NARROWER: Json = {
     "ranges": list[Annotated[list[Index], Field(min_length=2, max_length=2)]],
     "approvals": records(tool_call_id=Id, name=str, input=Json),
     "shares": records(kind=str, name=str, parcel=str, fingerprint=str | None, caption=NotRequired[str]),
-    "images": records(
-        media_type=Annotated[str, Field(pattern=f"^({'|'.join(fields.IMAGE_TYPES)})$")],
-        data=Annotated[str, Field(pattern=f"^{fields.BASE64.pattern}$")],
-    ),
-    "tables": records(
-        columns=list[str], rows=list[list[str]], shape=Annotated[list[Tokens], Field(min_length=2, max_length=2)]
+    "images": GenericAlias(list, Picture),
+    "tables": GenericAlias(list, Table),
+    # A spec is only text here. It is rebuilt from the allow-list each time that it is shown.
+    "charts": records(
+        kind=str,
+        **dict.fromkeys(("title", "description", "spec", "refusal"), NotRequired[str]),
+        image=NotRequired[Picture],
+        table=NotRequired[Table],
     ),
     "sandbox": record(
         confinement=NotRequired[str],

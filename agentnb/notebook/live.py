@@ -9,6 +9,8 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import Self
 
+from IPython.display import display
+
 from agentnb import events as ev
 from agentnb.errors import AgentnbError
 from agentnb.harness.run import Run
@@ -19,7 +21,10 @@ from agentnb.replay.continuation import Continuation
 from agentnb.replay.running_cell import Played
 from agentnb.state.trace import Trace
 from agentnb.support.redaction import redact
+from agentnb.views.charts import chart_bundle
+from agentnb.views.exhibits import Exhibits
 from agentnb.views.html import Bundle, templates
+from agentnb.views.report import Report
 from agentnb.views.run import Annotations, Draft, run_view, waiting_view
 
 FRAME_SECONDS = 0.1
@@ -61,6 +66,7 @@ class LiveView:
         self._lock = threading.Lock()
         self._changed, self._over = threading.Event(), threading.Event()
         self.last_seen: Run | None = None
+        self._charts_shown: list[str] = []  # a view may settle twice
         self._painter: threading.Thread | None = None
 
     def __enter__(self) -> Self:
@@ -102,7 +108,15 @@ class LiveView:
         may_go_on = self._in_a_cell and is_interactive(self._notebook) and run.status == "paused"
         continuation = self._cell.continuation() if may_go_on and run.reason != "superseded" else None
         classes = self._paused_classes if continuation or not self._in_a_cell else ""
-        self._show(view := run_view(run.trace(), self._annotations(), replayed, first=self._first, classes=classes))
+        # Buttons must come straight after the view, and a click cannot add an output to its cell.
+        trace, has_last_word = run.trace(), self._in_a_cell and not continuation
+        exhibits = Exhibits(Report(trace, self._first), as_outputs=has_last_word)
+        view = run_view(trace, self._annotations(), replayed, first=self._first, classes=classes, exhibits=exhibits)
+        self._show(view)
+        for chart in exhibits.outputs:
+            if chart["spec"] not in self._charts_shown:
+                self._charts_shown.append(chart["spec"])
+                display(chart_bundle(chart), raw=True)
         if continuation:
             self._earlier_annotations = self._annotations()
             next_view = partial(LiveView, self._notebook, (), self._buttons, self)

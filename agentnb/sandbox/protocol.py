@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol, TypedDict, runtime_checkable
+from typing import Any, Literal, NamedTuple, NotRequired, Protocol, TypedDict, runtime_checkable
 
+from agentnb.charts.chart import Chart
 from agentnb.errors import UsageError
 from agentnb.support.blobs import Blobs
 from agentnb.support.lock_safe import Reader, open_files
@@ -35,6 +36,7 @@ class Table(TypedDict):
     columns: list[str]
     rows: list[list[str]]
     shape: list[int]  # of the whole table
+    caption: NotRequired[str]
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Execution:
     error: str | None = None
     images: list[Image] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
-    charts: list[Any] = field(default_factory=list)
+    charts: list[Chart] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

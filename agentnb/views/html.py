@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from agentnb.charts.chart import name_of, shortfall
 from agentnb.support.words import plural
 from agentnb.views import formatting
 from agentnb.views.text import exact, gist, readable
@@ -27,7 +28,8 @@ def asset(name: str) -> str:
 @cache
 def stylesheet(name: str = "view.css") -> str:
     """Read a stylesheet without its comments and line breaks, since every saved output holds a copy."""
-    return re.sub(r"/\*.*?\*/|\n\s*", "", asset(name), flags=re.DOTALL)
+    text = asset(name) + (asset("exhibits.css") if name == "view.css" else "")
+    return re.sub(r"/\*.*?\*/|\n\s*", "", text, flags=re.DOTALL)
 
 
 @cache
@@ -47,6 +49,7 @@ def templates() -> "Environment":
     figures = (formatting.dollars, formatting.duration, plural, formatting.tokens, formatting.quoted)
     for function in (*figures, markup.markdown, markup.code, markup.image_url, gist, exact):
         environment.filters[function.__name__] = function
+    environment.filters |= {"chart_name": name_of, "shortfall": shortfall}
     return environment
 
 

@@ -6,6 +6,7 @@ from textwrap import indent
 from typing import NamedTuple
 
 from agentnb.state.trace import Trace
+from agentnb.views.exhibits import Exhibits, chart_marks
 from agentnb.views.html import Bundle, bundle, render
 from agentnb.views.report import Report
 from agentnb.views.text import Space, clipped, gist, readable
@@ -40,13 +41,25 @@ def run_view(
     first: int = 0,
     draft: Draft | None = None,
     classes: str = "",
+    exhibits: Exhibits | None = None,
 ) -> Bundle:
+    """Draw a run. Unless `exhibits` leaves them to the cell, its charts are drawn as sketches."""
     report = Report(trace, first)
+    exhibits = exhibits or Exhibits(report)
     labels = ["replayed", *report.labels] if replayed else report.labels
     answer = clipped(report.answer, LONGEST_ANSWER)
     # A view that is still changing is sent many times, so it holds less.
     space = Space(40, 8000, 1000, 300_000) if report.status == "running" else Space()
-    html = render("run", report=report, annotations=annotations, labels=labels, answer=answer, draft=draft, space=space)
+    html = render(
+        "run",
+        report=report,
+        annotations=annotations,
+        labels=labels,
+        answer=answer,
+        draft=draft,
+        space=space,
+        exhibits=exhibits,
+    )
     paragraphs = [
         "\n".join(
             [
@@ -100,6 +113,7 @@ def plain_lines(report: Report, space: Space) -> Iterator[str]:
         yield str(line)
         yield from (f"      {alert}" for alert in line.alerts)
         yield from ["      [plot]"] * len(line.images)
+        yield from (f"      {mark}" for mark in chart_marks(line))
         for child in map(Report, line.children[: max(space.lines, 0)]):
             space.lines -= 1
             yield f"      {child.name}: {heading(child, child.labels)}"

@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, cast
 
+from agentnb.charts.chart import Chart, chart_of, with_summaries
 from agentnb.errors import LogError, SandboxError
 from agentnb.sandbox.grants import Git, Grant
 from agentnb.sandbox.local.launcher import launch
 from agentnb.sandbox.local.limits import Limits
 from agentnb.sandbox.local.replies import MAX_NAMES, Checked, Executed, Loaded, Pulled, Reply, Saved, without_surrogates
 from agentnb.sandbox.local.snapshots import Entry, State
-from agentnb.sandbox.protocol import Execution, Language, Share, Snapshot
+from agentnb.sandbox.protocol import Execution, Language, Share, Snapshot, Table
 from agentnb.sandbox.share_manifest import ShareManifest
 from agentnb.sandbox.worker.wire import TEMPORARY, Message
 from agentnb.support.blobs import Blobs
@@ -66,11 +67,16 @@ class LocalBox:
                 return Execution(self._process.channel.output.take(), str(error))
             output = self._process.channel.output.take()
             self._look_for_own_path(f"{output}{done.error}".encode())
+            charts = [
+                chart_of(sent.kind, sent.spec) if sent.spec else Chart(kind=sent.kind, refusal=sent.refusal)
+                for sent in done.charts
+            ]
             return Execution(
-                output,
+                with_summaries(output, charts),
                 done.error,
                 [{"media_type": "image/png", "data": image} for image in done.images],
-                [{"columns": table.columns, "rows": table.rows, "shape": table.shape} for table in done.tables],
+                [cast(Table, table.model_dump(exclude_none=True)) for table in done.tables],
+                charts,
             )
 
     def receive(self, shares: Sequence[Share]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """What a box prints, held within a bound."""
 
+from agentnb.sandbox.local.redraws import collapsed
 from agentnb.support.words import size
 
 
@@ -17,7 +18,7 @@ class Output:
             self._drop_middle()
 
     def take(self) -> str:
-        """Return all that was printed since the last `take`."""
+        """Return all that was printed since the last `take`, with progress bars as they last stood."""
         self._drop_middle()
         if self._dropped:
             note = (
@@ -26,7 +27,7 @@ class Output:
             self._kept[self._limit // 2 : self._limit // 2] = note.encode()
         text = self._kept.decode(errors="replace")
         self._kept, self._dropped = bytearray(), 0
-        return text
+        return collapsed(text)
 
     def _drop_middle(self) -> None:
         excess = max(0, len(self._kept) - self._limit)

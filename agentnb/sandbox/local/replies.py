@@ -7,7 +7,15 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from agentnb.sandbox.local.snapshots import Entry
-from agentnb.sandbox.worker.wire import MAX_CELL, MAX_COLUMNS, MAX_DISPLAYS, MAX_PIXELS, MAX_REASON, MAX_ROWS
+from agentnb.sandbox.worker.wire import (
+    MAX_CELL,
+    MAX_CHART_CHARACTERS,
+    MAX_COLUMNS,
+    MAX_DISPLAYS,
+    MAX_PIXELS,
+    MAX_REASON,
+    MAX_ROWS,
+)
 
 MAX_NAMES = 100
 
@@ -65,6 +73,7 @@ class TableCorner(Strict):
     columns: Row
     rows: Annotated[list[Row], Field(max_length=MAX_ROWS)]
     shape: Annotated[list[Count], Field(min_length=2, max_length=2)]
+    caption: Cell | None = None
 
     @model_validator(mode="after")
     def is_rectangular(self) -> Self:
@@ -73,10 +82,25 @@ class TableCorner(Strict):
         return self
 
 
+class SentChart(Strict):
+    """A library's JSON, which is yet to be checked, or why an output has none."""
+
+    kind: Annotated[Text, AfterValidator(lambda text: text[:80])]
+    spec: str | None = None
+    refusal: Reason = ""
+
+
+def within_limit(charts: list[SentChart]) -> list[SentChart]:
+    if sum(len(chart.spec or "") for chart in charts) > MAX_CHART_CHARACTERS:
+        raise ValueError("too much JSON")
+    return charts
+
+
 class Executed(Reply):
     error: Annotated[Text, AfterValidator(lambda text: text[:100_000])] | None
     images: Annotated[list[Annotated[str, AfterValidator(clean_base64_png)]], Field(max_length=MAX_DISPLAYS)]
     tables: Annotated[list[TableCorner], Field(max_length=MAX_DISPLAYS)]
+    charts: Annotated[list[SentChart], Field(max_length=MAX_DISPLAYS), AfterValidator(within_limit)] = []
 
 
 class Loaded(Reply):

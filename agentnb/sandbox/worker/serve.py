@@ -127,6 +127,7 @@ def main(settings_json: str) -> None:
         hand_over_port(**settings["listen"])
     os.chdir(settings["workspace"])
     sys.path.append(settings["workspace"])  # last, so that a file called random.py breaks nothing
+    os.environ["PLOTLY_RENDERER"] = "plotly_mimetype"  # or `show` would send a page of scripts too
     settings["environment"], settings["path"] = dict(os.environ), list(sys.path)
     settings["children_page_faults"] = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
     paths.folders.update({paths.WORKSPACE: settings["workspace"], paths.SCRATCH: settings["scratch"]})

@@ -1,6 +1,7 @@
-"""IPython without a front end: text goes to stdout, and images and tables wait for the reply."""
+"""IPython without a front end: text goes to stdout, and images, tables and charts wait for the reply."""
 
 import io
+import json
 import os
 import sys
 import traceback
@@ -21,9 +22,10 @@ from traitlets import Instance
 from traitlets.config import Config
 
 from . import libraries, mappings
-from .displays import TABLE, Displays, figure_png, is_a, table_corner
+from .charts import chart_json, is_styler
+from .displays import BAR, CHART, SHOWN, TABLE, Displays, chart_message, figure_png, is_a, styled_table, table_corner
 from .tracebacks import short_traceback
-from .wire import Message
+from .wire import Message, Refused
 
 BOOKKEEPING = {"__builtins__", "__builtin__", "__doc__", "__annotations__", "__warningregistry__", "_exit_code"}
 
@@ -44,19 +46,48 @@ class Transformer(TransformerManager):
 
 class Formatter(DisplayFormatter):
     def format(self, obj: Any, include: Any = None, exclude: Any = None) -> Any:
-        wanted = include or ["text/plain", "text/markdown", "image/png", "image/jpeg"]
-        data, metadata = super().format(obj, wanted, exclude)  # type: ignore[no-untyped-call]
+        try:
+            if own := own_bundle(obj):
+                return own, {}
+        except Exception:  # such as a chart that names a column which is not there
+            Shell.instance().showtraceback()
+            return {}, {}
+        data, metadata = super().format(obj, include or SHOWN, exclude)  # type: ignore[no-untyped-call]
         with suppress(Exception):  # the text is still worth showing
             if table := table_corner(obj):
                 data[TABLE] = table
             elif is_a(obj, "matplotlib.figure", "Figure") and "image/png" not in data:
                 data["image/png"] = figure_png(obj)
+        if list(data) == ["text/plain"] and not include:
+            data |= self._other_forms(obj)
         return data, metadata
+
+    def _other_forms(self, obj: Any) -> dict[str, Any]:
+        """Find what a front end would have shown in place of the text. Failing to make that is no error of the cell."""
+        shell = Shell.instance()
+        error = shell.error
+        forms: dict[str, Any] = super().format(obj, None, SHOWN)[0]  # type: ignore[no-untyped-call]
+        shell.error = error
+        return forms
+
+
+def own_bundle(value: Any) -> dict[str, Any] | None:
+    """Format a chart, a Styler or a progress bar, whose own forms are HTML or scripts."""
+    if is_styler(value):
+        table, text = styled_table(value)
+        return {TABLE: table, "text/plain": text}
+    if is_a(value, "tqdm.notebook", "TqdmHBox"):
+        return {BAR: value}
+    try:
+        found = chart_json(value)
+    except Refused as refusal:
+        return {CHART: {"kind": "Altair", "refusal": str(refusal)}}
+    return {CHART: chart_message(found[0], json.loads(found[1]))} if found else None
 
 
 class Publisher(DisplayPublisher):
-    def publish(self, data: Any, *_: Any, **__: Any) -> None:
-        Shell.instance().displays.show(data)
+    def publish(self, data: Any, *_: Any, transient: Any = None, **__: Any) -> None:
+        Shell.instance().displays.show(data, (transient or {}).get("display_id"))
 
     def clear_output(self, wait: bool = False) -> None:
         """Do nothing: what was printed stays."""
@@ -104,7 +135,10 @@ class Shell(InteractiveShell):
         restore_streams()
         with suppress(Exception):
             self._show_open_figures()
-        return {"error": self.error, "images": self.displays.images, "tables": self.displays.tables}
+        with suppress(Exception):
+            self.displays.finish()
+        shown = self.displays
+        return {"error": self.error, "images": shown.images, "tables": shown.tables, "charts": shown.charts}
 
     def _show_open_figures(self) -> None:
         """Show and close the figures of a backend such as Agg. The inline backend has shown its own."""

@@ -8,7 +8,8 @@ from typing import Any
 HEADER = struct.Struct("<IQ")
 
 MAX_PIXELS = 2000
-MAX_DISPLAYS = 20  # images, and tables, in one call
+MAX_DISPLAYS = 20  # images, tables, and charts, in one call
+MAX_CHART_CHARACTERS = 30 * 10**6  # of JSON, in one call
 MAX_ROWS, MAX_COLUMNS, MAX_CELL = 20, 30, 200
 MAX_REASON = 300
 

@@ -1,0 +1,54 @@
+"""Plotly figures, Altair charts and pandas Stylers as plain data. The kernel uses this too, for what a tool returns."""
+
+import json
+import sys
+from typing import Any
+
+from .wire import Refused
+
+MAX_ALTAIR_ROWS = 100_000  # more would pass the limit on a chart's size, after a long wait
+
+
+def chart_json(value: Any) -> tuple[str, str] | None:
+    """Return a chart's library and its JSON, with its data inline. None for any other value."""
+    if (plotly := sys.modules.get("plotly.basedatatypes")) and isinstance(value, plotly.BaseFigure):
+        return "Plotly", value.to_json()
+    if (altair := sys.modules.get("altair")) and isinstance(value, altair.TopLevelMixin):
+        try:
+            with altair.data_transformers.enable("default", max_rows=MAX_ALTAIR_ROWS):
+                return "Altair", json.dumps(value.to_dict(), default=str)
+        except altair.MaxRowsError:
+            raise Refused(f"it has over {MAX_ALTAIR_ROWS:,} rows (aggregate or sample its data)") from None
+    return None
+
+
+def is_styler(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("pandas.io.formats.style"), "Styler", ()))
+
+
+def styled_cells(styler: Any, rows: int, columns: int) -> tuple[list[str], list[list[str]], list[int]]:
+    """Return the headings, the first rows and the shape of a Styler's table, as it formats them."""
+    copy = styler._copy(deepcopy=True)
+    for table in copy, *copy.concatenated:
+        table._todo = []  # its colours, which would be worked out for every cell
+    laid_out = copy._render(False, False, rows, columns)
+
+    def texts(row: list[Any]) -> tuple[list[str], list[str]]:
+        """Split what shows of a row into its labels and its values."""
+        shown = [cell for cell in row if cell["is_visible"] and "_trim" not in cell["class"]]
+        labels = sum(not cell["class"].startswith(("data", "col_heading", "blank col")) for cell in shown)
+        words = [str(cell["display_value"]).replace("&nbsp;", "") for cell in shown]
+        return words[:labels], words[labels:]
+
+    def joined(words: Any) -> str:
+        return ", ".join(filter(None, words))
+
+    body = [[*([joined(labels)] if labels else []), *values] for labels, values in map(texts, laid_out["body"])]
+    body = [row for row in body if row][:rows]
+    head = [joined(levels) for levels in zip(*(texts(row)[1] for row in laid_out["head"]), strict=False)]
+    width = len(body[0]) if body else len(head)
+    names = zip(styler.index.names, styler.hide_index_, strict=True)
+    index = joined(str(name) for name, is_hidden in names if name is not None and not is_hidden)
+    head = [index, *head] if width == len(head) + 1 else head or [""] * width
+    height = sum(len(table.index) - len(table.hidden_rows) for table in (styler, *styler.concatenated))
+    return head, body, [height, len(styler.columns) - len(styler.hidden_columns)]
