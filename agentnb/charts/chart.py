@@ -125,7 +125,9 @@ def figure_of(kind: str, text: str) -> Any:
     if kind == "Plotly":
         import plotly.graph_objects
 
-        return plotly.graph_objects.Figure(spec)
+        from agentnb.charts.plotly_outline import with_arrays
+
+        return plotly.graph_objects.Figure(with_arrays(spec))
     import altair
 
     return altair.Chart.from_dict(spec)

@@ -17,8 +17,15 @@ ARRAYS = (
     *("open", "high", "low", "close", "locations", "lat", "lon"),
 )
 MARKS: dict[str, Mark] = {
-    **{"bar": "bar", "histogram": "histogram", "box": "box", "violin": "box", "heatmap": "heatmap", "pie": "pie"},
-    **{"scatter": "points", "line": "line", "area": "area"},
+    "bar": "bar",
+    "histogram": "histogram",
+    "box": "box",
+    "violin": "box",
+    "heatmap": "heatmap",
+    "pie": "pie",
+    "scatter": "points",
+    "line": "line",
+    "area": "area",
 }
 # With one of these, what is drawn is not simply the data.
 RESHAPING = ("base", "cumulative", "groupnorm", "histnorm", "q1", "transpose", "x0", "y0")
@@ -42,10 +49,12 @@ def series_of(trace: Json, layout: Json) -> Series:
         if title := title_of(axis) or title_of(layout.get(f"{role}axis{axis.get('matches', '')[1:]}", {})):
             series.titles[role] = title
     series.panel = (*axes.values(), str(trace.get("domain"))), heading_of(settings, layout)
-    series.is_horizontal = trace.get("orientation") == "h" or list(data) == [{"histogram": "y", "box": "x", "violin": "x"}.get(kind)]
+    series.is_horizontal = trace.get("orientation") == "h" or list(data) == [
+        {"histogram": "y", "box": "x", "violin": "x"}.get(kind)
+    ]
     series.log_axes = "".join(role for role, axis in settings.items() if axis.get("type") == "log")
     mode = layout.get("barmode", "group") if kind != "area" else "stack" if trace.get("stackgroup") else "overlay"
-    series.stacking = mode if mode in ("group", "overlay") else "stack"
+    series.stacking = "group" if mode == "group" else "overlay" if mode == "overlay" else "stack"
     if kind == "histogram":
         read_histogram(series, trace)
     if layout.get("barnorm") or any(trace.get(name) not in (None, "", " ") for name in RESHAPING):
@@ -98,7 +107,7 @@ def grid(arrays: Json) -> pd.DataFrame:
     """Give a row to each cell of a matrix."""
     z = np.array(arrays["z"], dtype=float)
     x, y = (
-        column(arrays[name] if np.shape(arrays.get(name)) == (size,) else range(size))
+        column(arrays[name] if np.shape(arrays.get(name, [])) == (size,) else range(size))
         for name, size in zip("xy", z.shape[::-1], strict=True)
     )
     return pd.DataFrame({"x": np.tile(x, len(y)), "y": np.repeat(y.to_numpy(), len(x)), "z": z.ravel()})
@@ -110,6 +119,13 @@ def array(values: Any) -> Any:
         return [plain(value) if isinstance(value, str) else value for value in values]
     numbers = np.frombuffer(base64.b64decode(values["bdata"]), values["dtype"].removesuffix("c"))
     return numbers.reshape([int(size) for size in str(values.get("shape", -1)).split(",")])
+
+
+def with_arrays(value: Any) -> Any:
+    """Copy part of a figure, with NumPy arrays in place of their encodings."""
+    if isinstance(value, dict):
+        return array(value) if "bdata" in value else {name: with_arrays(item) for name, item in value.items()}
+    return [with_arrays(item) for item in value] if isinstance(value, list) else value
 
 
 def heading_of(axes: dict[str, Json], layout: Json) -> str:

@@ -7,6 +7,7 @@ from agentnb.charts.allowed import PLOTLY, PLOTLY_OTHER_TYPES, PLOTLY_TRACES
 from agentnb.charts.refusals import ADDRESSES, CSS_ADDRESS, LINKS, MAPS, NotAllowed, unlisted
 from agentnb.messages import Json
 
+ARGUMENTS = ("args", "args2")
 MAP = re.compile(r"(scatter|choropleth|density)?(geo|map|mapbox)\d*|choropleth")
 NUMBERED = re.compile(r"([xy]axis|coloraxis|legend|polar|scene|ternary)\d+")
 INDEX = re.compile(r"\[\d+\]")
@@ -48,9 +49,14 @@ class Rebuilder:
             return self._members(value, in_template or name == "template")
         if not isinstance(value, list):
             return value
-        if name in ("args", "args2") and value and isinstance(value[0], str):  # a button's: an attribute, its value
-            return [value[0], self.value(attribute(value[0]), value[1:2])[0] if value[1:] else None, *indices(value)]
+        if name in ARGUMENTS:
+            return self._arguments(value)
         return [self.value(name, item, in_template) for item in value]
+
+    def _arguments(self, arguments: list[Any]) -> list[Any]:
+        """Copy a button's arguments. If the first is a string, it is the attribute that the second is a value for."""
+        name = attribute(arguments[0]) if arguments and isinstance(arguments[0], str) else "argument"
+        return [self.value(name if number == 1 else "argument", item) for number, item in enumerate(arguments)]
 
     def _members(self, members: Json, in_template: bool) -> Json:
         """Copy an object. A template has defaults for every kind of figure, maps too, so those are dropped."""
@@ -95,14 +101,6 @@ def attribute(path: str) -> str:
         if name == "images":
             raise NotAllowed(ADDRESSES)
         # A button that changed part of another's arguments could put together what neither may hold.
-        if name in ("args", "args2") or not (name in PLOTLY or NUMBERED.fullmatch(name)):
+        if name in ARGUMENTS or not (name in PLOTLY or NUMBERED.fullmatch(name)):
             raise unlisted(path)
     return names[-1]
-
-
-def indices(arguments: list[Any]) -> list[Any]:
-    """Return what follows a button's attribute and value: the numbers of the traces that it changes."""
-    for argument in arguments[2:]:
-        if not all(isinstance(index, int) for index in (argument if isinstance(argument, list) else [argument])):
-            raise unlisted(argument)
-    return arguments[2:]

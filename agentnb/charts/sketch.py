@@ -50,7 +50,9 @@ def sketch(outline: Outline, format: str) -> bytes | None:
         if 1 < len(legend) <= MOST_NAMED:
             figure.legend(legend.values(), legend, loc="outside right center", frameon=False, fontsize=9)
         figure.suptitle(label(outline.title, 80))
-        figure.supxlabel("; ".join(["A sketch of the chart's data", *outline.remarks]), fontsize=7, color="gray", x=0.99, ha="right")
+        figure.supxlabel(
+            "; ".join(["A sketch of the chart's data", *outline.remarks]), fontsize=7, color="gray", x=0.99, ha="right"
+        )
         for text in figure.findobj(Text):
             text.set_usetex(False)
         options = {"pil_kwargs": {"quality": 90, "subsampling": 0}} if format == "jpeg" else {}

@@ -10,8 +10,15 @@ from agentnb.messages import Json
 
 MARKS: dict[str, Mark] = {
     **dict.fromkeys(("point", "circle", "square", "tick"), "points"),
-    **{"line": "line", "trail": "line", "area": "area", "bar": "bar", "boxplot": "box", "rect": "heatmap"},
-    **{"arc": "pie", "rule": "rule", "text": "label"},
+    "line": "line",
+    "trail": "line",
+    "area": "area",
+    "bar": "bar",
+    "boxplot": "box",
+    "rect": "heatmap",
+    "arc": "pie",
+    "rule": "rule",
+    "text": "label",
 }
 ROLES = {"heatmap": {"x": "x", "y": "y", "color": "z"}, "pie": {"color": "labels", "theta": "values"}}
 AGGREGATES = {name: name for name in ("sum", "mean", "median", "min", "max")} | {
@@ -68,7 +75,9 @@ def series_of(view: View) -> list[Series]:
     try:
         return drawn_series(view, channels, table)
     except (KeyError, TypeError, ValueError, AttributeError):  # it takes more of Vega-Lite than is known here
-        titles = {name: title_of(channels[name]) for name in ("x", "y", "theta", "color") if name in channels}
+        titles: dict[str, str] = {
+            name: title_of(channels[name]) for name in ("x", "y", "theta", "color") if name in channels
+        }
         return [Series(view.mark, None, table, panel=(view.place, ""), titles=titles, is_source=True)]
 
 
@@ -136,7 +145,7 @@ def values_of(channel: Json, table: pd.DataFrame) -> "pd.Series[Any]":
         return column([channel.get("datum", 1)] * max(len(table), "datum" in channel))
     values = column(table[channel["field"].replace("\\", "")])
     if unit := channel.get("timeUnit"):
-        return values.dt.month if unit == "month" else values.dt.to_period(PERIODS[unit]).dt.start_time
+        values = values.dt.month if unit == "month" else values.dt.to_period(PERIODS[unit]).dt.start_time
     return values
 
 

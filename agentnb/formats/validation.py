@@ -97,6 +97,7 @@ NARROWER: Json = {
         image=NotRequired[Picture],
         table=NotRequired[Table],
     ),
+    "bulk": record(blob=str, characters=Tokens) | None,
     "sandbox": record(
         confinement=NotRequired[str],
         snapshot=NotRequired[str],

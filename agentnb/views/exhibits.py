@@ -48,7 +48,7 @@ class Exhibits:
         items = list(items_of(report))
         own = own_among(items, report.answer)
         self.outputs: list[Json] = []
-        standing, room = [], MOST_CHART_CHARACTERS
+        standing, room = list[Item](), MOST_CHART_CHARACTERS
         for item in reversed([item for number, item in enumerate(items) if number in own]):
             if as_outputs and item.field == "charts" and 0 < len(item.value.get("spec", "")) <= room:
                 room -= len(item.value["spec"])

@@ -24,7 +24,7 @@ menu = alt.selection_point(fields=["sex"], bind=alt.binding_select(options=["f",
 SKETCHED = {
     "scatter": "px.scatter(df, 'mass', 'bill (mm)', color='kind', hover_data=['sex'], title='Bill by mass ($ & $)')",
     "facets": "px.scatter(df, 'mass', 'bill (mm)', facet_col='kind', facet_row='sex', template='plotly_dark')",
-    "line": "px.line(df, 'day', 'mass', color='sex', log_y=True).add_hline(4000).update_xaxes(rangeslider_visible=True)",
+    "line": "px.line(df, 'day', 'mass', color='sex', log_y=True).add_hline(4000, annotation_text='mean')",
     "area": "px.area(df, 'day', ['mass', 'bill (mm)'], template='simple_white')",
     "bar": "px.bar(df, 'kind', 'mass', color='sex', barmode='group', text_auto='.2s', pattern_shape='sex')",
     "sideways": """px.bar(df, 'mass', 'kind', color='sex', title="<b>Mass</b><br><span style='color:gray'>g</span>")
@@ -40,7 +40,8 @@ SKETCHED = {
         .add_scatter(y=[3, 1], error_y={'array': [1, 1]}, row=1, col=2).update_layout(updatemenus=[{'buttons': [
             {'method': 'relayout', 'args': [{'yaxis.type': 'log'}]}, {'args': ['visible', [True, False], [0, 1]]}]}])""",
     "interactive": "points.encode(color='kind', tooltip=['kind', alt.Tooltip('mass', format=',.0f')]).interactive()",
-    "aggregated": """base.mark_bar(tooltip=True).encode(alt.X('kind', sort='-y'), alt.Y('mean(mass)', title='The "mean"'),
+    "aggregated": """base.mark_bar(tooltip=True).encode(alt.X('kind', sort='-y'),
+        alt.Y('mean(mass)', title='"Mean"'),
         color='sex', xOffset='sex').properties(title=alt.Title("Birds' mass", subtitle='in grams'), width=300)""",
     "binned": "base.mark_bar().encode(alt.X('mass', bin=alt.Bin(maxbins=20)), y='count()', color='kind')",
     "layered": """base.mark_line(point=True).encode(x='yearmonth(day)', y='sum(mass)', color='kind')

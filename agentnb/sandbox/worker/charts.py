@@ -1,12 +1,15 @@
 """Plotly figures, Altair charts and pandas Stylers as plain data. The kernel uses this too, for what a tool returns."""
 
 import json
+import re
 import sys
 from typing import Any
 
 from .wire import Refused
 
+VALUE_CLASS = re.compile(r"(foot\d+_)*data|col_heading|blank col")  # of a cell in a Styler's table
 MAX_ALTAIR_ROWS = 100_000  # more would pass the limit on a chart's size, after a long wait
+MAX_STYLED_CELLS = 200_000  # that can be pulled; pandas shows about as many
 
 
 def chart_json(value: Any) -> tuple[str, str] | None:
@@ -26,6 +29,20 @@ def is_styler(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("pandas.io.formats.style"), "Styler", ()))
 
 
+def styled_parts(styler: Any) -> tuple[Any, list[list[str]], str | None, bool]:
+    """Return what `pull` keeps of a Styler: the data that shows, its text, the caption and whether the index shows."""
+    rows = sorted(set(range(len(styler.index))).difference(styler.hidden_rows))
+    columns = sorted(set(range(len(styler.columns))).difference(styler.hidden_columns))
+    if len(rows) * len(columns) > MAX_STYLED_CELLS:
+        raise Refused(f"a Styler may have {MAX_STYLED_CELLS:,} cells. Pull its data instead")
+    data = styler.data.iloc[rows, columns]
+    texts = [
+        [str(styler._display_funcs[row, column](value)) for column, value in zip(columns, values, strict=True)]
+        for row, (_, *values) in zip(rows, data.itertuples(name=None), strict=True)
+    ]
+    return data, texts, str(styler.caption) if styler.caption else None, not all(styler.hide_index_)
+
+
 def styled_cells(styler: Any, rows: int, columns: int) -> tuple[list[str], list[list[str]], list[int]]:
     """Return the headings, the first rows and the shape of a Styler's table, as it formats them."""
     copy = styler._copy(deepcopy=True)
@@ -36,7 +53,7 @@ def styled_cells(styler: Any, rows: int, columns: int) -> tuple[list[str], list[
     def texts(row: list[Any]) -> tuple[list[str], list[str]]:
         """Split what shows of a row into its labels and its values."""
         shown = [cell for cell in row if cell["is_visible"] and "_trim" not in cell["class"]]
-        labels = sum(not cell["class"].startswith(("data", "col_heading", "blank col")) for cell in shown)
+        labels = sum(not VALUE_CLASS.match(cell["class"]) for cell in shown)
         words = [str(cell["display_value"]).replace("&nbsp;", "") for cell in shown]
         return words[:labels], words[labels:]
 
