@@ -24,7 +24,7 @@ PLOTLY_OTHER_TYPES = names(
 )
 PLOTLY = names(
     """
-    a aaxis active activebgcolor activecolor activeselection activeshape align alignmentgroup alphahull ambient
+    a aaxis active activebgcolor activecolor activeselection activeshape add align alignmentgroup alphahull ambient
     anchor angle angleref angularaxis annotationdefaults annotations args args2 arrangement array arrayminus
     arrowcolor arrowhead arrowlen arrowref arrowside arrowsize arrowwidth aspectmode aspectratio autobinx autobiny
     autocolorscale autocontour autoexpand automargin autorange autorangeoptions autoshift autosize autotickangles
@@ -48,40 +48,40 @@ PLOTLY = names(
     histnorm hole hoveranywhere hovercolor hoverdistance hoverformat hoverinfo hoverlabel hovermode hoveron
     hoverongaps hoversort hoversubplots hovertemplate hovertemplatefallback hovertext i iciclecolorway ids include
     increasing indentation insiderange insidetextanchor insidetextfont insidetextorientation intensity intensitymode
-    itemclick itemdoubleclick itemheight itemsizing itemwidth j jitter k l label label0 labelangle labelfont
-    labelformat labels labelside layer layout leaf left legend legendgroup legendgrouptitle legendrank legendwidth
-    len lengthfactor lengthmode lenmode level lighting lightposition line linecolor lineposition linewidth link low
-    lowerfence margin marker matches maxallowed maxdepth maxdisplayed maxheight mean meanline measure median meta
-    method min minallowed minexponent minor minorloglabels minorticklen minreducedheight minreducedwidth minsize
-    mirror mode multiselect name namelength nbinsx nbinsy ncontours newselection newshape node notched notchspan
-    notchwidth nticks number offset offsetgroup opacity opacityscale open operation ordering orientation
-    outliercolor outlierwidth outlinecolor outlinewidth outsidetextfont overlaying packing pad padding paper_bgcolor
-    parents path pathbar pattern period piecolorway plot_bgcolor pointpos points polar position prefix project
-    projection pull q1 q3 quartilemethod r r0 radialaxis range rangebreakdefaults rangebreaks rangefont rangemode
-    rangeselector rangeslider redraw reference relative reversescale right root rotation roughness row roworder rows
-    scale scaleanchor scalegroup scalemode scaleratio scattergap scattermode scene sd sdmultiple sector
-    selectdirection selected selectedpoints selectiondefaults selectionrevision selections separatethousands
-    separators sequential sequentialminus shadow shape shapedefaults shapes shift show showactive showarrow
-    showaxeslabels showbackground showdividers showexponent showgrid showlabels showlegend showline showlines
-    showlowerhalf showscale showspikes showticklabels showtickprefix showticksuffix showupperhalf showwhiskers side
-    simplify size sizemin sizemode sizeref sliderdefaults sliders smoothing solidity sort sortpaths source span
-    spanmode specular spikecolor spikedash spikedistance spikemode spikesides spikesnap spikethickness split
-    squarifyratio stackgaps stackgroup standoff start startarrowhead startarrowsize startstandoff step stepdefaults
-    stepmode steps stop style subplot subplots subtitle suffix sum sunburstcolorway surfaceaxis surfacecolor symbol
-    symmetric t target template templateitemname ternary text textangle textcase textfont textinfo textposition
-    textrank texttemplate texttemplatefallback theta theta0 thetaunit thickness thicknessmode threshold tick0
-    tickangle tickcolor tickfont tickformat tickformatstopdefaults tickformatstops ticklabelindex ticklabelmode
-    ticklabeloverflow ticklabelposition ticklabelshift ticklabelstandoff ticklabelstep ticklen tickmode tickprefix
-    ticks tickson ticksuffix ticktext tickvals tickwidth tiling title titleclick titledoubleclick top totals
-    tracegroupgap traceorder traceref tracerefminus traces transition transpose treemapcolorway type u uhoverformat
-    uid uirevision unifiedhovertitle uniformtext unselected up updatemenudefaults updatemenus upperfence usecolormap
-    v valign value valueformat valueminus values valuesuffix variant vertexcolor vertexnormalsepsilon vhoverformat
-    violingap violingroupgap violinmode visible waterfallgap waterfallgroupgap waterfallmode weight whiskerwidth
-    width x x0 x0shift x1 x1shift xanchor xaxes xaxis xbingroup xbins xcalendar xclick xgap xhoverformat xpad
-    xperiod xperiod0 xperiodalignment xref xshift xside xsizemode xtype y y0 y0shift y1 y1shift yanchor yaxes yaxis
-    ybingroup ybins ycalendar yclick ygap yhoverformat ypad yperiod yperiod0 yperiodalignment yref yshift yside
-    ysizemode ytype z zauto zaxis zcalendar zeroline zerolinecolor zerolinelayer zerolinewidth zhoverformat zmax
-    zmid zmin zorder zsmooth
+    itemclick itemdoubleclick itemheight itemsizing itemwidth j jitter k l label label0 labelalias labelangle
+    labelfont labelformat labels labelside layer layout leaf left legend legendgroup legendgrouptitle legendrank
+    legendwidth len lengthfactor lengthmode lenmode level lighting lightposition line linecolor lineposition
+    linewidth link low lowerfence margin marker matches maxallowed maxdepth maxdisplayed maxheight mean meanline
+    measure median meta method min minallowed minexponent minor minorloglabels minorticklen minreducedheight
+    minreducedwidth minsize mirror mode modebar multiselect name namelength nbinsx nbinsy ncontours newselection
+    newshape node notched notchspan notchwidth nticks number offset offsetgroup opacity opacityscale open operation
+    ordering orientation outliercolor outlierwidth outlinecolor outlinewidth outsidetextfont overlaying packing pad
+    padding paper_bgcolor parents path pathbar pattern period piecolorway plot_bgcolor pointpos points polar
+    position prefix project projection pull q1 q3 quartilemethod r r0 radialaxis range rangebreakdefaults
+    rangebreaks rangefont rangemode rangeselector rangeslider redraw reference relative remove reversescale right
+    root rotation roughness row roworder rows scale scaleanchor scalegroup scalemode scaleratio scattergap
+    scattermode scene sd sdmultiple sector selectdirection selected selectedpoints selectiondefaults
+    selectionrevision selections separatethousands separators sequential sequentialminus shadow shape shapedefaults
+    shapes shift show showactive showarrow showaxeslabels showbackground showdividers showexponent showgrid
+    showlabels showlegend showline showlines showlowerhalf showscale showspikes showticklabels showtickprefix
+    showticksuffix showupperhalf showwhiskers side simplify size sizemin sizemode sizeref sliderdefaults sliders
+    smoothing solidity sort sortpaths source span spanmode specular spikecolor spikedash spikedistance spikemode
+    spikesides spikesnap spikethickness split squarifyratio stackgaps stackgroup standoff start startarrowhead
+    startarrowsize startstandoff step stepdefaults stepmode steps stop style subplot subplots subtitle suffix sum
+    sunburstcolorway surfaceaxis surfacecolor symbol symmetric t target template templateitemname ternary text
+    textangle textcase textfont textinfo textposition textrank texttemplate texttemplatefallback theta theta0
+    thetaunit thickness thicknessmode threshold tick0 tickangle tickcolor tickfont tickformat tickformatstopdefaults
+    tickformatstops ticklabelindex ticklabelmode ticklabeloverflow ticklabelposition ticklabelshift
+    ticklabelstandoff ticklabelstep ticklen tickmode tickprefix ticks tickson ticksuffix ticktext tickvals tickwidth
+    tiling title titleclick titledoubleclick top totals tracegroupgap traceorder traceref tracerefminus traces
+    transition transpose treemapcolorway type u uhoverformat uid uirevision unifiedhovertitle uniformtext unselected
+    up updatemenudefaults updatemenus upperfence usecolormap v valign value valueformat valueminus values
+    valuesuffix variant vertexcolor vertexnormalsepsilon vhoverformat violingap violingroupgap violinmode visible
+    waterfallgap waterfallgroupgap waterfallmode weight whiskerwidth width x x0 x0shift x1 x1shift xanchor xaxes
+    xaxis xbingroup xbins xcalendar xclick xgap xhoverformat xpad xperiod xperiod0 xperiodalignment xref xshift
+    xside xsizemode xtype y y0 y0shift y1 y1shift yanchor yaxes yaxis ybingroup ybins ycalendar yclick ygap
+    yhoverformat ypad yperiod yperiod0 yperiodalignment yref yshift yside ysizemode ytype z zauto zaxis zcalendar
+    zeroline zerolinecolor zerolinelayer zerolinewidth zhoverformat zmax zmid zmin zorder zsmooth
     """
 )
 VEGA_LITE = names(

@@ -2,6 +2,8 @@
 
 import base64
 import json
+import threading
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypedDict
@@ -12,6 +14,7 @@ from agentnb.messages import Json
 from agentnb.support.words import shortened, size
 
 MAX_SPEC = 5 * 10**6  # characters of JSON
+SKETCHING = threading.Lock()  # matplotlib's fonts and the filters of warnings are shared
 
 
 class Library(NamedTuple):
@@ -72,7 +75,8 @@ def chart_of(kind: str, text: str) -> Chart:
         chart["spec"] = json.dumps(rebuilt(kind, text), ensure_ascii=False, separators=(",", ":"))
     except NotAllowed as refusal:
         chart["refusal"] = str(refusal)
-    with suppress(Exception):  # a spec can be any data at all, and what is known of it so far is still worth keeping
+    # A spec can be any data at all, and what is known of it when that fails is still worth keeping.
+    with SKETCHING, warnings.catch_warnings(action="ignore"), suppress(Exception):
         add_fallbacks(chart, parsed(text.encode(errors="replace").decode()))
     return chart
 

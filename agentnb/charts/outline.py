@@ -59,7 +59,7 @@ class Outline:
         if values.empty:
             return f"{role}: {title or 'untitled'}"
         if values.dtype.kind in "iufM":
-            extent = f"{cell(values.min())} to {cell(values.max())}"
+            extent = " to ".join(dict.fromkeys([cell(values.min()), cell(values.max())]))
         else:
             distinct = values.astype(str).unique()
             extent = ", ".join(map(brief, distinct[:5])) + (f"… {len(distinct):,} in all" if len(distinct) > 5 else "")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from agentnb.charts.outline import Mark, Outline, Series, column
+from agentnb.charts.outline import MOST_COLUMNS, Mark, Outline, Series, column
 from agentnb.messages import Json
 from agentnb.support.words import plural
 
@@ -29,6 +29,7 @@ MARKS: dict[str, Mark] = {
 }
 # With one of these, what is drawn is not simply the data.
 RESHAPING = ("base", "cumulative", "groupnorm", "histnorm", "q1", "transpose", "x0", "y0")
+MOST_TRACES = 300
 TAG = re.compile(r"</?[a-zA-Z][^<>]*>")
 
 
@@ -36,7 +37,8 @@ def outline(figure: Json) -> Outline:
     layout, frames = figure.get("layout", {}), len(figure.get("frames", ()))
     traces = [trace for trace in figure.get("data", ()) if trace.get("visible", True) is True]
     remarks = [f"the first of {plural(frames, 'frame')}"] if frames else []
-    return Outline(title_of(layout), [series_of(trace, layout) for trace in traces], remarks)
+    remarks += [f"only the first {MOST_TRACES} of {len(traces):,} traces"] if len(traces) > MOST_TRACES else []
+    return Outline(title_of(layout), [series_of(trace, layout) for trace in traces[:MOST_TRACES]], remarks)
 
 
 def series_of(trace: Json, layout: Json) -> Series:
@@ -57,7 +59,8 @@ def series_of(trace: Json, layout: Json) -> Series:
     series.stacking = "group" if mode == "group" else "overlay" if mode == "overlay" else "stack"
     if kind == "histogram":
         read_histogram(series, trace)
-    if layout.get("barnorm") or any(trace.get(name) not in (None, "", " ") for name in RESHAPING):
+    is_nested = any(isinstance(value, list) for value in data.head(1).to_numpy().ravel())  # categories in levels
+    if is_nested or layout.get("barnorm") or any(trace.get(name) not in (None, "", " ") for name in RESHAPING):
         series.mark = None
     return series
 
@@ -85,10 +88,12 @@ def kind_of(trace: Json) -> str:
 def data_of(trace: Json) -> pd.DataFrame:
     arrays = {name: array(trace[name]) for name in ARRAYS if isinstance(trace.get(name), dict | list)}
     if dimensions := trace.get("dimensions"):
-        arrays = {plain(one.get("label", n)): array(one.get("values", [])) for n, one in enumerate(dimensions)}
+        arrays = {
+            plain(one.get("label", n)): array(one.get("values", [])) for n, one in enumerate(dimensions[:MOST_COLUMNS])
+        }
     elif cells := trace.get("cells", {}).get("values"):
         names = dict(enumerate(trace.get("header", {}).get("values", ())))
-        arrays = {plain(names.get(n, n)): array(values) for n, values in enumerate(cells)}
+        arrays = {plain(names.get(n, n)): array(values) for n, values in enumerate(cells[:MOST_COLUMNS])}
     elif links := trace.get("link"):
         arrays = {name: array(links.get(name, [])) for name in ("source", "target", "value")}
     elif "value" in trace and not arrays:
@@ -118,7 +123,8 @@ def array(values: Any) -> Any:
     if isinstance(values, list):
         return [plain(value) if isinstance(value, str) else value for value in values]
     numbers = np.frombuffer(base64.b64decode(values["bdata"]), values["dtype"].removesuffix("c"))
-    return numbers.reshape([int(size) for size in str(values.get("shape", -1)).split(",")])
+    shape = [int(size) for size in str(values.get("shape", -1)).split(",")]
+    return numbers.reshape(shape) if numbers.size else numbers
 
 
 def with_arrays(value: Any) -> Any:
@@ -132,7 +138,7 @@ def heading_of(axes: dict[str, Json], layout: Json) -> str:
     """Find a facet's or a subplot's heading: the annotations on the page that stand above or beside it."""
     (left, right), (bottom, top) = (axis.get("domain", (0, 1)) for axis in axes.values())
     found = []
-    for note in layout.get("annotations", ()):
+    for note in layout.get("annotations", ())[:MOST_TRACES]:
         if note.get("xref") == note.get("yref") == "paper" and note.get("showarrow") is False:
             x, y = note.get("x", 0.5), note.get("y", 0.5)
             is_above = abs(x - (left + right) / 2) < 0.01 and note.get("yanchor") == "bottom" and y > top - 0.01

@@ -12,7 +12,7 @@ MAP = re.compile(r"(scatter|choropleth|density)?(geo|map|mapbox)\d*|choropleth")
 NUMBERED = re.compile(r"([xy]axis|coloraxis|legend|polar|scene|ternary)\d+")
 INDEX = re.compile(r"\[\d+\]")
 BITMAP = re.compile(r"data:image/(png|jpeg);base64,[A-Za-z0-9+/=]*")
-LINK = re.compile(r"<a\s[^>]*href", re.IGNORECASE)
+LINK = re.compile(r"<a\s[^<>]*href", re.IGNORECASE)
 STYLE = r"(?:[\w\s:;#.,%-]|rgba?\([\d\s.,]*\))*"
 # A harmless tag, or a "<" that could open another once a template has joined its text to the next.
 TAG_OR_OPENING = re.compile(
@@ -45,6 +45,8 @@ class Rebuilder:
     def value(self, name: str, value: Any, in_template: bool = False) -> Any:
         if isinstance(value, str):
             return self._text(name, value)
+        if name == "labelalias" and isinstance(value, dict):  # its keys are the chart's own labels
+            return {self._text(name, label): self._text(name, str(alias)) for label, alias in value.items()}
         if isinstance(value, dict):
             return self._members(value, in_template or name == "template")
         if not isinstance(value, list):

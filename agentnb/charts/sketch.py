@@ -2,16 +2,13 @@
 
 import io
 import math
-import threading
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import dates
+from matplotlib import dates, rcParams
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.text import Text
 
 from agentnb.charts.outline import Outline, Series, brief
 from agentnb.support.words import shortened
@@ -19,11 +16,12 @@ from agentnb.support.words import shortened
 MOST_PANELS, MOST_SERIES, MOST_BARS, MOST_TICKS, MOST_NAMED = 12, 200, 1500, 30, 12
 MOST_CELLS = 10**6
 BINS = 20
-DRAWING = threading.Lock()  # matplotlib's fonts are shared
 
 
 def sketch(outline: Outline, format: str) -> bytes | None:
     """Draw the chart's data, or nothing if any part of it would be missing."""
+    if rcParams["text.usetex"]:  # the chart's words would be run by TeX
+        return None
     panels: dict[tuple[Any, str], list[Series]] = {}
     for series in outline.series:
         if series.mark != "label" and len(series.data):
@@ -34,29 +32,26 @@ def sketch(outline: Outline, format: str) -> bytes | None:
     columns = len(panels) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
     rows = math.ceil(len(panels) / columns)
     names = list(dict.fromkeys(series.name for series in outline.series))
-    with DRAWING, warnings.catch_warnings(action="ignore"):  # such as of a glyph that the font lacks
-        figure = Figure((min(5 + 2 * columns, 10), 1.6 + 2.4 * rows), dpi=90, layout="constrained")
-        FigureCanvasAgg(figure)
-        drawn = []
-        for number, ((_, heading), members) in enumerate(panels.items(), 1):
-            axes = figure.add_subplot(rows, columns, number)
-            axes.set_title(label(heading), fontsize=9)
-            drawn.append(panel := Panel(axes, members, names))
-            panel.draw()
-        share_limits(drawn)
-        legend = {
-            name: handle for axes in figure.axes for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
-        }
-        if 1 < len(legend) <= MOST_NAMED:
-            figure.legend(legend.values(), legend, loc="outside right center", frameon=False, fontsize=9)
-        figure.suptitle(label(outline.title, 80))
-        figure.supxlabel(
-            "; ".join(["A sketch of the chart's data", *outline.remarks]), fontsize=7, color="gray", x=0.99, ha="right"
-        )
-        for text in figure.findobj(Text):
-            text.set_usetex(False)
-        options = {"pil_kwargs": {"quality": 90, "subsampling": 0}} if format == "jpeg" else {}
-        figure.savefig(picture := io.BytesIO(), format=format, dpi=90, facecolor="white", **options)  # type: ignore[arg-type]
+    figure = Figure((min(5 + 2 * columns, 10), 1.6 + 2.4 * rows), dpi=90, layout="constrained")
+    FigureCanvasAgg(figure)
+    drawn = []
+    for number, ((_, heading), members) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(rows, columns, number)
+        axes.set_title(label(heading), fontsize=9)
+        drawn.append(panel := Panel(axes, members, names))
+        panel.draw()
+    share_limits(drawn)
+    legend = {
+        name: handle for axes in figure.axes for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    if 1 < len(legend) <= MOST_NAMED:
+        figure.legend(legend.values(), legend, loc="outside right center", frameon=False, fontsize=9)
+    figure.suptitle(label(outline.title, 80))
+    figure.supxlabel(
+        "; ".join(["A sketch of the chart's data", *outline.remarks]), fontsize=7, color="gray", x=0.99, ha="right"
+    )
+    options = {"pil_kwargs": {"quality": 90, "subsampling": 0}} if format == "jpeg" else {}
+    figure.savefig(picture := io.BytesIO(), format=format, dpi=90, **options)  # type: ignore[arg-type]
     return picture.getvalue()
 
 

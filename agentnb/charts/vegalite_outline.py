@@ -1,11 +1,12 @@
 """Reads the outline of a Vega-Lite spec, working out its aggregates as the browser would."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from agentnb.charts.outline import Mark, Outline, Series, column
+from agentnb.charts.outline import MOST_COLUMNS, Mark, Outline, Series, column
 from agentnb.messages import Json
 
 MARKS: dict[str, Mark] = {
@@ -29,7 +30,7 @@ AGGREGATES = {name: name for name in ("sum", "mean", "median", "min", "max")} | 
 }
 PERIODS = {"year": "Y", "yearquarter": "Q", "yearmonth": "M", "yearmonthdate": "D"}
 FACETS = ("facet", "row", "column")
-MOST_SERIES = 200
+MOST_SERIES, MOST_VIEWS, MOST_CHANNELS = 200, 40, 40
 
 
 class View(NamedTuple):
@@ -43,9 +44,11 @@ class View(NamedTuple):
 
 
 def outline(spec: Json) -> Outline:
-    series = [one for view in views(spec, View(), spec.get("datasets", {})) for one in series_of(view)]
+    found = list(views(spec, View(), spec.get("datasets", {})))
+    series = [one for view in found[:MOST_VIEWS] for one in series_of(view)]
+    remarks = [f"only the first {MOST_VIEWS} of {len(found):,} marks"] if len(found) > MOST_VIEWS else []
     titles = (text_of(part.get("title")) for part in (spec, spec.get("spec", {}), *spec.get("layer", ())))
-    return Outline(next(filter(None, titles), ""), series)
+    return Outline(next(filter(None, titles), ""), series, remarks)
 
 
 def views(spec: Json, outer: View, datasets: Json) -> Iterator[View]:
@@ -70,8 +73,14 @@ def param_of(step: Json) -> Any:
 
 
 def series_of(view: View) -> list[Series]:
-    channels = dict(channels_of(view.encoding))
-    table = pd.DataFrame(view.rows if isinstance(view.rows, list) else [])
+    channels = dict(islice(channels_of(view.encoding), MOST_CHANNELS))
+    rows = [row for row in view.rows if isinstance(row, dict)]
+    fields = [
+        channel["field"].replace("\\", "") for channel in channels.values() if isinstance(channel.get("field"), str)
+    ]
+    first = rows[0] if rows else {}
+    names = [*(name for name in fields if name in first), *islice(first, MOST_COLUMNS)]  # those that it shows lead
+    table = pd.DataFrame(rows, columns=list(dict.fromkeys(names)))
     try:
         return drawn_series(view, channels, table)
     except (KeyError, TypeError, ValueError, AttributeError):  # it takes more of Vega-Lite than is known here

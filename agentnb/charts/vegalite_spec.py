@@ -74,10 +74,10 @@ class Rebuilder:
         return value
 
     def _note(self, name: str, value: str) -> None:
-        """Refuse a value that could be an expression if it is compared with a time's part: that drops its quotes."""
+        """Refuse a value that could call a function if it is compared with a time's part: that drops its quotes."""
         if name in ("timeUnit", "unit") and value.removeprefix("utc") in BARE_UNITS:
             self._has_bare_unit = True
-        elif (name in VALUES or name == "value") and not WORDS.fullmatch(value):
+        elif (name in VALUES or name == "value") and "(" in value and not WORDS.fullmatch(value):
             self._unsafe_bare = value
         if self._has_bare_unit and self._unsafe_bare:
             raise unlisted(self._unsafe_bare)

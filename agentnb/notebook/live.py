@@ -36,6 +36,7 @@ LONGEST_DRAFT = 20_000
 KEY_CHARACTERS = string.ascii_letters + string.digits + "-_"
 LONGEST_KEY = 300
 BEFORE_FIRST_REPLY = ("run_started", "step_started")  # all that a run has done before the model first answers
+CHARTS_AFTER_A_CLICK = "To make its charts interactive, run the cell again. It replays, for free."
 
 # Shows buttons under a paused run. It is given the way to go on, the way to draw that, what the cell shows, and where.
 Buttons = Callable[[Notebook, Run, Continuation, Callable[[], "LiveView"], Bundle, Output], None]
@@ -111,7 +112,10 @@ class LiveView:
         # Buttons must come straight after the view, and a click cannot add an output to its cell.
         trace, has_last_word = run.trace(), self._in_a_cell and not continuation
         exhibits = Exhibits(Report(trace, self._first), as_outputs=has_last_word)
-        view = run_view(trace, self._annotations(), replayed, first=self._first, classes=classes, exhibits=exhibits)
+        annotations = self._annotations()
+        if exhibits.has_sketches and not self._in_a_cell and run.status == "completed":
+            annotations = annotations._replace(remarks=[*annotations.remarks, CHARTS_AFTER_A_CLICK])
+        view = run_view(trace, annotations, replayed, first=self._first, classes=classes, exhibits=exhibits)
         self._show(view)
         for chart in exhibits.outputs:
             if chart["spec"] not in self._charts_shown:

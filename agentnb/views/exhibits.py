@@ -28,7 +28,7 @@ class Item(NamedTuple):
     value: Json
     call: CallSpan  # of the run itself; `inner` may be a nested run's
     inner: CallSpan
-    step: tuple[str | None, int]
+    step: tuple[str | None, int]  # the run of `inner`, and its step there
 
     @property
     def sort(self) -> str:
@@ -55,6 +55,7 @@ class Exhibits:
                 self.outputs.insert(0, item.value)
             else:
                 standing.insert(0, item)
+        self.has_sketches = any(item.field == "charts" and "spec" in item.value for item in standing)
         folded = [item for number, item in enumerate(items) if number not in own]
         self.standing, self.folded = lines_of(standing), lines_of(folded)
         self.omitted = sum(max(len(by_call(group)) - MOST_CALLS, 0) for group in (standing, folded))
@@ -66,7 +67,6 @@ def items_of(report: Report) -> Iterator[Item]:
     for call in (row for row in report.rows if isinstance(row, CallSpan)):
         for inner in calls_within(call):
             if inner.closing and isinstance(body := inner.closing.body, ev.CallEnd):
-                # Calls that were made together count as one, with all that their nested runs showed last.
                 step = (inner.closing.run_id, body.step)
                 for field in ("tables", "images", "charts"):
                     yield from (Item(field, value, call, inner, step) for value in getattr(body, field))

@@ -12,7 +12,7 @@ from agentnb.support.words import plural
 
 REDRAW = re.compile(r"\r(?!\n)|\x1b\[\d*[AFG]|\x08")
 CONTROL = re.compile(r"(\r?\n|\r|\x08+|\x1b\[\d*[ABEFGJK]|\x1b\[\?25[hl])")
-TQDM = re.compile(r".*?\[[\d:]+(?:<[\d:?]+)?, +(?:\?|[\d.]+\w?) ?[^\s/\]]*/[^\]]*\]")
+TQDM = re.compile(r".{0,1000}?\[[\d:]+(?:<[\d:?]+)?, +(?:\?|[\d.]+\w?) ?[^\s/\]]*/[^\]]*\]")
 BAR = re.compile(r"[█━─▏▎▍▌▋▊▉]{2}|#{4}|\[[=>. ]{4,}\]|\d ?%(?!\S)")
 COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 WORD = re.compile(r"(?<![\d.])[^\W\d_]+")  # a unit that follows its number may change with it

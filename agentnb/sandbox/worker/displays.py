@@ -68,7 +68,9 @@ class Displays:
         elif not bundle.keys() & {TABLE, BAR, "text/markdown"} and (others := sorted(bundle.keys() - SHOWN)):
             kind = next((kind for part, kind in OTHER_KINDS.items() if part in " ".join(others)), others[0])
             has_text = text and not PLACEHOLDER.fullmatch(str(text))
-            self._add_chart({"kind": kind, "refusal": "its plain text stands in for it" if has_text else CAN_BE_SHOWN})
+            self._add_chart(
+                {"kind": kind, "refusal": "only its plain text is in the call's output" if has_text else CAN_BE_SHOWN}
+            )
 
     def _add_table(self, table: Message) -> None:
         if len(self.tables) < MAX_DISPLAYS:
