@@ -15,6 +15,7 @@ from agentnb.support.words import shortened
 
 MOST_PANELS, MOST_SERIES, MOST_BARS, MOST_TICKS, MOST_NAMED = 12, 200, 1500, 30, 12
 MOST_CELLS = 10**6
+LONGEST_LINE = 20_000  # one that doubles back takes seconds to draw past this, and its points look the same
 BINS = 20
 
 
@@ -133,6 +134,9 @@ class Panel:
         self.axes.plot(*self._xy(series), "o", markersize=4 if len(series.data) < 2000 else 1, alpha=0.7, **style)
 
     def _line(self, series: Series, style: dict[str, Any]) -> None:
+        if len(series.data) > LONGEST_LINE:
+            self._points(series, style)
+            return
         self.axes.plot(*self._xy(series), marker="." if len(series.data) == 1 else None, **style)
 
     def _rule(self, series: Series, style: dict[str, Any]) -> None:
@@ -141,6 +145,8 @@ class Panel:
             (self.axes.axvline if role == "x" else self.axes.axhline)(place, color="gray")
 
     def _area(self, series: Series, style: dict[str, Any]) -> None:
+        if len(series.data) > LONGEST_LINE:
+            raise ValueError("too many points")
         x, y = self._xy(series)
         base = self._stacked(series, x, y)
         self.axes.fill_between(x, base, base + y, alpha=0.7, **style)

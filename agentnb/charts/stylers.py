@@ -7,6 +7,8 @@ from typing import Any
 
 def styler_of(data: Any, texts: list[list[str]], caption: str | None, shows_index: bool) -> Any:
     """Make a Styler that shows these texts. A Styler writes HTML as it is given, so every word is escaped."""
+    if len(texts) != len(data) or any(len(cells) != len(data.columns) for cells in texts):
+        raise ValueError("the texts do not fit the data")
     styler = data.style.format_index(as_text, axis=0).format_index(as_text, axis=1)
     for axis in (0, 1):
         names = data.axes[axis].names

@@ -19,7 +19,8 @@ ACTING = [*REFUSED] if ALL else ["logo", "choropleth", "remote data", "image mar
 
 def cell(name, expressions, url):
     code = "\n".join([SET_UP, f"URL = {url!r}", *(f"({expression}).show()" for expression in expressions)])
-    return f"{name} = nb.ScriptedModel([nb.ScriptedModel.call('python', code={code!r}), 'Drawn.'])\n%agent ask -m {name} Go"
+    turns = f"[nb.ScriptedModel.call('python', code={code!r}), 'Drawn.']"
+    return f"{name} = nb.ScriptedModel({turns})\n%agent ask -m {name} Go"
 
 
 def expect_drawn(output, names):

@@ -38,7 +38,7 @@ SKETCHED = {
     "animation": "px.scatter(whole, 'mass', 'bill (mm)', size='mass', animation_frame='kind')",
     "subplots": """make_subplots(1, 2, subplot_titles=['A', 'B']).add_bar(y=[1, -2], row=1, col=1)
         .add_scatter(y=[3, 1], error_y={'array': [1, 1]}, row=1, col=2).update_layout(updatemenus=[{'buttons': [
-            {'method': 'relayout', 'args': [{'yaxis.type': 'log'}]}, {'args': ['visible', [True, False], [0, 1]]}]}])""",
+            {'method': 'relayout', 'args': [{'yaxis.type': 'log'}]}, {'args': ['visible', [True, False]]}]}])""",
     "interactive": "points.encode(color='kind', tooltip=['kind', alt.Tooltip('mass', format=',.0f')]).interactive()",
     "aggregated": """base.mark_bar(tooltip=True).encode(alt.X('kind', sort='-y'),
         alt.Y('mean(mass)', title='"Mean"'),

@@ -47,6 +47,7 @@ def test_a_styler_is_a_table_of_its_formatted_values(box):
     ("styler", "columns", "first", "rows"),
     [
         (pd.DataFrame({"a": range(500)}).style.hide(), ["a"], ["0"], 20),
+        (pd.DataFrame({"a": range(50)}).style.hide(range(25)), ["", "a"], ["25", "25"], 20),
         (pd.DataFrame({"a": [1]}).style.hide(axis=1), ["", ""], ["0", "1"], 1),
         (pd.DataFrame({("a", "x"): {("p", 1): 2}}).style, ["", "a, x"], ["p, 1", "2"], 1),
         (pd.DataFrame({"a": [1]}).style.concat(pd.DataFrame({"a": [9]}).style), ["", "a"], ["0", "1"], 2),

@@ -1,5 +1,6 @@
 """Plotly figures, Altair charts and pandas Stylers as plain data. The kernel uses this too, for what a tool returns."""
 
+import copy
 import json
 import re
 import sys
@@ -43,12 +44,18 @@ def styled_parts(styler: Any) -> tuple[Any, list[list[str]], str | None, bool]:
     return data, texts, str(styler.caption) if styler.caption else None, not all(styler.hide_index_)
 
 
+def plain_head(styler: Any, rows: int) -> Any:
+    """Copy a Styler's first rows without their colours. Laying it out would otherwise visit every cell."""
+    head = copy.copy(styler)
+    head.data = styler.data.iloc[: rows + len(styler.hidden_rows)]
+    head.index, head._todo = head.data.index, []
+    head.concatenated = [plain_head(footer, rows) for footer in styler.concatenated]
+    return head
+
+
 def styled_cells(styler: Any, rows: int, columns: int) -> tuple[list[str], list[list[str]], list[int]]:
     """Return the headings, the first rows and the shape of a Styler's table, as it formats them."""
-    copy = styler._copy(deepcopy=True)
-    for table in copy, *copy.concatenated:
-        table._todo = []  # its colours, which would be worked out for every cell
-    laid_out = copy._render(False, False, rows, columns)
+    laid_out = plain_head(styler, rows)._render(False, False, rows, columns)
 
     def texts(row: list[Any]) -> tuple[list[str], list[str]]:
         """Split what shows of a row into its labels and its values."""
