@@ -24,7 +24,7 @@ LINES = (12_000, 30)  # of 1,000 bytes. The second is the control: all that the 
 def measure(kernel, label):
     """Print the kernel's memory, and the median time of a plain cell and of a prompt that needs one step."""
     process = psutil.Process(kernel.manager.provisioner.pid)
-    memory, figures = process.memory_info().rss / 1e6, []
+    memories, figures = [process.memory_info().rss / 1e6], []
     for source in ("1 + 1", "%%agent -m quick\nSay so, {label} {number}."):
         walls, cpus = [], []
         for number in range(7):
@@ -34,7 +34,9 @@ def measure(kernel, label):
             walls.append(time.perf_counter() - began)
             cpus.append(sum(process.cpu_times()[:2]) - cpu)
         figures.append(f"{1000 * statistics.median(walls):.0f} ms ({1000 * statistics.median(cpus):.0f} of CPU)")
-    print(f"{label}: {memory:.0f} MB; a plain cell {figures[0]}; a trivial prompt {figures[1]}")
+    memories.append(process.memory_info().rss / 1e6)
+    memory = "{:.0f} MB, and {:.0f} once the times are taken".format(*memories)
+    print(f"{label}: {memory}; a plain cell {figures[0]}; a trivial prompt {figures[1]}")
 
 
 def measure_calls(calls, lines):
