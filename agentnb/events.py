@@ -195,6 +195,7 @@ class ToolCompleted(NamedTuple):
     shares: Sequence[Any] = ()  # tables that it returned, which the sandbox gets as variables
     sandbox: Json | None = None  # snapshot, confinement, lost, notice
     changes: Sequence[Json] | None = None  # to the session's state. None if the call never looked at it
+    bulk: Json | None = None  # blob, characters: a very long output, of which `output` then has only the ends
 
 
 @kind("tool_failed")
@@ -215,6 +216,7 @@ class ToolFailed(NamedTuple):
     outcome: CallOutcome = "failed"
     withdrawn: bool = False  # it, or a call of its children, waited for an approval that a new prompt has withdrawn
     changes: Sequence[Json] | None = None  # empty if it looked at the session's state, which a failure never changes
+    bulk: Json | None = None
 
 
 @kind("context_edited")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from agentnb import events as ev
+from agentnb.context.long_outputs import whole
 from agentnb.errors import SandboxError, ToolError
 from agentnb.harness import calls
 from agentnb.harness.agent import AgentTool
@@ -127,7 +128,7 @@ class Rerun:
             BoxPool.get().stop(self._box_key)
 
     def _compare(self, opening: ev.Event, closing: ev.CallEnd, tool: Tool | None) -> None:
-        asked, result = opening.body, self._result
+        asked, result, closing = opening.body, self._result, whole(closing, self.store.blobs)
         assert isinstance(asked, ev.ToolStarted) and opening.run_id
         self._children = self._children_by_call.pop(asked.tool_call_id, [])
         if isinstance(tool, AgentTool):

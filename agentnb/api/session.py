@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
 from agentnb import events as ev
 from agentnb.analysis.check import Check, check
-from agentnb.context import custom_requests, edits
+from agentnb.context import custom_requests, edits, long_outputs
 from agentnb.context.plain_text import transcript
 from agentnb.context.preview import Preview, preview
 from agentnb.context.transcript import default_context
@@ -291,6 +291,12 @@ class Session:
     def transcript(self) -> str:
         """Write the whole session as readable text, with positions."""
         return transcript(self[:])
+
+    def output(self, position: int) -> str:
+        """Read all the output of the call that ended at this position. Its event has only the ends of a long one."""
+        if not isinstance(body := self[position].body, ev.CallEnd):
+            raise UsageError(f"No call ends at position {position}: that is a {self[position].kind} event.")
+        return long_outputs.whole(body, self._store.blobs).output
 
     def pull(self, name: str, agent: Agent | None = None) -> Any:
         """Fetch a variable of the sandbox, as data; or a file or a figure, as a `PulledFile`."""

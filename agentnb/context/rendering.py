@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from agentnb import events as ev
 from agentnb.context import media
+from agentnb.context.long_outputs import characters_outside
 from agentnb.context.turns import Item, Turn, is_server_block
 from agentnb.messages import THINKING_BLOCKS, Json, Message, text_block
 
@@ -106,7 +107,8 @@ def result_block(call_id: str, result: Item | None, setup: Json) -> Json:
     body = result.event.body
     assert isinstance(body, ev.CallEnd)
     text = result_text(body) if result.edited_text is None else result.edited_text
-    text = clipped(text, result.position, setup["max_result_chars"], phrases) if text.strip() else ""
+    outside = characters_outside(body) if body.bulk and result.edited_text is None else 0
+    text = clipped(text, result.position, setup["max_result_chars"], phrases, outside) if text.strip() else ""
     if isinstance(body, ev.ToolFailed) and not result.edit:
         return block | {"content": text or phrases["empty"], "is_error": True}
     if body.images and not result.edit:
@@ -115,12 +117,12 @@ def result_block(call_id: str, result: Item | None, setup: Json) -> Json:
     return block | {"content": text or phrases["empty"]}
 
 
-def clipped(text: str, position: int, limit: int, phrases: Mapping[str, str]) -> str:
-    """Shorten a result to `limit`. It keeps the end too, where errors and totals are."""
+def clipped(text: str, position: int, limit: int, phrases: Mapping[str, str], outside: int = 0) -> str:
+    """Shorten a result to `limit`. It keeps the end too, where errors and totals are. `outside` more is in a blob."""
     if len(text) <= limit:
         return text
     head = limit * 2 // 3
-    marker = phrases["clipped"].format(count=len(text) - limit, position=position, offset=head)
+    marker = phrases["clipped"].format(count=len(text) + outside - limit, position=position, offset=head)
     return text[:head] + marker + text[head - limit :]
 
 

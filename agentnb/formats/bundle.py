@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from agentnb import events as ev
+from agentnb.context.long_outputs import self_contained
 from agentnb.errors import LogError
 from agentnb.messages import Json
 from agentnb.sandbox.protocol import Pull
@@ -13,6 +14,7 @@ from agentnb.state.jobs import Experiment, JobSessions
 from agentnb.store.relations import lineages, sub_agent_ends
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
+from agentnb.support.blobs import Blobs
 from agentnb.support.redaction import redact
 
 
@@ -112,8 +114,12 @@ def gather(store: Store, session_ids: Sequence[str], more: Sequence[Point] = ())
                 if session_id not in parts or parts[session_id].length < length:
                     part = parts[session_id] = whole[session_id].until(length)
                     wanted += [*filter(None, [part.fork_of]), *(end for e in part.events for end in started_by(e.body))]
-        ordered = [parts[session_id] for session_id in sessions if session_id in parts]
+        ordered = [with_whole_outputs(parts[session_id], store.blobs) for session_id in sessions if session_id in parts]
     return Bundle({part.session_id: without_keys(part) for part in ordered}, list(session_ids))
+
+
+def with_whole_outputs(part: Part, blobs: Blobs) -> Part:
+    return part._replace(events=[self_contained(event, blobs) for event in part.events])
 
 
 def without_keys(part: Part) -> Part:

@@ -4,7 +4,7 @@ from agentnb import events as ev
 from agentnb.formats import validation
 from agentnb.formats.batch import Batch
 from agentnb.formats.blob_transfer import BlobTransfer
-from agentnb.formats.bundle import Bundle, Part, parts_in, without_keys
+from agentnb.formats.bundle import Bundle, Part, parts_in, with_whole_outputs, without_keys
 from agentnb.formats.readers.conversation import Malformed
 from agentnb.state.progress import Progress
 from agentnb.store.relations import run_parents
@@ -18,7 +18,7 @@ def merge(store: Store, bundle: Bundle, blobs: Blobs) -> tuple[int, BlobTransfer
     transfer = BlobTransfer(blobs, store.blobs)
     with store.transaction():
         ours, batch = parts_in(store, bundle.parts), Batch(store)
-        parts = [without_keys(part) for part in bundle.parts.values()]
+        parts = [without_keys(with_whole_outputs(part, blobs)) for part in bundle.parts.values()]
         rests = [rest_of(part, ours[part.session_id]) if part.session_id in ours else part.events for part in parts]
         for part, rest in zip(parts, rests, strict=True):
             if not (had := ours.get(part.session_id)):

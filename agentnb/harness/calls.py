@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from agentnb import events as ev
+from agentnb.context import long_outputs
 from agentnb.errors import ToolError, UsageError
 from agentnb.harness.agent import AgentTool
 from agentnb.harness.journal import Journal
@@ -255,7 +256,9 @@ class Lane:
             )
             shown: Json = {name: getattr(result, name) for name in ("images", "tables", "charts", "sandbox")}
             changes = (changes or []) if host.draft.is_used else None
-            self.wake.journal.add(closing(output=result.output, ms=since(self._began), changes=changes, **shown))
+            limit = self.wake.progress.result_chars
+            shown["output"], shown["bulk"] = long_outputs.split(result.output, self.wake.journal.store.blobs, limit)
+            self.wake.journal.add(closing(ms=since(self._began), changes=changes, **shown))
 
 
 def is_in_event_loop() -> bool:

@@ -55,7 +55,7 @@ def gc(store: Store, given_up: Sequence[str], branches: bool, history: bool, dry
         if not dry_run:
             BoxPool.get().stop_surplus(set(), keep=0)
             erasure.note_freed(store, {*everything.snapshots, *everything.shares} - needed)
-        return store.blobs.keep_only(needed | unknown, dry_run)
+        return store.blobs.keep_only(needed | unknown | erasure.long_outputs(store), dry_run)
 
 
 def forget(store: Store, session_id: str, confirm: bool) -> list[ToErase]:
@@ -76,6 +76,8 @@ def forget(store: Store, session_id: str, confirm: bool) -> list[ToErase]:
 
 def erase(store: Store, session_ids: Collection[str]) -> None:
     needed, unknown = blobs_to_keep(store, roots_of(store, session_ids), roots_of(store))
+    needed |= erasure.long_outputs(store, except_of=session_ids)
+    unknown -= erasure.long_outputs(store)
     for session_id in session_ids:
         BoxPool.get().stop(session_id)
     BoxPool.get().stop_surplus(set(), keep=0)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from agentnb.context.long_outputs import whole
 from agentnb.errors import AgentnbError, SandboxError
 from agentnb.messages import Json
 from agentnb.reproduction import in_sandbox
@@ -95,7 +96,7 @@ class Checker:
                     verdict.differences.append(f"it fails with {shortened(done.error.strip().splitlines()[-1], 200)}")
                     return verdict
                 if cell and cell.is_whole and cell.call.closing.output.strip():
-                    if line := missing_line(done.output, cell.call.closing.output):
+                    if line := missing_line(done.output, whole(cell.call.closing, self._store.blobs).output):
                         verdict.differences.append(f"it does not print {shortened(line, 80)!r}, as the agent's did")
                     elif "output" not in verdict.same:
                         verdict.same.append("output")

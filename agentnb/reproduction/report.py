@@ -24,6 +24,7 @@ from agentnb.store.sessions import Point
 from agentnb.store.store import Store
 from agentnb.support.redaction import redact
 from agentnb.support.words import shortened
+from agentnb.views.charts import chart_bundle
 from agentnb.views.markup import markdown
 
 LISTING = "README.txt"  # in the inputs' folder. It also marks the folder as one that an export may replace
@@ -170,7 +171,7 @@ def outputs_of(done: Execution) -> Iterator[Json]:
     if printed := FIGURE_IN_WORDS.sub("", done.output):
         yield {"output_type": "stream", "name": "stdout", "text": printed}
     bundles = [{image["media_type"]: image["data"], "text/plain": "A figure"} for image in done.images]
-    for bundle in bundles:
+    for bundle in [*bundles, *map(chart_bundle, done.charts)]:
         yield {"output_type": "display_data", "data": bundle, "metadata": {}}
     if done.error:
         kind, _, message = done.error.strip().splitlines()[-1].partition(": ")

@@ -18,6 +18,13 @@ def events_with_blobs(store: Store) -> list[Event]:
     )
 
 
+def long_outputs(store: Store, except_of: Collection[str] = ()) -> set[str]:
+    """Find the blobs that hold calls' outputs, in all sessions but these. They last as long as their events."""
+    events = store.select("""WHERE strpos(payload, '"bulk":') > 0""")
+    bulks = (getattr(event.body, "bulk", None) for event in events if event.session_id not in except_of)
+    return {bulk["blob"] for bulk in bulks if bulk}
+
+
 def note_freed(store: Store, digests: Collection[str]) -> None:
     """Record the snapshots and shares that `gc` is about to delete."""
     if present := sorted(store.blobs.digests().intersection(digests)):

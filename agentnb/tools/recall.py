@@ -1,7 +1,8 @@
 """Lets the model read its own session, including what its context has left out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from agentnb.context.long_outputs import self_contained
 from agentnb.context.plain_text import text_of_block, text_of_event
 from agentnb.context.turns import covered
 from agentnb.errors import ToolError
@@ -27,14 +28,16 @@ def recall(
     events = without_hidden(call.events)
     if position is not None and not -len(events) <= position < len(events):
         raise ToolError(f"Positions run from 0 to {len(events) - 1}.")
+    blobs = call._harness.store.blobs
+    in_range = (self_contained(event, blobs) for event in events[position:stop])  # one long output at a time
     if query.split():
-        return search(events[position:stop], query)
+        return search(in_range, query)
     if position is None:
         raise ToolError("Give a position or a query.")
     if stop is None:
-        text = (text_of_event(events[position]) or ("", ""))[1]
+        text = (text_of_event(self_contained(events[position], blobs)) or ("", ""))[1]
     else:
-        texts = ((event.position, text_of_event(event)) for event in events[position:stop])
+        texts = ((event.position, text_of_event(event)) for event in in_range)
         text = "\n\n".join(f"[{at}] {found[0]}: {found[1]}" for at, found in texts if found)
     if not text:
         raise ToolError(f"There is no text at position {position}. Read a range with `stop`, or search.")
@@ -50,7 +53,7 @@ def without_hidden(events: Sequence[Event]) -> list[Event]:
     return [event._replace(body=Emitted({})) if event.position in hidden else event for event in events]
 
 
-def search(events: list[Event], query: str) -> str:
+def search(events: Iterable[Event], query: str) -> str:
     words = query.lower().split()
     hits = []
     for event in events:

@@ -15,6 +15,7 @@ from agentnb.sharing.libraries import is_a
 from agentnb.sharing.tables import computed, csv_within, is_table
 from agentnb.sharing.value_summaries import caption_of, details_of
 from agentnb.sharing.wording import clip
+from agentnb.tools.charts import chart_result
 from agentnb.tools.protocol import ToolCall, ToolResult
 
 MOST_IMAGES = 20
@@ -27,7 +28,7 @@ def result_of(value: Any, call: ToolCall, remark: str = "") -> ToolResult:
         return ToolResult(value)
     parts = Parts(call, remark)
     output = "\n".join(filter(None, [remark, parts.text_of(value)]))
-    return ToolResult(output, images=parts.images, shares=parts.shares)
+    return ToolResult(output, images=parts.images, tables=parts.tables, charts=parts.charts, shares=parts.shares)
 
 
 class Parts:
@@ -35,6 +36,8 @@ class Parts:
 
     def __init__(self, call: ToolCall, remark: str) -> None:
         self.images: list[Json] = []
+        self.tables: list[Json] = []
+        self.charts: list[Json] = []
         self.shares: list[Json] = []
         self._host = call._harness
         self._room = self._host.progress.result_chars - len(remark) - 1
@@ -50,6 +53,8 @@ class Parts:
         if (picture := picture_in(value)) is not None:
             label = self._picture(picture)
             return "" if self.images else label
+        if shown := self._chart(value):
+            return shown
         failures: list[Exception] = []
 
         def fallback(item: Any) -> Any:
@@ -78,6 +83,8 @@ class Parts:
             return self._table(value)
         if is_picture(value):
             return self._picture(value)
+        if shown := self._chart(value):
+            return shown
         if is_a(value, "numpy", "ndarray", "generic") and value.dtype.kind in "Mm":  # or times become bare numbers
             value = value.astype(str)
         if is_a(value, "pyarrow", "Array", "ChunkedArray"):
@@ -89,6 +96,16 @@ class Parts:
         if is_a(value, "sqlalchemy", "Row"):
             return value._asdict()
         return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+    def _chart(self, value: Any) -> str | None:
+        """Attach a chart or a Styler, once, and return what the model is told of it. None for any other value."""
+        if id(value) not in self._texts:
+            if not (shown := chart_result(value)):
+                return None
+            self.tables += shown.tables
+            self.charts += shown.charts
+            self._texts[id(value)] = value, shown.output.strip()
+        return self._texts[id(value)][1]
 
     def _picture(self, value: Any) -> str:
         """Attach a picture, once however many of its parts the result holds, and return what stands for it."""

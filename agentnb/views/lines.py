@@ -149,6 +149,9 @@ def call_line(span: CallSpan) -> Line:
         return line
     line.ms, line.images, line.tables, line.charts = closing.ms, closing.images, closing.tables, closing.charts
     line.parts += [Part("Output", closing.output)] if closing.output else []
+    if closing.bulk:
+        whole = f"{closing.bulk['characters']:,} characters, which session.output({line.end}) gives."
+        line.parts.append(Part("Whole output", whole, "plain"))
     if isinstance(closing, ev.ToolFailed):
         title, form = ("Error", "error") if line.status == "failed" else ("The model was told", "plain")
         line.parts.append(Part(title, closing.error, form))

@@ -124,6 +124,7 @@ def test_wrong_arguments_to_each_constructor_of_pull():
     plain = [{1: b""}, {2**70}, frozenset([1j]), decimal.Decimal(1), fractions.Fraction(1, 3), uuid.UUID(int=1), Path()]
     arrays = [np.ma.masked_equal([1], 1), np.rec.fromarrays([[None]]), np.dtype(int), pl.Series([1]), pl.DataFrame()]
     plain += [Counter("a"), OrderedDict(a=1), defaultdict(int), deque([1]), namedtuple("Row", "a")(1)]
+    arrays += [pd.DataFrame({"a": [1]}).style]
     table.attrs["unit"] = "kg"
     points = geopandas.GeoSeries.from_xy([1], [2], crs=4326)
     arrays += [points, points.to_frame()]

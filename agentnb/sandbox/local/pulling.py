@@ -20,6 +20,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from agentnb.charts.chart import figure_of
+from agentnb.charts.refusals import NotAllowed
+from agentnb.charts.stylers import styler_of
 from agentnb.errors import SandboxError
 from agentnb.sandbox.local.replies import Pulled, clean_png
 from agentnb.sandbox.protocol import PulledFile
@@ -40,7 +43,11 @@ def decode(name: str, reply: Pulled) -> Any:
             return PulledFile(PurePosixPath(name).name, bytes(parts[content]))
         if kind == "figure":
             return PulledFile(f"{PurePosixPath(name).name}.png", clean_png(bytes(parts[content])))
+        if kind == "chart":
+            return figure_of(content[0], bytes(parts[content[1]]).decode())
         return build(content, parts)
+    except NotAllowed as refusal:
+        raise SandboxError(f"Cannot pull {name}: {refusal}. Pull its data instead.") from None
     except Exception as error:
         raise SandboxError(f"Cannot pull {name}: what the sandbox sent is not valid ({error!r:.200}).") from error
 
@@ -218,4 +225,5 @@ CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "geometries": geometries,
     "geo_series": lambda values: importlib.import_module("geopandas").GeoSeries(expect(pd.Series, values)),
     "geo_frame": geo_frame,
+    "styler": lambda table, texts, *rest: styler_of(expect(pd.DataFrame, table), each(list, texts), *rest),
 }

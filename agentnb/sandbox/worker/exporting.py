@@ -12,10 +12,13 @@ import stat
 import uuid
 from typing import Any
 
+from .charts import chart_json, is_styler, styled_parts
 from .displays import figure_png, fitted_png, is_a
 from .wire import Message, Refused, reason
 
-PULL_ADVICE = "only tables, arrays, plain data, figures and files can come out. Have it converted or saved to a file"
+PULL_ADVICE = (
+    "only tables, arrays, plain data, figures, charts and files can come out. Have it converted or saved to a file"
+)
 COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 FACTORIES = {kind.__name__: kind for kind in (int, float, str, list, set, dict, collections.Counter)}
 
@@ -27,6 +30,8 @@ def export(name: str, variables: dict[str, Any], settings: Message) -> list[byte
             tree = encoder.file(name, variables)
         elif figure := figure_of(variables[name]):
             tree = ["figure", encoder.attach(fitted_png(figure_png(figure)))]
+        elif chart := chart_json(variables[name]):
+            tree = ["chart", [chart[0], encoder.attach(chart[1].encode())]]
         else:
             tree = ["value", encoder.encode(variables[name])]
         encoder.attach(json.dumps(tree).encode())
@@ -161,6 +166,8 @@ class Encoder:
         if is_a(value, "pandas", "Series"):
             tree = ["series", self._column(value), self.encode(value.index), self.encode(value.name)]
             return self._with_attrs(["geo_series", tree] if is_a(value, "geopandas", "GeoSeries") else tree, value)
+        if is_styler(value):
+            return ["styler", *map(self.encode, styled_parts(value))]
         if is_a(value, "pandas", "RangeIndex"):
             return ["range_index", self.encode(range(value.start, value.stop, value.step)), self.encode(value.name)]
         if is_a(value, "pandas", "MultiIndex"):
