@@ -87,8 +87,6 @@ def left_out(story: Story) -> Iterator[str]:
         yield f"the shared data itself ({listed(shared)})"
     if documents := {digest(b) for start in starts for b in start.preamble if b["type"] == "document"}:
         yield f"{plural(len(documents), 'document')} that the model was sent"
-    if cut := [result for result in results if "bulk" in ev.fields_of(result)]:
-        yield f"the middle of {plural(len(cut), 'very long output')}"
     if any(result.charts for result in results):
         yield "the interactive form of charts"
     if any((result.sandbox or {}).get("snapshot") for result in results):

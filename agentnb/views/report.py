@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 from agentnb import events as ev
+from agentnb.context.long_outputs import characters_outside
 from agentnb.context.rendering import result_text
 from agentnb.messages import Json
 from agentnb.state.trace import CallSpan, Row, StepSpan, Trace
@@ -25,7 +25,6 @@ PAUSES = {
     "continued": ("Unfinished here: the next run goes on with it.",),
     "died": ("Paused: the run stops here, unfinished.", "%agent resume"),
 }
-MOST_EXHIBITS = 12
 
 
 class Approval(NamedTuple):
@@ -200,17 +199,8 @@ class Report:
         closing, limit = call.closing and call.closing.body, self.trace.agent.get("max_result_chars", 0)
         if self.setups and limit != 0:  # a small window lowers it
             limit = next(reversed(self.setups.values()))["max_result_chars"]
-        length = len(result_text(closing)) if isinstance(closing, ev.CallEnd) else 0
+        length = len(result_text(closing)) + characters_outside(closing) if isinstance(closing, ev.CallEnd) else 0
         return [f"The model gets {limit:,} of its {length:,} characters"] if limit and length > limit else []
-
-    def exhibits(self) -> list[Line]:
-        """List the latest calls that drew a plot or a table. A nested run's go by the call that started it."""
-        calls = [row for row in self.rows if isinstance(row, CallSpan)]
-        found = [(call, inner) for call in calls for inner in calls_within(call) if has_exhibit(inner)]
-        return [
-            replace(line_of(inner), label=call.name, position=call.opening.position)
-            for call, inner in found[-MOST_EXHIBITS:]
-        ]
 
 
 def calls_within(call: CallSpan) -> list[CallSpan]:
