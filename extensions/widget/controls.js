@@ -36,12 +36,20 @@ export function listen(root, link, page, reveal) {
     sendMarked(control, on ? {} : { operation: control.dataset.opposite }, (found) => turn(found, on));
   }
 
+  /** Only the first decision on a pause counts, so its buttons are off until that is answered. */
+  function decide({ operation, value }) {
+    const mark = () => root.querySelectorAll(".anb-deciding button").forEach((button) => (button.disabled = true));
+    mark();
+    link.send({ operation, value, mark });
+  }
+
   function activate(control) {
     const { operation, value, moves, cuts, opposite } = control.dataset;
     const neighbour = moves && selectedRow()?.[moves > 0 ? "nextElementSibling" : "previousElementSibling"];
     if (neighbour || control.matches("[aria-selected]")) select(neighbour || control);
     else if (control.disabled) return;
     else if (opposite) toggle(control);
+    else if (control.matches(".anb-deciding *")) decide(control.dataset);
     else if (operation === "play") startOrStop();
     else if (!control.matches("[data-inserts]")) link.send({ operation, value });
     else if (!cuts || selectedRow()?.dataset[cuts]) link.send({ operation, value: cuts ? selectedRow().dataset[cuts] : value, page: page() });
