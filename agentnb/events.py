@@ -16,7 +16,9 @@ from agentnb.support.words import shortened
 T = TypeVar("T", bound=type)
 PauseReason = Literal["stepped", "max_steps", "budget", "interrupt", "approval", "missing_tool", "superseded"]
 CallOutcome = Literal["failed", "denied", "skipped", "interrupted", "unknown"]
-Operation = Literal["slice", "drop", "pin", "edit", "arguments", "compact", "undo", "trim", "forget_thinking"]
+Operation = Literal[
+    "slice", "drop", "restore", "pin", "unpin", "edit", "arguments", "compact", "undo", "trim", "forget_thinking"
+]
 
 BODIES: dict[str, Any] = {}  # each kind's class
 KINDS: dict[type, str] = {}

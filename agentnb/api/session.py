@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 from agentnb import events as ev
 from agentnb.analysis.check import Check, check
@@ -252,9 +252,17 @@ class Session:
         """Leave these positions out. A result gives way to a pointer; a reply takes its results with it."""
         return self._select("drop", ranges)
 
+    def restore(self, ranges: edits.Selection) -> ev.Event:
+        """Bring these positions back, and leave the rest as it is, a summary too."""
+        return self._select("restore", ranges)
+
     def pin(self, ranges: edits.Selection) -> ev.Event:
         """Keep these positions through slices, compaction and trimming."""
         return self._select("pin", ranges)
+
+    def unpin(self, ranges: edits.Selection) -> ev.Event:
+        """Let later slices, compaction and trimming take these positions again."""
+        return self._select("unpin", ranges)
 
     def edit(self, position: int, text: str) -> ev.Event:
         """Show the model `text` in place of a prompt, a tool's result, or the text of one of its own replies."""
@@ -367,7 +375,7 @@ class Session:
         limits = trials.Limits(threshold, max_runs, budget, concurrency, all_tools, executor, progress)
         return ablation.ablate(self._store, self[:], at, finder(agent), score, judge, limits)
 
-    def _select(self, operation: Literal["slice", "drop", "pin"], ranges: edits.Selection) -> ev.Event:
+    def _select(self, operation: edits.Selecting, ranges: edits.Selection) -> ev.Event:
         return self._edit(commands.edit(self._store, operation, lambda events: edits.select(operation, events, ranges)))
 
     def _edit(self, command: Command) -> ev.Event:

@@ -54,6 +54,7 @@ def sent_request(events: Sequence[ev.Event]) -> Json:
     return {
         "model": step.model,
         "settings": transcript.setup["settings"],
+        **({"parameters": transcript.setup["parameters"]} if "parameters" in transcript.setup else {}),
         "max_tokens": step.max_tokens,
         "system": transcript.setup["system"],
         "tools": transcript.setup["tools"],

@@ -130,6 +130,12 @@ class Turn:
             case "pin":
                 for item in items if self.head in meant else meant:
                     item.shown = item.pinned = self.head.shown = True
+            case "restore":
+                for item in items if self.head in meant else meant:
+                    item.shown = self.head.shown = True
+            case "unpin":
+                for item in items if self.head in meant else meant:
+                    item.pinned = False
             case "edit":
                 for item in items:
                     if item.position == edit.target:

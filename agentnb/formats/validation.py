@@ -110,6 +110,7 @@ NARROWER: Json = {
         system=str,
         tools=records(name=NotRequired[str]),
         settings=Json,
+        parameters=NotRequired[Json],
         phrases=Annotated[dict[str, str], AfterValidator(phrases)],
         max_result_chars=Index,
         inherited=NotRequired[

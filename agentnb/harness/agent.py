@@ -182,6 +182,8 @@ class Agent:
         system = "\n\n".join(filter(None, parts))
         result_chars = min(int(self.max_result_chars or 0) or model.context_window, model.context_window // 2)
         own = {"system": system, "tools": tools, "settings": model.settings, "max_result_chars": result_chars}
+        if isinstance(model, HostedModel) and model.parameters:
+            own["parameters"] = model.parameters
         if traits.unreadable:
             own["unreadable"] = media.notes_for(traits.unreadable)
         setup: Json = json.loads(redact(json.dumps(DEFAULT_SETUP | own)))

@@ -91,6 +91,11 @@ class HostedModel(ABC):
         return {key: value for key, value in chosen.items() if value}
 
     @property
+    def parameters(self) -> Json:
+        """What each request asks of the server, with our defaults. It is logged, but not fingerprinted."""
+        return {}
+
+    @property
     def address(self) -> str | None:
         """The server that it would ask, empty for the provider's own. None while nothing says, as with no key set."""
         if not self._has_own_client:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from agentnb.support.digests import digest, normalized, text_digest
 
-WRITING = "ask|step|resume|retry|approve|deny|new|use|fork|rewind|slice|drop|pin|edit|compact|undo|replay"
+WRITING = "ask|step|resume|retry|approve|deny|new|use|fork|rewind|slice|drop|restore|pin|unpin|edit|compact|undo|replay"
 MAGIC = re.compile(
     rf"^[ \t]*%%agent\b(?![ \t]+sql\b)(.*)|^(?:[^#%\n]*[=:])?[ \t]*%agent[ \t]+((?:{WRITING})\b.*)", re.MULTILINE
 )

@@ -92,15 +92,23 @@ class Claude(SdkModel):
     def _needs_key(self) -> bool:
         return "claude-" in self.name
 
+    @property
+    def parameters(self) -> Json:
+        return self._options_in_body() | {"cache": self.cache}
+
     def _body(self, request: Request) -> bytes:
-        parameters: Json = {"model": self.name, "max_tokens": request.max_tokens, "stream": True}
+        basics = {"model": self.name, "max_tokens": request.max_tokens, "stream": True}
+        return claude_body(request, basics | self._options_in_body(), self.cache)
+
+    def _options_in_body(self) -> Json:
+        parameters: Json = {}
         if self._version >= (4, 6):
             # Without summaries, what the model says between tool calls arrives as empty thinking.
             parameters["thinking"] = {"type": "adaptive", "display": "summarized"}
         parameters |= self.extra_body
         if self.effort:
             parameters["output_config"] = {"effort": self.effort, **parameters.get("output_config", {})}
-        return claude_body(request, parameters, self.cache)
+        return parameters
 
     def _reader(self, request: Request) -> ClaudeReader:
         kind = self._client_kind() if self._has_own_client else ""

@@ -57,7 +57,12 @@ class OpenAI(SdkModel):
         return self._reasons or self._version > (0, 0)
 
     def _body(self, request: Request) -> bytes:
-        parameters: Json = {"model": self.api_name, "max_output_tokens": request.max_tokens, "stream": True}
+        basics = {"model": self.api_name, "max_output_tokens": request.max_tokens, "stream": True}
+        return openai_body(request, basics | self.parameters)
+
+    @property
+    def parameters(self) -> Json:
+        parameters: Json = {}
         if not self.store:  # True is OpenAI's default, and OpenRouter refuses to be told it
             parameters["store"] = False
         if self._reasons:
@@ -67,7 +72,7 @@ class OpenAI(SdkModel):
         parameters |= self.extra_body
         if self.effort:
             parameters["reasoning"] = {"effort": self.effort, **parameters.get("reasoning", {})}
-        return openai_body(request, parameters)
+        return parameters
 
     def _reader(self, request: Request) -> OpenAIReader:
         strategy = next((tool["strategy"] for tool in request.tools if tool.get("type") == "tool_search"), "bm25")
