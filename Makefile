@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo lab llama test test-lowest test-live lint bench kills
+.PHONY: demo lab llama test test-long test-lowest test-live lint bench kills
 
 demo: .venv/demo
 	$(BIN)/python notebooks/execute.py notebooks/01-quickstart.ipynb
@@ -11,6 +11,11 @@ lab: .venv/demo
 
 test: .venv/dev
 	$(BIN)/pytest -q -n 3 --dist loadgroup
+
+# The property tests on more seeds, and a run of 2,000 steps in a window of 200,000 tokens.
+test-long: .venv/dev
+	HISTORY_SEEDS=40 NOTEBOOK_SEEDS=20 RESTORE_SEEDS=10 PIPE_ROUNDS=10 READER_MUTATIONS=1000 RUN_STEPS=2000 \
+		$(BIN)/pytest -q -n 2 --timeout 900 $$(grep -rlE '_(SEEDS|ROUNDS|MUTATIONS|STEPS)"' tests --include 'test_*.py')
 
 # A small real model for tests/real, which skips without it. It takes micromamba, and 2 GB.
 llama: .llama/granite.gguf

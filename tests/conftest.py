@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -9,6 +10,31 @@ from tests.kernels import Kernel
 from tests.standin import StandIn
 
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
+
+
+def pytest_configure():
+    gc.set_threshold(50_000)  # the default spends a seventh of the time walking the libraries' objects
+    if "LIVE_MODELS" not in os.environ:
+        # No test needs the public certificates, which each new HTTP client would parse again.
+        os.environ.pop("SSL_CERT_FILE", None)
+        os.environ["SSL_CERT_DIR"] = str(Path(__file__).parent)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Give the tests that share a module's fixture to one worker, so that it is set up once."""
+    for item in items:
+        scopes = {definitions[-1].scope for definitions in item._fixtureinfo.name2fixturedefs.values()}
+        if "module" in scopes and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.module.__name__))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what has been imported stays, so no collection need look at it
+
+
+def pytest_sessionfinish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

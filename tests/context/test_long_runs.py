@@ -8,6 +8,8 @@ import agentnb as nb
 from tests.helpers import agent, echo, of_kind, results, text
 from tests.standin import call, think
 
+STEPS = int(os.environ.get("RUN_STEPS", 500))
+
 
 def page(number: int) -> str:
     return "The vault's code is 7-4-1." if number == 3 else f"Page {number} is dull. " * 60
@@ -19,21 +21,21 @@ def cache_share(usages):
 
 
 @pytest.mark.timeout(400)
-def test_a_2000_step_run_in_a_200k_window_finds_a_fact_from_step_3(api, session):
-    api.window, api.keep_requests = 200_000, False
+def test_a_run_of_several_windows_finds_a_fact_from_step_3(api, session):
+    api.window, api.keep_requests = 100 * STEPS, False
     steps = iter(range(1, 9999))
 
     def respond(body):
         step = next(steps)
-        if step < 1999:
+        if step < STEPS - 1:
             return [think("Next."), call("page", number=step)]
-        if step == 1999:
+        if step == STEPS - 1:
             assert "7-4-1" not in text(body)
             return call("recall", query="code VAULT")
         return re.search(r"\d-\d-\d", results(body)[-1])[0]
 
     api.respond = respond
-    model = nb.Claude(context_window=200_000)
+    model = nb.Claude(context_window=api.window, max_tokens=1000)
     run = session.run("Read on, then tell me the code.", agent(page, model=model, max_steps=None, budget=None))
 
     assert run.text == "7-4-1"

@@ -13,7 +13,7 @@ from agentnb.context.edits import ranges_in
 from tests.helpers import add, assert_all_closed, echo, without_markers
 from tests.standin import call, cut_stream, say, search, think, turn
 
-SEEDS = int(os.environ.get("HISTORY_SEEDS", 10))
+SEEDS = int(os.environ.get("HISTORY_SEEDS", 5))
 WEB = {"type": "web_search_20250305", "name": "web_search"}
 
 

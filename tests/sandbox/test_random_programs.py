@@ -27,7 +27,7 @@ def results_of(session, calls, *, restoring):
     return results
 
 
-@pytest.mark.parametrize("seed", range(SEEDS or 2))
+@pytest.mark.parametrize("seed", range(SEEDS or 1))
 def test_each_result_is_the_same_or_a_notice_came_first(log, seed):
     calls = program(seed, CALLS)
     live = results_of(log.session("live"), calls, restoring=False)

@@ -16,7 +16,7 @@ from agentnb.views.formatting import spent
 from tests.standin import call, cut_stream, http_error, turn
 from tests.views.helpers import words
 
-SEEDS = int(os.environ.get("HISTORY_SEEDS", 8))
+SEEDS = int(os.environ.get("HISTORY_SEEDS", 4))
 TOKENS = list(nb.Usage.__slots__)
 RUN_FACTS = ["status", "reason", "error", "failure", "ms", "cost", "parent_run_id"]
 
