@@ -11,7 +11,7 @@ from tests.helpers import assert_all_closed, blocks, of_kind, script
 from tests.real.models import IS_LIVE, LIVE, WINDOW, chosen
 
 MODELS = chosen()
-SYSTEM = "Use your tools. Answer in one word."  # each token costs the small model 40 ms
+SYSTEM = "Use your tools. Answer in one short sentence."
 PROMPT = "What is the weather in Oslo?"
 
 pytestmark = [pytest.mark.xdist_group("real"), pytest.mark.parametrize("name", MODELS), pytest.mark.timeout(300)]
@@ -85,7 +85,7 @@ def test_a_prompt_past_the_window_is_an_overflow_and_the_session_goes_on(name, s
     assert IS_LIVE or window == WINDOW
     with pytest.raises(nb.ContextOverflow):
         session.run("1 2 " * window, agent=asker)
-    assert session.run("Say hello.", agent=asker).status == "completed"
+    assert session.run(PROMPT, agent=asker).status == "completed"
 
 
 def test_an_image_is_shown_or_has_a_note_in_its_place(name, session):
