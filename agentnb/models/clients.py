@@ -1,7 +1,7 @@
 """The SDK clients that the environment sets up."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
@@ -24,13 +24,17 @@ class Sdk(NamedTuple):
 
 
 class Clients(Service):
-    """The clients that were last made, by the variables that they were made from."""
+    """The clients that were last made, each with its pool of connections."""
 
     def __init__(self) -> None:
-        self.for_ = lru_cache(maxsize=16)(_client)
+        self._made = lru_cache(maxsize=32)(lambda make, arguments, environment: make(*arguments))
+
+    def made(self, make: Callable[..., Any], arguments: tuple[Hashable, ...], environment: Hashable) -> Any:
+        """Return `make(*arguments)`, which is called again only for another `environment`."""
+        return self._made(make, arguments, environment)
 
     def close(self) -> None:
-        self.for_.cache_clear()
+        self._made.cache_clear()
 
 
 def default_client(sdk: Sdk, needs_key: bool) -> Any:
@@ -38,7 +42,7 @@ def default_client(sdk: Sdk, needs_key: bool) -> Any:
     names = (
         name for name in os.environ if name.startswith((sdk.variable(""), "SSL_")) or name.upper().endswith("_PROXY")
     )
-    return Clients.get().for_(sdk, needs_key, frozenset((name, os.environ.get(name)) for name in names))
+    return Clients.get().made(_client, (sdk, needs_key), frozenset((name, os.environ.get(name)) for name in names))
 
 
 def protect_keys_of(client: Any) -> None:
@@ -47,7 +51,7 @@ def protect_keys_of(client: Any) -> None:
             protect(key)
 
 
-def _client(sdk: Sdk, needs_key: bool, environment: Hashable) -> Any:
+def _client(sdk: Sdk, needs_key: bool) -> Any:
     try:
         module = import_module(sdk.package)
     except ModuleNotFoundError:

@@ -65,22 +65,11 @@ class SdkModel(HostedModel):
         return url.rstrip("/") if url else "" if any(keys) else None
 
     def _ask_server(self) -> Traits | None:
-        client, sdk = self._client, import_module(self.sdk.package)
+        client = self._client
         if not (self.address and self._is_plain(client)):
             return None
-
-        def fetch(url: str, body: Json | None) -> Any:
-            try:
-                if body:
-                    return client.post(url, body=body, cast_to=object, options=self._options())
-                return client.get(url, cast_to=object, options=self._options() | {"timeout": servers.PAGE_SECONDS})
-            except (sdk.APIStatusError, sdk.APITimeoutError, ValueError):
-                return None
-            except sdk.APIConnectionError as error:
-                raise http_errors.unreachable(self.name, self.address, error) from None
-
         api_url = str(client.base_url).rstrip("/") + self.path.rpartition("/")[0]
-        return servers.ask_server(fetch, api_url, self.api_name)
+        return servers.ask_server(self.name, client, api_url, self.api_name, timeout=self.timeout)
 
     def _stream(self, request: Request) -> Generator[Delta | Reply]:
         reader, has_output = self._reader(request), False

@@ -1,10 +1,13 @@
 """Asks a server what its model can take: llama.cpp and Ollama in their own ways, and others by their list of models."""
 
 from collections.abc import Callable
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 from agentnb.errors import UsageError
 from agentnb.messages import Json
+from agentnb.models import http_errors
 from agentnb.models.traits import Traits
 
 # Gets a URL, or posts a body to it. It returns None if the server has no such page.
@@ -14,14 +17,32 @@ PAGE_SECONDS = 5.0
 WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_input_tokens")
 
 
-def ask_server(fetch: Fetch, api_url: str, model: str) -> Traits | None:
-    """Learn a model's traits. `api_url` is what its API's paths hang from, and as a rule ends in /v1."""
+def ask_server(
+    name: str, client: Any, api_url: str, model: str, *, timeout: float, wait: Callable[[Any], Any] = lambda page: page
+) -> Traits | None:
+    """Learn a model's traits through a client of Anthropic's or OpenAI's SDK.
+
+    `api_url` is what the API's paths hang from, and as a rule ends in /v1. `timeout` is how long the model may take to
+    load. For an async client, `wait` gives a coroutine's result.
+    """
+    fetch = partial(_fetch, name, client, timeout, wait)
     root = api_url.removesuffix("/v1").removesuffix("/v1")
     listing = fetch(f"{api_url}/models", None)
     if listing is None and api_url != f"{root}/v1" and fetch(f"{root}/v1/models", None) is not None:
         remedy = "Take /v1 off" if api_url.endswith("/v1") else "Add /v1 to"
         raise UsageError(f"The server of {model} has its API elsewhere. {remedy} the end of its base URL.")
     return _llama_cpp(fetch, root) or _ollama(fetch, root, model) or _listed(listing, model)
+
+
+def _fetch(name: str, client: Any, timeout: float, wait: Callable[[Any], Any], url: str, body: Json | None) -> Any:
+    sdk = import_module(type(client).__module__.partition(".")[0])
+    send = partial(client.post, body=body) if body else client.get
+    try:
+        return wait(send(url, cast_to=object, options={"max_retries": 0, "timeout": timeout if body else PAGE_SECONDS}))
+    except (sdk.APIStatusError, sdk.APITimeoutError, ValueError):
+        return None
+    except sdk.APIConnectionError as error:
+        raise http_errors.unreachable(name, url, error) from None
 
 
 def _llama_cpp(fetch: Fetch, root: str) -> Traits | None:

@@ -17,9 +17,8 @@ def weather(city: str) -> str:
     return f"4 °C in {city}"
 
 
-def script(api, thinks=True):
-    thinking = [think("Hm.")] if thinks else []
-    api.script([*thinking, say("Looking."), call("weather", city="Oslo"), call("weather", city="Rome")], "Cold.")
+def script(api):
+    api.script([think("Hm."), say("Looking."), call("weather", city="Oslo"), call("weather", city="Rome")], "Cold.")
 
 
 def on_messages(prompt="Weather?", stream=False, tool=weather, edit=lambda messages: messages):

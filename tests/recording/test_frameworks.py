@@ -68,7 +68,7 @@ def agents_sdk(api_name, stream):
     [(f, name) for f in (langgraph, pydantic_ai, agents_sdk) for name in ("responses", "chat", "messages")][:-1],
 )
 def test_a_frameworks_run_is_recorded_replayed_and_imported(log, api, framework, api_name, stream):
-    script(api, thinks=not (stream and api_name == "responses"))  # the stand-in's deltas have no ids to tie it by
+    script(api)
     for _ in range(2):
         with log.record("mine", replay=True) as session:
             result = framework(api_name, stream)

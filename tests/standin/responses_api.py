@@ -77,14 +77,9 @@ class ResponsesApi:
         yield {"type": "response.created", "response": started}
         for index, item in enumerate(response["output"]):
             cut = turn.cut and index == len(response["output"]) - 1
-            yield {
-                "type": "response.output_item.added",
-                "output_index": index,
-                "item": {**item, "status": "in_progress"},
-            }
-            kind, parts = _deltas(item, turn)
-            for part in parts[:1] if cut else parts:
-                yield {"type": f"response.{kind}.delta", "output_index": index, "delta": part}
+            yield {"type": "response.output_item.added", "output_index": index, "item": _begun(item)}
+            place = {"item_id": item["id"], "output_index": index}
+            yield from (event | place for event in _deltas(item, turn, cut))
             if not cut:
                 yield {"type": "response.output_item.done", "output_index": index, "item": item}
         if turn.error:
@@ -186,12 +181,28 @@ def _items(block, body, phase):
             yield "ws", {"type": "web_search_call", "action": {"type": "search", "query": block["query"]}}
 
 
-def _deltas(item, turn):
+def _begun(item):
+    """Return an item as it is announced, without what its deltas will bring."""
+    empty = {"message": {"content": []}, "reasoning": {"summary": []}, "function_call": {"arguments": ""}}
+    return item | empty.get(item["type"], {}) | {"status": "in_progress"}
+
+
+def _deltas(item, turn, cut):
     match item["type"]:
         case "message":
-            return "output_text", pieces(item["content"][0]["text"], turn)
+            [part], kind, place = item["content"], "output_text", {"content_index": 0}
+            yield {"type": "response.content_part.added", "part": part | {"text": ""}, **place}
+            deltas = pieces(part["text"], turn)
         case "reasoning":
-            return "reasoning_summary_text", pieces(item["summary"][0]["text"], turn)
+            [part], kind, place = item["summary"], "reasoning_summary_text", {"summary_index": 0}
+            yield {"type": "response.reasoning_summary_part.added", "part": part | {"text": ""}, **place}
+            deltas = pieces(part["text"], turn)
         case "function_call":
-            return "function_call_arguments", halves(item["arguments"])
-    return "", []
+            kind, place, deltas = "function_call_arguments", {}, halves(item["arguments"])
+        case _:
+            return
+    for delta in deltas[:1] if cut else deltas:
+        yield {"type": f"response.{kind}.delta", "delta": delta, **place}
+    if not cut:
+        whole = "arguments" if item["type"] == "function_call" else "text"
+        yield {"type": f"response.{kind}.done", whole: "".join(deltas), **place}

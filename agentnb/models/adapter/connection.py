@@ -3,9 +3,8 @@
 import asyncio
 import inspect
 import os
-from collections.abc import Hashable
+from collections.abc import Coroutine
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 from pydantic_ai.exceptions import UserError
@@ -13,24 +12,12 @@ from pydantic_ai.models import Model, infer_model
 from pydantic_ai.providers import Provider, infer_provider, infer_provider_class
 
 from agentnb.errors import MissingKey, UsageError
-from agentnb.messages import Json
-from agentnb.models import http_errors, servers
+from agentnb.models import servers
 from agentnb.models.adapter import providers
-from agentnb.models.clients import checked_key, checked_url, protect_keys_of
+from agentnb.models.clients import Clients, checked_key, checked_url, protect_keys_of
 from agentnb.models.traits import Traits
 from agentnb.support.loops import BackgroundLoops, result_of
 from agentnb.support.redaction import redact
-from agentnb.support.runtime import Service
-
-
-class Connections(Service):
-    """The models that were last made, each with its pool of connections."""
-
-    def __init__(self) -> None:
-        self.for_ = lru_cache(maxsize=16)(_model)
-
-    def close(self) -> None:
-        self.for_.cache_clear()
 
 
 def loop() -> asyncio.AbstractEventLoop:
@@ -39,7 +26,8 @@ def loop() -> asyncio.AbstractEventLoop:
 
 def default_model(provider: str, name: str) -> Model:
     # Each provider reads variables of its own choosing.
-    return Connections.get().for_(provider, name, hash(frozenset(os.environ.items())))
+    model: Model = Clients.get().made(_model, (provider, name), hash(frozenset(os.environ.items())))
+    return model
 
 
 def checked(name: str, client: object) -> Model:
@@ -49,31 +37,23 @@ def checked(name: str, client: object) -> Model:
     return client
 
 
-def traits(name: str, model: Model, asks: bool) -> Traits:
+def traits(name: str, model: Model, asks: bool, timeout: float) -> Traits:
     """Join what the library knows of a model with what its server says, if that speaks OpenAI's API."""
     client: Any = getattr(model, "client", None)
     told = None
     if asks and type(client).__name__ == "AsyncOpenAI":
-        import openai
-
-        def fetch(url: str, body: Json | None) -> Any:
-            options: Any = {"max_retries": 0} if body else {"max_retries": 0, "timeout": servers.PAGE_SECONDS}
-            send = client.post(url, body=body, cast_to=object, options=options) if body else None
-            request = send or client.get(url, cast_to=object, options=options)
-            try:
-                return result_of(asyncio.run_coroutine_threadsafe(request, loop()))
-            except (openai.APIStatusError, openai.APITimeoutError, ValueError):
-                return None
-            except openai.APIConnectionError as error:
-                raise http_errors.unreachable(name, model.base_url, error) from None
-
-        told = servers.ask_server(fetch, str(client.base_url).rstrip("/"), model.model_name)
+        api_url = str(client.base_url).rstrip("/")
+        told = servers.ask_server(name, client, api_url, model.model_name, timeout=timeout, wait=_awaited)
     told = told or Traits(model.profile.get("context_window"))
     unsupported = {kind for kind in ("image", "document") if model.profile.get(f"supports_{kind}_input") is False}
     return replace(told, unreadable=told.unreadable | unsupported)
 
 
-def _model(provider: str, name: str, environment: Hashable) -> Model:
+def _awaited(request: Coroutine[Any, Any, Any]) -> Any:
+    return result_of(asyncio.run_coroutine_threadsafe(request, loop()))
+
+
+def _model(provider: str, name: str) -> Model:
     try:
         return infer_model(f"{provider}:{name}", _provider)
     except ImportError as error:

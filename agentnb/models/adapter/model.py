@@ -54,7 +54,7 @@ class Adapter(HostedModel):
     def _ask_server(self) -> Traits | None:
         from agentnb.models.adapter import connection
 
-        return connection.traits(self.name, self._client, asks=bool(self.address))
+        return connection.traits(self.name, self._client, asks=bool(self.address), timeout=self.timeout)
 
     def _stream(self, request: Request) -> Generator[Delta | Reply]:
         model = self._client or self._connect()
