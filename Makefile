@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/demo
 	$(BIN)/python notebooks/execute.py notebooks/01-quickstart.ipynb
 
+# ARGS go to JupyterLab.
 lab: .venv/demo
-	$(BIN)/jupyter lab notebooks/01-quickstart.ipynb
+	$(BIN)/jupyter lab $(ARGS) notebooks/01-quickstart.ipynb
 
 test: .venv/dev
 	$(BIN)/pytest -q -n 3 --dist loadgroup
