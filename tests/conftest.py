@@ -13,7 +13,7 @@ SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
 
 
 def pytest_configure():
-    gc.set_threshold(50_000)  # the default spends a seventh of the time walking the libraries' objects
+    gc.set_threshold(10_000)  # by default, a third of collection goes on walking the libraries' objects
     if "LIVE_MODELS" not in os.environ:
         # No test needs the public certificates, which each new HTTP client would parse again.
         os.environ.pop("SSL_CERT_FILE", None)

@@ -11,10 +11,13 @@ from tests.helpers import assert_all_closed, blocks, of_kind, script
 from tests.real.models import IS_LIVE, LIVE, WINDOW, chosen
 
 MODELS = chosen()
+# What depends on the harness and not on the API is tried through one of the small model's three.
+SOME = list(MODELS) if IS_LIVE else ["granite"]
 SYSTEM = "Use your tools. Answer in one short sentence."
 PROMPT = "What is the weather in Oslo?"
 
-pytestmark = [pytest.mark.xdist_group("real"), pytest.mark.parametrize("name", MODELS), pytest.mark.timeout(300)]
+pytestmark = [pytest.mark.xdist_group("real"), pytest.mark.timeout(300)]
+each_model = pytest.mark.parametrize("name", MODELS)
 
 
 def weather(city: str) -> str:
@@ -37,6 +40,7 @@ def completed(run, session):
     return run
 
 
+@each_model
 def test_a_tool_call_a_second_prompt_a_fork_and_a_slice(name, session, log):
     asker, pieces = agent(model(name)), []
     first = completed(session.run(PROMPT, agent=asker, on_text=pieces.append), session)
@@ -59,6 +63,7 @@ def test_a_tool_call_a_second_prompt_a_fork_and_a_slice(name, session, log):
     assert_all_closed(log)
 
 
+@pytest.mark.parametrize("name", SOME)
 def test_a_run_that_is_killed_in_a_tool_resumes(name, tmp_path):
     code = f'''
         @nb.tool(idempotent=True)
@@ -78,6 +83,7 @@ def test_a_run_that_is_killed_in_a_tool_resumes(name, tmp_path):
         assert of_kind(session, "step_completed")[0].body == asked.body
 
 
+@each_model
 def test_a_prompt_past_the_window_is_an_overflow_and_the_session_goes_on(name, session):
     asker = agent(model(name))
     asker.check()
@@ -85,9 +91,11 @@ def test_a_prompt_past_the_window_is_an_overflow_and_the_session_goes_on(name, s
     assert IS_LIVE or window == WINDOW
     with pytest.raises(nb.ContextOverflow):
         session.run("1 2 " * window, agent=asker)
-    assert session.run(PROMPT, agent=asker).status == "completed"
+    if name in SOME:
+        assert session.run(PROMPT, agent=asker).status == "completed"
 
 
+@each_model
 def test_an_image_is_shown_or_has_a_note_in_its_place(name, session):
     def camera(city: str):
         """Get the weather in a city."""
@@ -100,6 +108,7 @@ def test_an_image_is_shown_or_has_a_note_in_its_place(name, session):
     assert IS_LIVE or "image" not in shown
 
 
+@each_model
 def test_another_api_takes_over_in_the_middle_of_a_run(name, session):
     names = list(MODELS)
     first, second = model(name), model(names[names.index(name) - 1])
@@ -117,6 +126,7 @@ def test_another_api_takes_over_in_the_middle_of_a_run(name, session):
 
 
 @pytest.mark.skipif(not IS_LIVE, reason="the small model does not think: make test-live")
+@each_model
 def test_thinking_is_accepted_back_and_the_prompt_is_cached(name, session):
     if name not in LIVE:
         pytest.skip("it is not known to think or to cache")
