@@ -10,7 +10,7 @@ import pytest
 from tests.helpers import text
 from tests.replay.book import Cell
 
-SEEDS = int(os.environ.get("NOTEBOOK_SEEDS", 1))
+SEEDS = int(os.environ.get("NOTEBOOK_SEEDS", 2))
 FRONT_ENDS = [
     ("live", "stable"),
     *((origin, ids) for origin in ("saved", "order") for ids in ("stable", "position", "none")),
