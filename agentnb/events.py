@@ -38,6 +38,7 @@ class AgentSettings(TypedDict, total=False):
     name: str
     models: list[str]
     system: str | None
+    instructions: str | None
     tools: list[str]
     sandbox: bool | Literal["unconfined"]
     max_steps: int | None
@@ -86,6 +87,7 @@ class RunFailed(NamedTuple):
     ms: float | None
     suspended: Sequence[str] = ()
     failure: FailureKind = "other"
+    approvals: Sequence[Json] = ()  # the calls of children that wait for a decision
 
 
 @kind("run_scored")

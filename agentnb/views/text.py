@@ -29,6 +29,11 @@ def gist(text: str, length: int = 110) -> str:
     return shortened(" ".join(COLOURS.sub("", text[: 4 * length]).split()), length)
 
 
+def sentence(text: str) -> str:
+    """End text with a full stop, unless it ends with a quotation that has a stop of its own."""
+    return text if re.search("[.?!…]”$", text) else f"{text}."
+
+
 def prose_gist(markdown: str) -> str:
     return gist(MARKS.sub("", markdown[:600].strip().partition("\n\n")[0]))
 
@@ -38,7 +43,8 @@ def clipped(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     head, tail = text[: limit * 2 // 3], text[len(text) - limit // 3 :]
-    return f"{head}\n[… {len(text) - len(head) - len(tail):,} more characters in the log …]\n{tail}"
+    more = len(text) - len(head) - len(tail)
+    return f"{head}\n[… {more:,} more characters in the log: an HTML export shows them …]\n{tail}"
 
 
 @dataclass

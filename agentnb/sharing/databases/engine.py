@@ -14,6 +14,7 @@ class Table(NamedTuple):
     name: str
     columns: list[str]  # each with its type
     rows: int | None = None  # not counted for a view, or in a database that is read in place
+    reads_outside: bool = False  # it is a view that needs more than the database: a file, a frame or a function
 
 
 class Engine(Protocol):
@@ -36,8 +37,11 @@ class Engine(Protocol):
 
     def tables(self, path: Path, count_rows: bool) -> list[Table]: ...
 
-    def dump(self, path: Path) -> Iterator[bytes]:
-        """Yield its schema and its rows as text, which does not depend on how they lie in the file."""
+    def dump(self, path: Path, with_numbers: bool = True) -> Iterator[bytes]:
+        """Yield its schema and its rows, as text or digests that do not depend on how they lie in the file.
+
+        Without `with_numbers`, it may skip the columns that can hold no text.
+        """
 
     def rewrite(self, path: Path, target: Path) -> None:
         """Write it anew, without the remains of deleted and uncommitted rows."""
@@ -60,6 +64,10 @@ def is_write_locked(path: Path, start: int = 0) -> bool:
 
 def beside(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return [path.with_name(path.name + suffix) for suffix in suffixes]
+
+
+def literal(value: object) -> str:
+    return "'" + str(value).replace("'", "''") + "'"
 
 
 def quoted(*names: str) -> str:
