@@ -15,9 +15,9 @@ test: .venv/dev
 
 # The property tests on more seeds, and a run of 2,000 steps in a window of 200,000 tokens.
 test-long: .venv/dev
-	HISTORY_SEEDS=40 NOTEBOOK_SEEDS=20 RESTORE_SEEDS=10 CODE_SEEDS=20 CONNECTION_SEEDS=20 CHART_SEEDS=20 CHARTS=all \
+	HISTORY_SEEDS=40 NOTEBOOK_SEEDS=20 RESTORE_SEEDS=10 CODE_SEEDS=20 CONNECTION_SEEDS=20 CHART_SEEDS=1500 CHARTS=all \
 		PIPE_ROUNDS=10 READER_MUTATIONS=1000 RUN_STEPS=2000 \
-		$(BIN)/pytest -q -n 2 --timeout 900 $$(grep -rlE '_(SEEDS|ROUNDS|MUTATIONS|STEPS)"' tests --include 'test_*.py')
+		$(BIN)/pytest -q -n 2 --timeout 900 $$(grep -rlE '_(SEEDS|ROUNDS|MUTATIONS|STEPS)"|"CHARTS"' tests --include 'test_*.py')
 
 # A small real model for tests/real, which skips without it. It takes micromamba, and 2 GB.
 llama: .llama/granite.gguf
