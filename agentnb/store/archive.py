@@ -12,7 +12,7 @@ import duckdb
 
 from agentnb.errors import LogError
 from agentnb.store.duckdb.blob_folder import BlobFolder
-from agentnb.store.duckdb.file_locks import AttachLock, beside
+from agentnb.store.duckdb.file_locks import LogLock, beside
 from agentnb.store.records import Export, record
 from agentnb.store.store import Store, scratch_store
 from agentnb.support.blobs import Blobs
@@ -95,11 +95,11 @@ def locked_if_in_use(path: Path) -> Iterator[None]:
     if not os.access(beside(path, "lock"), os.W_OK):
         yield
         return
-    (lock := AttachLock(path)).acquire()
+    _, note = (lock := LogLock(path)).acquire()
     try:
         yield
     finally:
-        lock.release()
+        lock.release(note)
 
 
 def refuse_code(copy: Path) -> None:

@@ -60,7 +60,7 @@ class Claims:
     def _release(self, session_id: str) -> None:
         with uninterrupted():
             self._db.locks.release(session_id)
-        with suppress(LogError):
+        with suppress(LogError), self._db.exclusive():  # on DuckDB, letting go of this moves the tail into the file
             self.is_live(session_id)  # which clears away what the lock left
 
 

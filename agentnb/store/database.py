@@ -91,6 +91,11 @@ class Database(Protocol):
     def after_fork(self, in_child: bool) -> None: ...
 
 
+def facts_of_claim(session_id: str) -> list[object]:
+    """List the cache's keys whose answers no other process can change while this one has claimed the session."""
+    return [("epoch", session_id), ("length", session_id)]
+
+
 def cached(database: Database, key: object, fetch: Callable[[], T]) -> T:
     """Return an answer from the database's cache, fetching it if it is not there."""
     with database.access():

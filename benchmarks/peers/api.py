@@ -1,4 +1,4 @@
-"""A Messages API that answers at once, and notes when each request came. It never parses a whole request."""
+"""A Messages API that notes when each request came. It never parses a whole request."""
 
 import json
 import re
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from benchmarks.peers.job import MODEL, PAGE_BYTES
 
 PROMPT = re.compile(rb"Job (\w+) takes (\d+) steps\.")
+SLOW_SECONDS = 0.15
 STREAM = re.compile(rb'"stream": ?true')
 
 
@@ -30,6 +31,10 @@ class Api(ThreadingHTTPServer):
         self.arrivals = defaultdict(list)  # by prompt
         self.withhold = None  # the prompt whose last request gets no answer, so that its process can be killed there
         self.withheld = Queue()
+        self.slow = set()  # the prompts whose every answer takes `SLOW_SECONDS`; the rest are answered at once
+        # The prompts that take turns: one gets its answer only while all the others are waiting for theirs.
+        self.in_turns, self.turn = set(), threading.Lock()
+        self.waiting = set()  # the connections that have asked for a turn
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def ms_a_step(self, prompt, steps, began, ended):
@@ -43,6 +48,7 @@ class Api(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    has_turn = False  # until this connection's next request, or its end
 
     def log_message(self, *arguments):
         pass
@@ -50,6 +56,12 @@ class Handler(BaseHTTPRequestHandler):
     def handle(self):
         with suppress(ConnectionError):  # contenders are killed
             super().handle()
+        self.end_turn()
+
+    def end_turn(self):
+        if self.has_turn:
+            self.has_turn = False
+            self.server.turn.release()
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
@@ -61,6 +73,12 @@ class Handler(BaseHTTPRequestHandler):
             kind, text = "text/event-stream", "".join(map(frame, events(message)))
         else:
             kind, text = "application/json", json.dumps(message)
+        self.end_turn()
+        if prompt in api.slow:
+            time.sleep(SLOW_SECONDS)
+        if prompt in api.in_turns:
+            api.waiting.add(self)
+            self.has_turn = api.turn.acquire()
         api.arrivals[prompt].append(Arrival(at, results, len(body), time.monotonic() - at))
         if last and prompt == api.withhold:
             api.withheld.put(at)

@@ -1,13 +1,15 @@
 """The newest events of a DuckDB log, on their way into its table.
 
-DuckDB takes over a millisecond to commit an insert, however small; a synced line in a plain file takes a fraction of
-that. So an append is a line here, and the lines go into the table together, before anything reads it.
+DuckDB takes milliseconds to attach a file, commit an insert and let go; a synced line in a plain file takes a fraction
+of one. So an append is a line here, and the lines go into the table together, before anything reads it.
 """
 
 import json
+import os
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 
 from agentnb.errors import LogError
@@ -17,8 +19,22 @@ from agentnb.store.duckdb.file_locks import open_private
 from agentnb.store.payloads import dumps
 
 
+def write_line(file: FileIO, rows: Sequence[Row], contents: Mapping[str, str]) -> int:
+    """Add a whole line or nothing to a tail's file, and return the line's size."""
+    batch = dumps([rows, contents]).encode()
+    line, written = b"%08x %b\n" % (zlib.crc32(batch), batch), 0
+    try:
+        while written < len(line):
+            written += file.write(line[written:])
+    except OSError:
+        with suppress(OSError):
+            file.truncate(file.seek(0, os.SEEK_END) - written)
+        raise
+    return written
+
+
 class Tail:
-    """The tail's file, which is open only while the log is attached. `rows` and `contents` are what it holds."""
+    """The tail of an attached log. `rows` and `contents` are what its file holds."""
 
     def __init__(self, path: Path) -> None:
         is_new = not path.exists()
@@ -29,23 +45,13 @@ class Tail:
         try:
             if is_new:
                 sync_folder(path.parent)
-            self._read_what_a_crash_left(path)
+            self._read(path)
         except BaseException:
             self.close()
             raise
 
     def add(self, rows: Sequence[Row], contents: Mapping[str, str]) -> None:
-        batch = dumps([rows, contents]).encode()
-        line = b"%08x %b\n" % (zlib.crc32(batch), batch)
-        try:
-            written = 0
-            while written < len(line):
-                written += self._file.write(line[written:])
-        except OSError:
-            with suppress(OSError):
-                self._file.truncate(self.size)
-            raise
-        self._note(rows, contents, len(line))
+        self._note(rows, contents, write_line(self._file, rows, contents))
 
     def clear(self) -> None:
         self.rows, self.contents, self.size = [], {}, 0
@@ -59,7 +65,7 @@ class Tail:
         self.contents |= contents
         self.size += size
 
-    def _read_what_a_crash_left(self, path: Path) -> None:
+    def _read(self, path: Path) -> None:
         self._file.seek(0)
         lines = self._file.readall().splitlines(keepends=True)
         for number, line in enumerate(lines, 1):

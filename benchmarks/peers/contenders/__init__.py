@@ -4,6 +4,7 @@ A durable one also has `wake(prompt)` and `fork(prompt, steps)`. The prompt name
 """
 
 OURS = "ours"
+BESIDE = "ours beside another"
 DURABLE_PEERS = ("dbos_steps", "langgraph_default", "langgraph_delta")
 LABELS = {
     OURS: "agentnb",
