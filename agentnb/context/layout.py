@@ -3,9 +3,9 @@
 import json
 from collections.abc import Sequence
 
-from agentnb.context.rendering import Gap, Shown, render, size_of, text_tokens
+from agentnb.context.rendering import Gap, Shown, render, size_of_all, text_tokens
 from agentnb.context.turns import Turn
-from agentnb.messages import Json, Message
+from agentnb.messages import Json
 
 
 class Layout:
@@ -48,18 +48,16 @@ class Layout:
         self._next_turn = len(turns)
 
     def messages(self) -> list[Json]:
-        for piece in self.pieces[self._rendered :]:
-            for message in render(piece, self.setup):
-                self._add_message(message)
+        if self._rendered == len(self.pieces):
+            return self._messages
+        messages = [message for piece in self.pieces[self._rendered :] for message in render(piece, self.setup)]
+        size = size_of_all(messages)
+        self._messages += messages
         self._rendered = len(self.pieces)
-        return self._messages
-
-    def _add_message(self, message: Message) -> None:
-        self._messages.append(message)
-        size = size_of(message)
         self.tokens += size.tokens
         self.media_bytes += size.media_bytes
         self.pictures += size.pictures
+        return self._messages
 
     def _add_gap(self, gap: Gap) -> None:
         if gap.summary and any(isinstance(piece, Gap) and piece.summary is gap.summary for piece in self.pieces):

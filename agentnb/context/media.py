@@ -30,6 +30,13 @@ def pictures_in(block: Json) -> int:
 
 def readable(blocks: list[Json], notes: Mapping[str, str]) -> list[Json]:
     """Put a note in the place of each image or PDF that the model cannot read, or that one request cannot hold."""
+    for block in blocks:
+        if block["type"] in MEDIA or isinstance(block.get("content"), list):
+            return _with_notes(blocks, notes)
+    return blocks
+
+
+def _with_notes(blocks: list[Json], notes: Mapping[str, str]) -> list[Json]:
     pictures = size = 0
 
     def checked(block: Json) -> Json:

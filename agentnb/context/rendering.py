@@ -77,7 +77,8 @@ def reply_blocks(content: list[Json], piece: Shown) -> list[Json]:
     for block in content:
         kind = block["type"]
         if kind == "tool_use":
-            blocks.append(block | {"id": next(call_ids)})
+            call_id = next(call_ids)
+            blocks.append(block if block["id"] == call_id else block | {"id": call_id})
         elif kind == "text":
             if block["text"].strip():
                 # Citations point into the search results.
@@ -93,7 +94,7 @@ def result_text(body: ev.CallEnd) -> str:
     """Join all that a call has to tell the model."""
     notice = body.sandbox.get("notice") if body.sandbox else None
     error = body.error if isinstance(body, ev.ToolFailed) else None
-    return "\n".join(part for part in (notice, body.output, error) if part)
+    return "\n".join(filter(None, (notice, body.output, error))) if notice or error else body.output or ""
 
 
 def result_block(call_id: str, result: Item | None, setup: Json) -> Json:
@@ -126,17 +127,30 @@ def clipped(text: str, position: int, limit: int, phrases: Mapping[str, str]) ->
 
 def size_of(block: Json) -> Size:
     """Measure a message, or one of its blocks."""
+    return size_of_all([block])
+
+
+def size_of_all(blocks: Iterable[Json]) -> Size:
+    found: list[Size] = []
+    tokens = sum([tokens_besides_media(block, found) for block in blocks])
+    return total(found, tokens) if found else Size(tokens)
+
+
+def tokens_besides_media(block: Json, found: list[Size]) -> int:
+    """Estimate a block's tokens. The sizes of its images and PDFs go into `found` instead."""
     kind, content = block.get("type"), block.get("content")
     if kind in media.MEDIA:
         data, pictures = len(block["source"].get("data", "")), media.pictures_in(block)
-        tokens = IMAGE_TOKENS * pictures
-        return Size(
-            tokens if kind == "image" else max(tokens, IMAGE_TOKENS + data // PDF_BYTES_PER_TOKEN), data, pictures
-        )
+        least = 0 if kind == "image" else IMAGE_TOKENS + data // PDF_BYTES_PER_TOKEN
+        found.append(Size(max(IMAGE_TOKENS * pictures, least), data, pictures))
+        return 0
     if isinstance(content, list):
-        return total(map(size_of, content), tokens=8)
+        tokens = 8
+        for part in content:
+            tokens += tokens_besides_media(part, found)
+        return tokens
     text = str(block.get("text") or block.get("thinking") or content or block.get("input", ""))
-    return Size((8 if kind == "text" else 24) + text_tokens(text))
+    return (8 if kind == "text" else 24) + text_tokens(text)
 
 
 def text_tokens(text: str) -> int:

@@ -11,6 +11,7 @@ from agentnb.messages import Json, Message, Usage, copied
 from agentnb.support.cycle_collector import collector_slowed
 
 VALID_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+CONTEXT_COUNTS = ("input_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
 @collector_slowed()
@@ -26,7 +27,7 @@ class Transcript:
         self.setup: Json | None = None  # of the last step
         self.edits: list[ev.Event] = []  # those in force
         self.first_turn = 0  # past the history, in a run that has none
-        self.tokens_per_estimate = 1.0
+        self._measured: tuple[int, ev.StepCompleted] | None = None  # the last long step's estimate, and its reply
         # The last request, if user code chose its messages; then with its reply.
         self.custom_request: list[Json] | None = None
         self._layout: Layout | None = None
@@ -42,6 +43,14 @@ class Transcript:
         for event in events:
             transcript.apply(event)
         return transcript
+
+    @property
+    def tokens_per_estimate(self) -> float:
+        """How many tokens the provider counts for each one that was estimated."""
+        if not self._measured:
+            return 1.0
+        estimate, reply = self._measured
+        return min(4.0, max(0.75, Usage.of(reply.usage).context_tokens / estimate))
 
     def layout(self, setup: Json | None = None) -> Layout:
         """The next request, under `setup` or else the last step's."""
@@ -101,8 +110,8 @@ class Transcript:
             note_server_work(turn, reply.content, self.turns[-1] if self.turns else None)
         self.turns.append(turn)
         self._tools_started.clear()
-        if self._estimate > 2000 and (counted := Usage.of(reply.usage).context_tokens):
-            self.tokens_per_estimate = min(4.0, max(0.75, counted / self._estimate))
+        if self._estimate > 2000 and reply.usage and any(map(reply.usage.get, CONTEXT_COUNTS)):
+            self._measured = self._estimate, reply
 
     def _unique(self, call_id: str) -> str:
         """Providers repeat ids, and a request may not."""

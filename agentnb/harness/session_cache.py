@@ -8,7 +8,7 @@ from agentnb.context.transcript import Transcript
 from agentnb.events import Event
 from agentnb.state.progress import Progress
 from agentnb.store.store import LONG_HISTORY, Store
-from agentnb.support.cycle_collector import collector_slowed
+from agentnb.support.cycle_collector import collector_slowed, treat_all_as_old
 from agentnb.support.runtime import Service
 
 
@@ -41,8 +41,11 @@ class SessionCache(Service):
                         kept = holder.pop()
                         folded = kept._replace(events=list(kept.events))
                         break
-            for event in store.read(head, len(folded.events)):
+            events = store.read(head, len(folded.events))
+            for event in events:
                 folded.apply(event)
+            if len(events) >= LONG_HISTORY:
+                treat_all_as_old()
             return folded
 
     def keep(self, folded: FoldedSession) -> None:

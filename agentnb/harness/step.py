@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from agentnb import events as ev
 from agentnb.context import custom_requests
 from agentnb.context.layout import Layout
-from agentnb.context.rendering import size_of
+from agentnb.context.rendering import size_of_all
 from agentnb.context.transcript import default_context
 from agentnb.context.trimming import next_trim
 from agentnb.errors import (
@@ -28,7 +28,6 @@ from agentnb.models.protocol import Reply, Request
 from agentnb.models.traits import traits_of
 from agentnb.support import interrupts
 from agentnb.support.listening import heard_by
-from agentnb.tools.search import with_found_tools
 
 FIRST_WAIT_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 30.0
@@ -97,7 +96,7 @@ class Attempt:
         self.wake = wake
         self.journal, self.transcript = wake.journal, wake.journal.transcript
         self.model, setup = wake.chain[0]
-        self.setup = with_found_tools(setup, self.transcript.turns)
+        self.setup = wake.found_tools.shown_in(setup)
         self.traits = traits_of(self.model)
         self.max_tokens = max_tokens or self.model.max_tokens
         self.step = wake.progress.step + 1
@@ -158,7 +157,9 @@ class Attempt:
         self.fail(Discarded("Middleware asked again."))
         announced = self.announce(request)
         if self.traits.truncates:
-            size = Layout(self.setup, 0).tokens + sum(size_of(message).tokens for message in announced.messages)
+            size = self.estimate
+            if announced.messages is not self.default.messages:
+                size = Layout(self.setup, 0).tokens + size_of_all(announced.messages).tokens
             self.require_room(size * self.transcript.tokens_per_estimate)
         try:
             with heard_by(None):  # no recording takes our own requests

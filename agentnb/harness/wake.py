@@ -16,6 +16,7 @@ from agentnb.harness.observing import Observer, observers
 from agentnb.messages import Json
 from agentnb.models.protocol import Model
 from agentnb.store.store import Listener
+from agentnb.tools.search import FoundTools
 
 OnText = Callable[[str], object]
 Trial = Literal["no effects", "all tools"]
@@ -64,6 +65,7 @@ class Wake:
         self.observers: list[Observer] = list(dict.fromkeys([*(parent.observers if parent else ()), *observers.get()]))
         self.toolbox = agent.toolbox()
         self.own_tools = agent.own_tools() if self.observers else {}
+        self.found_tools = FoundTools(journal.transcript.turns)
         self.inheritance = inheritance_of(journal)
         self.waiting = self.progress.state.approvals
         self.suspended: list[str] = []

@@ -6,8 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
-from agentnb.events import Body, Event, parse_payload
-from agentnb.messages import Usage
+import msgspec
+from msgspec.structs import astuple
+
+from agentnb.events import BODIES, Body, Event, parse_payload
+from agentnb.messages import Json, Usage
 from agentnb.store.database import Row
 from agentnb.support.cycle_collector import collector_slowed
 
@@ -71,14 +74,28 @@ COLUMN_FIELDS: dict[str, Callable[[object], object]] = {  # in the order of thei
 
 @collector_slowed()
 def events_of(rows: Sequence[Row], contents: Mapping[str, str]) -> list[Event]:
-    """Read rows as events. Their payloads are parsed as one list, which is much faster than a call for each."""
-    texts = [with_large_parts(row[PAYLOAD], contents) if MARK in row[PAYLOAD] else row[PAYLOAD] for row in rows]
-    return [
-        Event(session_id, position, kind, run_id, timestamp, event_id, *parse_payload(kind, fields))
-        for (session_id, position, kind, run_id, timestamp, event_id, _), fields in zip(
-            rows, json.loads(f"[{','.join(texts)}]"), strict=True
-        )
-    ]
+    """Read rows as events. `tuple.__new__` takes a third of the time of a named tuple's own constructor."""
+    events = []
+    for session_id, position, kind, run_id, timestamp, event_id, text in rows:
+        body, unknown = parsed(kind, with_large_parts(text, contents) if MARK in text else text)
+        events.append(tuple.__new__(Event, (session_id, position, kind, run_id, timestamp, event_id, body, unknown)))
+    return events
+
+
+def parsed(kind: str, text: str) -> tuple[Body, Json | None]:
+    """Do `parse_payload` on JSON text. The usual payload goes straight into its fields, in half the time."""
+    if declared := BODIES.get(kind):
+        try:
+            return tuple.__new__(declared, astuple(decoder_of(declared)(text))), None
+        except msgspec.DecodeError:  # an unknown field, a lone surrogate or NaN
+            pass
+    return parse_payload(kind, json.loads(text))
+
+
+@cache
+def decoder_of(declared: Any) -> Callable[[str], msgspec.Struct]:
+    fields = [(name, Any, declared._field_defaults.get(name, msgspec.NODEFAULT)) for name in declared._fields]
+    return msgspec.json.Decoder(msgspec.defstruct(declared.__name__, fields, forbid_unknown_fields=True)).decode
 
 
 def without_large_parts(value: Any, contents: dict[str, str]) -> str:

@@ -25,7 +25,7 @@ def collector_slowed() -> Iterator[None]:
 
 
 def treat_all_as_old() -> None:
-    """Move every object to the oldest generation. After large imports, two collections would each walk them all."""
+    """Move every object to the oldest generation. After making many, two collections would each walk them all."""
     if not gc.get_freeze_count():
         gc.freeze()
         gc.unfreeze()  # into the oldest generation, at no cost

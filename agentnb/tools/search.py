@@ -64,14 +64,22 @@ class SearchTool:
         return ToolResult("\n".join(["You can now call:", *lines]) if found else "No tool matches. Try other words.")
 
 
-def with_found_tools(setup: Json, turns: Sequence[Turn]) -> Json:
-    """Where the search is ours, keep only the deferred tools that the conversation has found, as ordinary ones."""
-    tools = setup["tools"]
-    if not any(tool.get("defer_loading") for tool in tools) or any(tool.get("type") == NAME for tool in tools):
-        return setup
-    found = {name for turn in turns for name in _found_in(turn)}
-    kept = [tool for tool in tools if not tool.get("defer_loading") or tool["name"] in found]
-    return setup | {"tools": [{key: tool[key] for key in tool if key != "defer_loading"} for tool in kept]}
+class FoundTools:
+    """The deferred tools that a conversation has found. It follows `turns` as they grow, and reads each once."""
+
+    def __init__(self, turns: Sequence[Turn]) -> None:
+        self._turns, self._settled = turns, 0
+        self._names: set[str] = set()
+
+    def shown_in(self, setup: Json) -> Json:
+        """Where the search is ours, keep only the deferred tools that have been found, as ordinary ones."""
+        tools = setup["tools"]
+        if not any(tool.get("defer_loading") for tool in tools) or any(tool.get("type") == NAME for tool in tools):
+            return setup
+        self._names.update(name for turn in self._turns[self._settled :] for name in _found_in(turn))
+        self._settled = max(len(self._turns) - 1, 0)  # the last may yet get results
+        kept = [tool for tool in tools if not tool.get("defer_loading") or tool["name"] in self._names]
+        return setup | {"tools": [{key: tool[key] for key in tool if key != "defer_loading"} for tool in kept]}
 
 
 def _found_in(turn: Turn) -> Iterator[str]:

@@ -273,12 +273,14 @@ class DuckDBFile:
         if self._may_create and not (self.path.exists() and self.path.stat().st_size):
             tables.create(self._connection, self.path)
         self._inode, self._folder_inode = self.path.stat().st_ino, self.path.parent.stat().st_ino
+        self._lock.sign("")  # so that a crash from here on ends the lineage
         tables.attach(self._connection, self.path)
         version = self.cache.get("format") or tables.format_of(self._connection, self.path)
         self._tail = Tail(self._tail_path)
-        self._tail.rows = tables.not_yet_stored(self._connection, self._tail.rows)
-        if not self._tail.rows:
-            self._tail.contents.clear()
+        if "format" not in self.cache:  # or else there has been no crash since the last attach
+            self._tail.rows = tables.not_yet_stored(self._connection, self._tail.rows)
+            if not self._tail.rows:
+                self._tail.contents.clear()
         if version < len(schema.MIGRATIONS):
             self._store_tail()  # first, since its rows are in the old format
             tables.migrate(self._connection, version, self.path)

@@ -106,14 +106,14 @@ class LogLock:
         signature, note = self._holder()
         self._note = note
         if signature != self._signature:
-            self._sign("")
+            self.sign("")
         return signature == self._signature, note
 
     def release(self, note: str | None = None) -> None:
         try:
             if note is not None and note != self._note:
                 with suppress(OSError):  # the next holder then assumes nothing
-                    self._sign(note)
+                    self.sign(note)
         finally:
             self._lock.release(force=True)
 
@@ -149,7 +149,8 @@ class LogLock:
             return signature, note.strip()
         return "", ""
 
-    def _sign(self, note: str) -> None:
+    def sign(self, note: str) -> None:
+        """Say who has the lock, with a note for the next."""
         # In place, since some file systems write a truncated file to the disk when it is closed.
         descriptor = open_private(self._holder_path, os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0))
         try:

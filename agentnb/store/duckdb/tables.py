@@ -39,7 +39,8 @@ def connect() -> DuckDBPyConnection:
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     connection.execute("SET enable_progress_bar = false")
     # For JSON, zstd is smaller than the default for short text, and takes a sixth of the time to write.
-    connection.execute("SET zstd_min_string_length = 1; SET disabled_compression_methods = 'fsst,dict_fsst'")
+    # Times and costs barely compress, and trying slows each checkpoint.
+    connection.execute("SET zstd_min_string_length = 1; SET disabled_compression_methods = 'fsst,dict_fsst,alp,alprd'")
     # It would have the views' scans of the events share one copy, which takes longer than scanning again.
     connection.execute("SET disabled_optimizers = 'common_subplan'")
     return connection
