@@ -293,12 +293,11 @@ def fields_of(body: Body) -> Json:
     """List the fields that differ from their default."""
     if isinstance(body, Emitted):
         return body.payload
-    defaults = body._field_defaults
-    return {
-        name: value
-        for name, value in zip(body._fields, body, strict=True)
-        if name not in defaults or (value != defaults[name] and (value != [] or defaults[name] != ()))
-    }
+    fields = body._asdict()
+    for name, default in body._field_defaults.items():
+        if (value := fields[name]) is default or value == default or (value == [] and default == ()):
+            del fields[name]
+    return fields
 
 
 def parse_payload(kind: str, payload: Json) -> tuple[Body, Json | None]:

@@ -41,6 +41,9 @@ class EventWriter:
         self._setup = next((step.setup for step in steps if step.setup), None)
         self.time = history[-1].timestamp if history else None
         self._mark = self._count = 0
+        # Of this session's own open run. One that a fork inherited is its parent's to close.
+        run = self._progress.run
+        self._open_run_id = run.run_id if run and run.session_id == session_id and self._progress.unfinished else None
 
     def write(self, item: Item, mark: int, following: Item | None) -> None:
         self._mark, self._count = mark << MARK_SHIFT, 0
@@ -68,12 +71,6 @@ class EventWriter:
         body = self.events[self._progress.reply_position].body if self._progress.calls else None
         return Reply("", None, body.content) if isinstance(body, ev.StepCompleted) else None
 
-    @property
-    def _owns_run(self) -> bool:
-        """Whether a run of this session's is open. One that a fork inherited is its parent's to close."""
-        run = self._progress.run
-        return run is not None and run.session_id == self.session_id and self._progress.unfinished
-
     def _own_setup(self) -> Json:
         return {"system": self._source.system, "tools": self._source.tools, "settings": {}, "foreign": True}
 
@@ -84,20 +81,26 @@ class EventWriter:
         return source.metadata if is_held else source.metadata | {"setup": self._own_setup()}
 
     def _add(self, body: ev.Body, time: float | None, run_id: str | None = None, kind: str | None = None) -> None:
-        run_id = run_id or (self._progress.run_id if self._owns_run else None)
+        run_id = run_id or self._open_run_id
         event_id, self._count = self._mark + self._count % (1 << MARK_SHIFT), self._count + 1
-        event = ev.Event(self.session_id, len(self.events), kind or ev.KINDS[type(body)], run_id, time, event_id, body)
+        kind = kind or ev.KINDS[type(body)]
+        event = tuple.__new__(ev.Event, (self.session_id, len(self.events), kind, run_id, time, event_id, body, None))
         self._progress.apply(event)
         self.events.append(event)
+        if type(body) is ev.RunStarted:
+            self._open_run_id = run_id
+        elif type(body) is ev.RunCompleted:
+            self._open_run_id = None
 
     def _start_run(self, started: ev.RunStarted, time: float | None) -> None:
-        self._add(started._replace(**self.about_runs), time, derived_id("run", self.session_id, len(self.events)))
+        started = started._replace(**self.about_runs) if self.about_runs else started
+        self._add(started, time, derived_id("run", self.session_id, len(self.events)))
 
     def _be_in_a_run(self, time: float | None) -> None:
         progress = self._progress
         if not progress.run:
             self._start_run(ev.RunStarted(NO_PROMPT), time)
-        elif not self._owns_run:
+        elif not self._open_run_id:
             self._start_run(ev.RunStarted(progress.started.prompt, continues_run_id=progress.run_id), self.time)
             self._announce_calls([self.time] * (max(progress.calls, default=0) + 1))
 
@@ -117,7 +120,7 @@ class EventWriter:
             self._close_calls()
             self._add(ev.ModelReminded(prompt.text), prompt.time)
             return
-        if self._owns_run:
+        if self._open_run_id:
             self._close_calls()
             if not self._progress.state.stop:
                 self._add(ev.RunPaused("superseded", self._run_ms(self.time)), self.time)

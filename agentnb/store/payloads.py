@@ -4,12 +4,13 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
+from operator import countOf
 from typing import Any
 
 import msgspec
 from msgspec.structs import astuple
 
-from agentnb.events import BODIES, Body, Event, parse_payload
+from agentnb.events import BODIES, Body, Event, StepEnd, parse_payload
 from agentnb.messages import Json, Usage
 from agentnb.store.database import Row
 from agentnb.support.cycle_collector import collector_slowed
@@ -18,47 +19,50 @@ LARGE = 4096
 # A part is replaced by its hash between two marks. Escaped JSON never holds this character itself.
 MARK = "\x01"
 CONTENTS = "SELECT hash, text FROM log.contents WHERE hash = ANY(?)"
-PAYLOAD = 6  # its place in a row
+PAYLOAD = 6  # its place in a row, which begins as an `Event` does
+NUMBERS = (int, float)
 
 dumps = json.JSONEncoder(separators=(",", ":")).encode
+encode = msgspec.json.Encoder().encode
 
 
 def row_of(event: Event, contents: dict[str, str]) -> Row:
     """Make an event's row, and add its large parts to `contents`."""
     payload = without_large_parts(event.stored_payload, contents)
-    head = (event.session_id, event.position, event.kind, event.run_id, event.timestamp, event.id)
-    return (*head, payload, MARK in payload, *columns_of(event.body))
+    return (*event[:PAYLOAD], payload, MARK in payload, *columns_of(event.body))
 
 
 def columns_of(body: Body) -> Row:
     """Copy the fields that have a column. Models and files are their source, so one that does not fit is left out."""
     columns: list[Any] = [None] * len(COLUMN_FIELDS)
-    for column, field, fitted in places_of(body._fields):
-        if body[field] is not None:
-            columns[column] = fitted(body[field])
-    if usage := getattr(body, "usage", None):
-        for column, field, fitted in places_of(Usage.__slots__):
-            columns[column] = fitted(usage.get(Usage.__slots__[field]))
+    for column, field, fitted in places_of(type(body)):
+        if (value := body[field]) is not None:
+            columns[column] = fitted(value)
+    if isinstance(body, StepEnd) and body.usage:
+        for column, field, fitted in places_of(Usage):
+            columns[column] = fitted(body.usage.get(Usage.__slots__[field]))
     return columns
 
 
 @cache
-def places_of(fields: tuple[str, ...]) -> list[tuple[int, int, Callable[[object], object]]]:
-    """List those of these fields that have a column: its index, the field's, and what makes a value fit."""
-    numbered = enumerate(COLUMN_FIELDS.items())
+def places_of(kind: Any) -> list[tuple[int, int, Callable[[object], object]]]:
+    """List those of a class's fields that have a column: its index, the field's, and what makes a value fit."""
+    fields, numbered = kind.__match_args__, enumerate(COLUMN_FIELDS.items())
     return [(column, fields.index(name), fitted) for column, (name, fitted) in numbered if name in fields]
 
 
 def as_text(value: object) -> str | None:
-    return value.encode(errors="replace").decode().replace("\0", "?") if isinstance(value, str) else None
+    if not isinstance(value, str):
+        return None
+    return (value if value.isascii() else value.encode(errors="replace").decode()).replace("\0", "?")
 
 
 def as_count(value: object, limit: int = 2**31) -> int | None:
-    return int(value) if isinstance(value, int | float) and abs(value) < limit else None
+    return int(value) if isinstance(value, NUMBERS) and abs(value) < limit else None
 
 
 def as_number(value: object) -> float | None:
-    return float(value) if isinstance(value, int | float) and abs(value) < 1e300 else None
+    return float(value) if isinstance(value, NUMBERS) and abs(value) < 1e300 else None
 
 
 COLUMN_FIELDS: dict[str, Callable[[object], object]] = {  # in the order of their columns
@@ -98,15 +102,26 @@ def decoder_of(declared: Any) -> Callable[[str], msgspec.Struct]:
     return msgspec.json.Decoder(msgspec.defstruct(declared.__name__, fields, forbid_unknown_fields=True)).decode
 
 
+def json_of(value: Any) -> str:
+    """Encode JSON data as ASCII. msgspec is much quicker, but escapes less, and writes NaN and infinity as null."""
+    try:
+        text = encode(value).decode("ascii")
+    except (TypeError, ValueError, OverflowError):
+        return dumps(value)
+    nulls = text.count("null")
+    return text if not nulls or (type(value) is dict and nulls == countOf(value.values(), None)) else dumps(value)
+
+
 def without_large_parts(value: Any, contents: dict[str, str]) -> str:
     """Encode a value as JSON, with a hash in place of each large part and each setup. Those go into `contents`."""
-    output = value.get("output") if isinstance(value, dict) else None  # the usual large part, best encoded once
-    is_split = isinstance(value, dict) and ("setup" in value or (isinstance(output, str) and len(output) > LARGE))
-    text = "" if is_split else dumps(value)
-    if is_split or (isinstance(value, dict) and len(text) > LARGE):
-        members = (f"{dumps(key)}:{member_text(key, item, contents)}" for key, item in value.items())
+    if isinstance(value, dict):
+        output = value.get("output")  # the usual large part, best encoded once
+        is_split = "setup" in value or (isinstance(output, str) and len(output) > LARGE)
+        if not is_split and len(text := json_of(value)) <= LARGE:
+            return text
+        members = (f"{json_of(key)}:{member_text(key, item, contents)}" for key, item in value.items())
         return "{" + ",".join(members) + "}"
-    if len(text) <= LARGE:
+    if len(text := json_of(value)) <= LARGE:
         return text
     if isinstance(value, list):
         return "[" + ",".join(without_large_parts(item, contents) for item in value) + "]"
@@ -115,8 +130,8 @@ def without_large_parts(value: Any, contents: dict[str, str]) -> str:
 
 def member_text(key: str, item: Any, contents: dict[str, str]) -> str:
     """Encode one member of a dict. A setup, or a large state, is one part: many runs have the very same."""
-    if key == "setup" or (key == "state" and len(dumps(item)) > LARGE):
-        return mark(dumps(item), contents)
+    if key == "setup" or (key == "state" and len(json_of(item)) > LARGE):
+        return mark(json_of(item), contents)
     return without_large_parts(item, contents)
 
 

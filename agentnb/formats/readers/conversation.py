@@ -137,8 +137,9 @@ class Notes:
         if item.time is None and type(item) not in (Ending, Score):
             self.lacking.add("times")
         if isinstance(item, Reply) and (item.cost is None or item.usage is None or item.model is None):
-            recorded = (("models", item.model), ("token counts", item.usage), ("costs", item.cost))
-            self.lacking.update([what for what, value in recorded if value is None])
+            for what, value in (("models", item.model), ("token counts", item.usage), ("costs", item.cost)):
+                if value is None:
+                    self.lacking.add(what)
 
 
 def check_branches(count: int) -> None:

@@ -50,12 +50,14 @@ def optional(holder: Json, name: str, kind: type[T]) -> T | None:
 
 def section(holder: Json, name: str) -> Json:
     """Return an object that may be absent, as an empty one if it is."""
-    return optional(holder, name, dict) or {}
+    return {} if holder.get(name) is None else required(holder, name, dict)
 
 
 def objects(holder: Json, name: str) -> list[Json]:
     """Return a list of objects that may be absent."""
-    members: list[Json] = optional(holder, name, list) or []
+    if holder.get(name) is None:
+        return []
+    members: list[Json] = required(holder, name, list)
     for member in members:
         if type(member) is not dict:
             raise Malformed(f"`{name}` holds {member!r:.40}, which is not an object")
