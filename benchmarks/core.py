@@ -14,7 +14,7 @@ from benchmarks.peers.api import Api
 from benchmarks.peers.contenders.ours import AGENT, Contender
 from benchmarks.peers.environment import aim_only_at
 from benchmarks.peers.job import new_prompt
-from benchmarks.peers.tables import figure, publish, table, verdict
+from benchmarks.peers.tables import figure, publish, table
 from tests.helpers import prompt_of, wait_until
 from tests.kernels import Kernel
 from tests.standin import StandIn, call, search, turn
@@ -32,12 +32,8 @@ def ms(action, *arguments):
     return (time.perf_counter() - began) * 1000
 
 
-def under(label, value, limit, unit=""):
-    return [label, f"{figure(value)}{unit}", f"under {limit}{unit}", verdict(value < limit)]
-
-
-def noted(label, text):
-    return [label, text, "", ""]
+def in_ms(label, value):
+    return [label, f"{figure(value)} ms"]
 
 
 def forks_and_wakes(folder):
@@ -54,19 +50,19 @@ def forks_and_wakes(folder):
         for depth in (0, DEPTH):
             for _ in range(depth):
                 session.rewind(len(session)).emit("note")
-            what = f"{len(session):,} events" + f", {depth} forks deep" * bool(depth)
-            yield under(f"Fork of {what}", median(ms(session.fork, -1 - back) for back in range(15)), 10, " ms")
+            what = f"{len(session):,} events, {depth} forks deep" if depth else f"{len(session):,} events"
+            yield in_ms(f"Fork of {what}", median(ms(session.fork, -1 - back) for back in range(15)))
             steps = (ms(lambda: session.wake(AGENT, steps=0)) for _ in range(5))
-            yield under(f"Wake of {what}, again in one process, to its pause", median(steps), 100, " ms")
+            yield in_ms(f"Wake of {what}, again in one process, to its pause", median(steps))
             ours.close()
-            yield under(f"Wake of {what}, in a new process", median(wake() for _ in range(3)), 100, " ms")
+            yield in_ms(f"Wake of {what}, in a new process", median(wake() for _ in range(5)))
 
 
 def cache_reads(api, folder):
     api.script(*(call("read_page", number=number) for number in range(99)), "Done.")
     usage = nb.Log(folder / "log.duckdb").session().run("Read the report.", AGENT).usage
     share = 100 * usage.cache_read_tokens / usage.context_tokens
-    yield ["Cache reads among a 100-step run's input tokens", f"{share:.1f}%", "90% or more", verdict(share >= 90)]
+    yield ["Cache reads among a 100-step run's input tokens", f"{share:.1f}%"]
 
 
 def sub_agents(api, folder):
@@ -82,7 +78,7 @@ def sub_agents(api, folder):
     log, lead = nb.Log(folder / "log.duckdb"), nb.Agent(tools=[nb.Agent(name="helper")])
     one, many = map(median, zip(*((ms(delegate, 1), ms(delegate, HELPERS)) for _ in range(3)), strict=True))
     label = f"{HELPERS} sub-agents ({figure(many)} ms) against one ({figure(one)} ms)"
-    yield [label, f"{many / one:.2f} times", "at most 1.3 times", verdict(many / one <= 1.3)]
+    yield [label, f"{many / one:.2f} times"]
 
 
 def business_tool(record, action):
@@ -119,7 +115,7 @@ def tool_search(api, folder):
 
     loaded, deferred = last_request(catalogue, use), last_request([nb.ToolSearch(catalogue)], search("refund"), use)
     label = f"Context saved by `ToolSearch` over {len(catalogue)} tools, after one search"
-    yield noted(label, f"{1 - deferred / loaded:.0%}: {deferred:,} tokens for {loaded:,}")
+    yield [label, f"{1 - deferred / loaded:.0%}: {deferred:,} tokens for {loaded:,}"]
 
 
 def interrupts(api, folder):
@@ -141,9 +137,7 @@ def interrupts(api, folder):
     try:
         kernel.run(nap)
         for wait, api.respond in waits.items():
-            yield noted(
-                f"Interrupt in {wait}, to an idle kernel", f"{figure(median(interrupt() for _ in range(5)))} ms"
-            )
+            yield in_ms(f"Interrupt in {wait}, to an idle kernel", median(interrupt() for _ in range(5)))
     finally:
         kernel.stop()
 
@@ -156,7 +150,7 @@ def main():
             aim_only_at(api.url)
             rows += measure(api, Path(folder))
             assert not api.refused, api.refused
-    publish("core", table(["Measure", "Result", "Target", ""], rows))
+    publish("core", table(["Measure", "Result"], rows))
 
 
 if __name__ == "__main__":

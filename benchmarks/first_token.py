@@ -1,12 +1,12 @@
 """Time to first token, lazy against a sandbox provisioned up front: `python -m benchmarks.first_token`.
 
-Both share a 100 MB frame and grant a repository. The eager one starts its sandbox, clones and loads the frame before
+Each run is granted a repository. The eager one starts its sandbox, clones and loads the frame before
 it asks the model, as a harness does that lives in its sandbox.
 """
 
 import argparse
+import hashlib
 import os
-import platform
 import random
 import tempfile
 import time
@@ -19,6 +19,7 @@ import pandas as pd
 import agentnb as nb
 from agentnb.state.progress import Progress
 from agentnb.tools.code import open_box
+from benchmarks.peers.tables import figure, publish, table
 from tests.standin import StandIn, turn
 from tests.vault.helpers import GIT_SECRET, isolated, keep, payloads
 from tests.vault.servers import Forge, git
@@ -26,7 +27,7 @@ from tests.vault.servers import Forge, git
 FILES, FILE_BYTES = 1000, 20_000
 
 
-def first_token_ms(log, agent, frame, eager):
+def first_token_ms(log, agent, variables, eager=False):
     session, heard_at = log.session(os.urandom(8).hex()), {}
 
     def provision_first(request, call_next):
@@ -39,43 +40,55 @@ def first_token_ms(log, agent, frame, eager):
     session.run(
         "Say hello.",
         agent=agent.replace(middleware=[provision_first] if eager else []),
-        variables={"frame": frame},
+        variables=variables,
         on_event=lambda event: heard_at.setdefault(event.kind, time.perf_counter()),
     )
     [step] = payloads(session, "step_completed")
     return (heard_at["step_started"] - start) * 1000 + step["first_token_ms"]
 
 
-def main(folder, rounds, latency):
+def storing_ms(folder, frame):
+    data, start = frame.to_numpy().ravel(order="K").data, time.perf_counter()
+    with open(path := folder / hashlib.sha256(data).hexdigest(), "wb") as file:
+        file.write(data)
+        os.fsync(file)
+    taken = time.perf_counter() - start
+    path.unlink()
+    return taken * 1000
+
+
+def main(folder, rounds):
     os.environ.update(isolated(folder))
     keep("forge", GIT_SECRET, "--host", "127.0.0.1")
     rng = np.random.default_rng(0)
     with StandIn() as api, Forge(folder / "forge", GIT_SECRET) as forge, nb.Log(folder / "log.duckdb") as log:
         os.environ.update(api.env)
-        api.respond = lambda body: turn("Hello.", delay=latency)
+        api.respond = lambda body: turn("Hello.")
         url = forge.create(
             "project", {f"{n}.txt": random.randbytes(FILE_BYTES // 2).hex().encode() for n in range(FILES)}
         )
         git(forge.root / "project", "repack", "-ad")  # as a real forge has it, or each clone would pack it anew
         agent = nb.Agent(resources=[nb.Git(url, credential="forge")])
-        # A new frame each time, since one that the log already holds costs less to share. The first round warms up.
-        times = [
-            [first_token_ms(log, agent, pd.DataFrame(rng.random((1_250_000, 10))), eager) for eager in (False, True)]
-            for _ in range(rounds + 1)
-        ][1:]
-    print(f"{rounds} interleaved rounds, with a model whose first token takes {latency * 1000:.0f} ms")
-    for percentile in 50, 95:
-        lazy, eager = np.percentile(times, percentile, axis=0)
-        own = 1 - (lazy - latency * 1000) / (eager - latency * 1000)
-        print(f"  p{percentile}  lazy {lazy:5.0f} ms  up front {eager:5.0f} ms", end="")
-        print(f"  {1 - lazy / eager:.0%} lower; {own:.0%} without the model's time")
+
+        def frame():  # a new one each time, since one that the log already holds costs less to share
+            return pd.DataFrame(rng.random((1_250_000, 10)))
+
+        ways = {
+            "nothing shared": lambda: first_token_ms(log, agent, {}),
+            "100 MB shared": lambda: first_token_ms(log, agent, {"frame": frame()}),
+            "100 MB shared, and the sandbox set up first": lambda: first_token_ms(log, agent, {"frame": frame()}, True),
+        }
+        floor = {"for scale: SHA-256, write and sync of 100 MB, in plain Python": lambda: storing_ms(folder, frame())}
+        times = [[way() for way in (ways | floor).values()] for _ in range(rounds + 1)][1:]  # the first warms up
+    columns = zip(ways | floor, np.median(times, axis=0), np.max(times, axis=0), strict=True)
+    rows = [[label, figure(median), figure(slowest)] for label, median, slowest in columns]
+    publish("first-token", table(["ms to the first token, less the model's", "Median", "Slowest"], rows))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=20)
-    parser.add_argument("--latency", type=float, default=0.5, help="the model's own seconds to its first token")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--write", action="store_true", help="put the table into docs/performance.md")
     options = parser.parse_args()
-    print(f"{platform.platform()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
     with tempfile.TemporaryDirectory() as temporary:
-        main(Path(temporary), options.rounds, options.latency)
+        main(Path(temporary), options.rounds)

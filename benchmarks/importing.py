@@ -1,4 +1,4 @@
-"""How fast each format imports, and in how much memory: python -m benchmarks.importing [FORMAT…]"""
+"""How fast each format imports, and in how much memory: python -m benchmarks.importing [FORMAT… | --write]"""
 
 import json
 import multiprocessing
@@ -8,13 +8,16 @@ import sys
 import tempfile
 import time
 import zipfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import agentnb as nb
+from benchmarks.peers.tables import publish, table
 from tests.conftest import SAMPLES
 from tests.formats.formats import FORMATS
 
 MEGABYTES = 30
+MADE_UP = ("responses", "codex", "gemini-cli", "pydantic-ai", "langchain", "atif", "managed-agents", "mini-swe-agent")
 WORDS = (SAMPLES / "formats" / "swe-agent.traj").read_text().replace("\\", " ").replace('"', " ").split()
 
 
@@ -69,19 +72,7 @@ MAKERS = {
     "inspect-eval": lambda: copies("formats/inspect-browser.json", "Ta3ZFVTCTcjsb3AEX9FD9v"),
     "otlp": lambda: copies("formats/otlp-rag.json", "tH12H+"),
     "swe-agent": lambda: copies("formats/swe-agent.traj", "missing_colon"),
-} | {
-    name: lambda name=name: made_up(name)
-    for name in (
-        "responses",
-        "codex",
-        "gemini-cli",
-        "pydantic-ai",
-        "langchain",
-        "atif",
-        "managed-agents",
-        "mini-swe-agent",
-    )
-}
+} | {name: lambda name=name: made_up(name) for name in MADE_UP}
 
 
 def fill(folder, name, megabytes):
@@ -103,7 +94,7 @@ def fill(folder, name, megabytes):
     return total / 1e6
 
 
-def time_import(folder, name, megabytes):
+def time_import(folder, megabytes):
     log = nb.Log(folder.parent / "log.duckdb")
     log.import_(SAMPLES / "claude-code")  # loads the libraries and the prices
     began, cpu = time.perf_counter(), time.process_time()
@@ -111,19 +102,19 @@ def time_import(folder, name, megabytes):
     log.close()
     wall, cpu = time.perf_counter() - began, time.process_time() - cpu
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-    rates = f"{megabytes / wall:.1f} MB/s, {megabytes / cpu:.1f} MB a CPU second"
-    print(f"{name}: {megabytes:.0f} MB, {imported.added:,} events, {rates}, peak {peak:.0f} MB", flush=True)
+    return [f"{imported.added:,}", *(f"{value:.0f}" for value in (megabytes / wall, megabytes / cpu, peak))]
 
 
 def main(names):
+    rows, spawn = [], multiprocessing.get_context("spawn")
     for name, megabytes in [(name, MEGABYTES) for name in names or MAKERS] + ([] if names else [("codex", 300)]):
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1, spawn) as process:
             (folder := Path(scratch, "in")).mkdir()
-            arguments = (folder, name, fill(folder, name, megabytes))
-            process = multiprocessing.get_context("spawn").Process(target=time_import, args=arguments)
-            process.start()
-            process.join()
+            figures = process.submit(time_import, folder, fill(folder, name, megabytes)).result()
+        rows.append([f"{name}*" if name in MADE_UP else name, str(megabytes), *figures])
+        print(*rows[-1], file=sys.stderr)
+    publish("importing", table(["Format", "MB", "Events", "MB a second", "MB a CPU second", "Peak memory, MB"], rows))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main([word for word in sys.argv[1:] if word != "--write"])

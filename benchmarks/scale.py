@@ -1,4 +1,4 @@
-"""The store's and `log.map`'s figures: python -m benchmarks.scale [file] [map] [postgresql] [crashes]"""
+"""The store's and `log.map`'s figures: python -m benchmarks.scale [file [--write]] [map] [postgresql] [crashes]"""
 
 import json
 import multiprocessing
@@ -14,6 +14,7 @@ import psutil
 import agentnb as nb
 from agentnb import events as ev
 from agentnb.store.sessions import NewSession, Point, new_id
+from benchmarks.peers.tables import figure, publish, table
 from tests.scale.crashes import dask_client, job_with_crashes
 from tests.standin import StandIn, call, turn
 from tests.store.cluster import PASSWORD, Cluster
@@ -22,15 +23,14 @@ SPAWN = multiprocessing.get_context("spawn")
 USAGE = {"input_tokens": 10, "output_tokens": 20, "cache_read_tokens": 3000, "cache_write_tokens": 300}
 
 
-def timed(work, times=1, per=1):
-    """Medians. On a busy machine, processor time says more than the clock."""
+def timed(label, work, times=1, per=1):
+    """A row with medians. On a busy machine, processor time says more than the clock."""
     took = []
     for _ in range(times):
         began, computed = time.perf_counter(), time.process_time()
         work()
         took.append((time.perf_counter() - began, time.process_time() - computed))
-    clock, processor = (statistics.median(seconds) * 1000 / per for seconds in zip(*took, strict=True))
-    return f"{clock:.2f} ms ({processor:.2f} ms of processor time)"
+    return [label, *(figure(statistics.median(seconds) * 1000 / per) for seconds in zip(*took, strict=True))]
 
 
 def steps(session_id, start, count):
@@ -56,42 +56,35 @@ def append_in_pairs(store, session_id, events):
 
 
 def file(folder):
+    publish("file", table(["A DuckDB log", "ms", "ms of CPU"], file_rows(folder)))
+
+
+def file_rows(folder):
     log = nb.Log(folder / "file.duckdb")
-    store = log._store
+    store, long = log._store, log.session("long")
     with open(folder / "plain", "wb", buffering=0) as plain:
-        print(f"a bare write and fsync: {timed(lambda: (plain.write(b'x' * 1000), os.fsync(plain)), 500)}")
-    long = log.session("long")
-    events = steps(long.id, 0, 2500)
-    each = timed(lambda: (append_in_pairs(store, long.id, events), log.close()), per=5000)
-    print(f"an append of two events, with its share of the move into the table: {each}")
+        yield timed("for scale: a bare write and `fsync`", lambda: (plain.write(b"x" * 1000), os.fsync(plain)), 500)
+    events, label = steps(long.id, 0, 2500), "an append of two events, with its share of the move into the table"
+    yield timed(label, lambda: (append_in_pairs(store, long.id, events), log.close()), per=5000)
+
+    sessions = [NewSession(new_id("ses")) for _ in range(2000)]
+    events = [event for session in sessions for event in steps(session.session_id, 0, 25)]
+    megabytes = sum(len(json.dumps(ev.fields_of(event.body))) for event in events) / 1e6
+    label = "a bulk append, as in an import, for each MB"
+    yield timed(label, lambda: (store.sessions.create_many(sessions), store.append_many(events)), per=megabytes)
 
     deep = store.sessions.create()
     for depth in range(50):
         store.append_many(steps(deep, depth * 200, 50))
         deep = store.sessions.create(Point(deep, (depth + 1) * 200))
-
-    def report(size):
-        def cold(work):
-            def afresh():
-                log.close()
-                work()
-
-            return timed(afresh, 9)
-
-        print(f"in a log of {size:,} events:")
-        print(f"  fork of 10,000 events: {timed(lambda: long.fork(5000), 20)}")
-        print(f"  attach and read 10,000 events: {cold(lambda: store.history(long.id))}")
-        print(f"  the same, 50 forks deep: {cold(lambda: store.history(deep))}")
-        print(f"  let go and attach: {cold(store.open)}")
-        print(f"  let go, attach and append: {cold(lambda: log.session('short').emit('note'))}")
-
-    report(20_000)
-    sessions = [NewSession(new_id("ses")) for _ in range(2000)]
-    events = [event for session in sessions for event in steps(session.session_id, 0, 25)]
-    megabytes = sum(len(json.dumps(ev.fields_of(event.body))) for event in events) / 1e6
-    each = timed(lambda: (store.sessions.create_many(sessions), store.append_many(events)), per=megabytes)
-    print(f"append_many, for each MB of payload: {each}")
-    report(220_000)
+    for label, work in {
+        "among 220,000 events: attach, and let go": store.open,
+        "attach, `emit` an event, and let go": lambda: log.session("short").emit("note"),
+        "attach, read 10,000 events, and let go": lambda: store.history(long.id),
+        "the same, 50 forks deep": lambda: store.history(deep),
+    }.items():
+        store.close()
+        yield timed(label, lambda work=work: (work(), store.close()), 9)
 
 
 def serve(pipe):
@@ -170,5 +163,5 @@ def crashes(folder, runs=500, rounds=4):
 if __name__ == "__main__":
     parts = {"file": file, "map": map_, "postgresql": postgresql, "crashes": crashes}
     with tempfile.TemporaryDirectory() as folder:
-        for name in sys.argv[1:] or parts:
+        for name in [word for word in sys.argv[1:] if word != "--write"] or parts:
             parts[name](Path(folder))

@@ -35,19 +35,19 @@ def row_of(event: Event, contents: dict[str, str]) -> Row:
 def columns_of(body: Body) -> Row:
     """Copy the fields that have a column. Models and files are their source, so one that does not fit is left out."""
     columns: list[Any] = [None] * len(COLUMN_FIELDS)
-    for column, field, fitted in places_of(type(body)):
+    for column, field, fitted in places_of(body._fields):
         if (value := body[field]) is not None:
             columns[column] = fitted(value)
     if isinstance(body, StepEnd) and body.usage:
-        for column, field, fitted in places_of(Usage):
+        for column, field, fitted in places_of(Usage.__slots__):
             columns[column] = fitted(body.usage.get(Usage.__slots__[field]))
     return columns
 
 
 @cache
-def places_of(kind: Any) -> list[tuple[int, int, Callable[[object], object]]]:
-    """List those of a class's fields that have a column: its index, the field's, and what makes a value fit."""
-    fields, numbered = kind.__match_args__, enumerate(COLUMN_FIELDS.items())
+def places_of(fields: tuple[str, ...]) -> list[tuple[int, int, Callable[[object], object]]]:
+    """List those of these fields that have a column: its index, the field's, and what makes a value fit."""
+    numbered = enumerate(COLUMN_FIELDS.items())
     return [(column, fields.index(name), fitted) for column, (name, fitted) in numbered if name in fields]
 
 

@@ -1,1 +1,1 @@
-"""agentnb against its peers, on one loopback API: `make bench`, or `python -m benchmarks.peers [--quick]`."""
+"""agentnb against its peers, on one loopback API: `make bench`, or `python -m benchmarks.peers [PART…] [--quick]`."""

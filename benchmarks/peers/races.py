@@ -107,8 +107,8 @@ def long_life(api, name, steps, repeats):
             began, _ = killed(api, name, "wake", folder, prompt) if left else finished(name, "wake", folder, prompt)[0]
             request = next(arrival for arrival in api.arrivals[prompt] if arrival.at > began)
             assert request.results == steps - 1, f"{name} woke at step {request.results + 1}."
-            yield "wake", (request.at - began) * 1000
-        yield "stored", bytes_in(folder) / 1e6
+            yield ("wake", steps), (request.at - began) * 1000
+        yield ("stored", steps), bytes_in(folder) / 1e6
         for _ in range(repeats):
             [(began, ended)] = finished(name, "fork", folder, prompt)
-            yield "fork", (ended - began) * 1000
+            yield ("fork", steps), (ended - began) * 1000

@@ -1,41 +1,56 @@
-"""The medians, by contender and against the targets."""
+"""The medians as tables. Each function gives those of one part of the race."""
 
-from benchmarks.peers.contenders import DURABLE_PEERS, LABELS, OURS
-from benchmarks.peers.tables import figure, table, verdict
+from benchmarks.peers.contenders import BESIDE, DURABLE_PEERS, LABELS, OURS
+from benchmarks.peers.tables import figure, table
+
+SLOW_LABELS = {OURS: LABELS[OURS], BESIDE: "agentnb, beside a second process"} | LABELS
 
 
 def best_peer(medians, measure):
-    return min(DURABLE_PEERS, key=lambda name: medians[name, measure])
+    return min((name for name in DURABLE_PEERS if (name, measure) in medians), key=lambda name: medians[name, measure])
 
 
-def contenders(medians, lengths):
-    measures = [*lengths, "stored", "wake", "fork"]
-    head = ["Contender", *(f"ms a step, {steps:,} steps" for steps in lengths), "MB stored", "Wake, ms", "Fork, ms"]
-    rows = [[label, *(figure(medians.get((name, measure))) for measure in measures)] for name, label in LABELS.items()]
-    return table(head, rows)
+def standings(medians, title, columns, labels):
+    """A row for each contender, and then ours as a share of the best durable peer's."""
+
+    def share(name, measure):
+        return f"**{medians[name, measure] / medians[best_peer(medians, measure), measure]:.2f}**"
+
+    rows = [[label, *(figure(medians.get((name, measure))) for measure in columns)] for name, label in labels.items()]
+    for name, label in {OURS: "agentnb ÷ the best durable peer", BESIDE: "the same, beside a second process"}.items():
+        if name in labels:
+            rows.append([f"**{label}**", *(share(name, measure) for measure in columns)])
+    return table([title, *columns.values()], rows)
 
 
-def targets(medians, lengths):
-    def row(label, ours, theirs, whose, limit):
-        ratio = ours / theirs
-        return [label, figure(ours), f"{figure(theirs)} ({whose})", f"{ratio:.2f}", f"{limit}", verdict(ratio <= limit)]
+def by_length(lengths):
+    return {steps: f"{steps:,} steps" for steps in lengths}
 
-    def against_peers(label, measure, limit):
-        best = best_peer(medians, measure)
-        return row(label, medians[OURS, measure], medians[best, measure], LABELS[best], limit)
 
-    def in_a_kernel(label, measure, other, whose, limit):
-        return row(label, medians["kernel", measure], medians["kernel", other], whose, limit)
+def slow(medians, lengths):
+    return [standings(medians, "ms a step, less the model's", by_length(lengths), SLOW_LABELS)]
 
-    longest = f"{lengths[-1]:,} steps"
-    rows = [
-        *(against_peers(f"ms a step, {steps:,} steps", steps, 0.5) for steps in lengths),
-        against_peers(f"MB stored, {longest}", "stored", 1),
-        against_peers(f"ms to wake {longest} in a new process", "wake", 0.5),
-        against_peers(f"ms to fork {longest} in a new process", "fork", 0.5),
-        in_a_kernel("ms for `%load_ext agentnb`", "load", "import anthropic", "`import anthropic`", 0.2),
-        in_a_kernel("ms to a cold kernel's first request", "cold", "cold SDK", "bare SDK", 1.15),
-        in_a_kernel("the same, two seconds after `%load_ext`", "after typing", "cold SDK", "bare SDK", 0.1),
-        in_a_kernel("ms a step through `%%agent`", "magic", "python", "through Python", 2),
+
+def instant(medians, lengths):
+    long = lengths[-1]
+    columns = {("stored", long): f"MB stored, {long:,} steps"}
+    for action in ("wake", "fork"):
+        columns |= {(action, steps): f"ms to {action} {steps:,}" for steps in (long // 10, long)}
+    durable = {name: LABELS[name] for name in (OURS, *DURABLE_PEERS)}
+    return [
+        standings(medians, "ms a step", by_length(lengths), LABELS),
+        standings(medians, "After a crash", columns, durable),
     ]
-    return table(["Measure", "agentnb", "Against", "Ratio", "At most", "Target"], rows)
+
+
+def kernel(medians):
+    def row(label, measure, other, whose):
+        return [label, figure(medians["kernel", measure]), f"{figure(medians['kernel', other])} ({whose})"]
+
+    rows = [
+        row("`%load_ext agentnb`", "load", "import anthropic", "`import anthropic`"),
+        row("to a cold kernel's first request", "cold", "cold SDK", "bare SDK"),
+        row("the same, two seconds after `%load_ext`", "after typing", "cold SDK", "bare SDK"),
+        row("a step through `%%agent`", "magic", "python", "through Python"),
+    ]
+    return [table(["In a kernel", "ms", "Against"], rows)]

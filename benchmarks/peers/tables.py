@@ -15,10 +15,6 @@ def figure(value):
     return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def verdict(met):
-    return "met" if met else "**missed**"
-
-
 def table(head, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
 
@@ -30,4 +26,6 @@ def publish(section, *parts):
     print(text)
     if "--write" in sys.argv:
         between = re.compile(f"(?<=<!-- {section} -->\n).*(?=<!-- /{section} -->)", re.DOTALL)
-        PAGE.write_text(between.sub(lambda _: f"\n{text}\n\n", PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+        page, places = between.subn(lambda _: f"\n{text}\n\n", PAGE.read_text(encoding="utf-8"))
+        assert places == 1, f"{PAGE} has no place for the table {section}."
+        PAGE.write_text(page, encoding="utf-8")

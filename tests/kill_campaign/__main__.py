@@ -3,10 +3,17 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from tests.kill_campaign import housekeeping, imports, migrations, runs
+from tests.kill_campaign import housekeeping, imports, migrations, recordings, runs, state
 
 # Each part, with its share of the kills.
-PARTS = {"runs": (runs, 5), "imports": (imports, 2), "migrations": (migrations, 2), "housekeeping": (housekeeping, 1)}
+PARTS = {
+    "runs": (runs, 3),
+    "state": (state, 3),
+    "recordings": (recordings, 1),
+    "imports": (imports, 1),
+    "migrations": (migrations, 1),
+    "housekeeping": (housekeeping, 1),
+}
 
 kills, chosen = int(sys.argv[1]) if sys.argv[1:] else 200, sys.argv[2:] or PARTS
 shares = [name for name in chosen for _ in range(PARTS[name][1])]

@@ -3,6 +3,7 @@
 import random
 import time
 from collections import Counter
+from pathlib import Path
 
 import agentnb as nb
 from tests.helpers import assert_all_closed, prompt_of, results
@@ -77,7 +78,22 @@ def load():
 
 
 def lines_of(path):
-    return path.read_text().splitlines() if path.exists() else []
+    return Path(path).read_text().splitlines() if Path(path).exists() else []
+
+
+def wait_for_events(folder, count):
+    """Counting events rather than seconds spreads the kills over the work on any machine."""
+    wanted, deadline = len(lines_of(folder / "acknowledged")) + count, time.monotonic() + 60
+    while len(lines_of(folder / "acknowledged")) < wanted and time.monotonic() < deadline:
+        time.sleep(0.002)
+
+
+def check_acknowledged(log, folder):
+    stored = {f"{e.session_id} {e.position} {e.id}" for session in log.sessions(limit=10**6).items for e in session}
+    acknowledged = lines_of(folder / "acknowledged")
+    assert set(acknowledged) <= stored, "an acknowledged event was lost"
+    assert log.sql("select session_id from events group by session_id, position having count(*) > 1").empty
+    return len(acknowledged)
 
 
 def campaign(kills, folder, seed=0):
@@ -90,11 +106,8 @@ def campaign(kills, folder, seed=0):
             return start_worker(job, job + more_jobs)
 
         for _ in range(kills):
-            # Counting events rather than seconds spreads the kills over the work on any machine.
-            wanted, deadline = len(lines_of(folder / "acknowledged")) + rng.randrange(16), time.monotonic() + 60
             with start(1000):
-                while len(lines_of(folder / "acknowledged")) < wanted and time.monotonic() < deadline:
-                    time.sleep(0.002)
+                wait_for_events(folder, rng.randrange(16))
                 time.sleep(rng.expovariate(1 / 0.02))
         with start(1) as worker:
             worker.wait_for("finished")
@@ -104,9 +117,7 @@ def campaign(kills, folder, seed=0):
 
 def check(folder):
     log = nb.Log(folder / "log.duckdb")
-    stored = {f"{e.session_id} {e.position} {e.id}" for session in log.sessions(limit=10**6).items for e in session}
-    acknowledged = lines_of(folder / "acknowledged")
-    assert set(acknowledged) <= stored, "an acknowledged event was lost"
+    acknowledged = check_acknowledged(log, folder)
     assert max(Counter(lines_of(folder / "acted")).values()) == 1, "a call with side effects ran twice"
     finished = set()
     for what, call_id in map(str.split, lines_of(folder / "timeline")):
@@ -119,4 +130,4 @@ def check(folder):
         acts = [e.body.tool_call_id for e in session if e.kind == "tool_completed" and e.body.name == "act"]
         assert session.state.get("acted", []) == acts, "the session's state did not follow the log"
     assert_all_closed(log)
-    return {"acknowledged events": len(acknowledged), "runs": len(runs)}
+    return {"acknowledged events": acknowledged, "runs": len(runs)}

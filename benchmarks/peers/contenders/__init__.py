@@ -6,6 +6,8 @@ A durable one also has `wake(prompt)` and `fork(prompt, steps)`. The prompt name
 OURS = "ours"
 BESIDE = "ours beside another"
 DURABLE_PEERS = ("dbos_steps", "langgraph_default", "langgraph_delta")
+# For the slow model's longest runs, where every contender waits for the others' work.
+TOO_HEAVY = ("langgraph_default", "pydantic_agent")
 LABELS = {
     OURS: "agentnb",
     "bare_sdk": "bare SDK loop",
