@@ -115,7 +115,7 @@ def map_(folder, runs=1000, concurrency=64):
     print(f"{runs} runs: {seconds:.1f} s, {seconds / ideal:.2f} times the ideal {ideal:.1f} s")
     print(f"  processor time: {(time.process_time() - computed) / runs * 1000:.1f} ms a run")
     print(f"  resident MB after each fifth: {memory[runs // 5 - 1 :: runs // 5]}")
-    print(f"  again, all replayed: {timed(lambda: log.map(prompts, agent, progress=False))}")
+    print("  {}: {} ms".format(*timed("again, all replayed", lambda: log.map(prompts, agent, progress=False))))
     ours.send("stop")
 
 

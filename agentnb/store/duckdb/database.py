@@ -82,8 +82,11 @@ class DuckDBFile:
                 self.release()
                 raise tables.as_log_error(error, self.path) from error
             finally:
-                if not (self._depth or self._tail):
+                try:
                     self._unlock()
+                except KeyboardInterrupt:  # just before it could be held back. Nothing else would let go
+                    self._unlock()
+                    raise
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -213,7 +216,8 @@ class DuckDBFile:
             self.cache.update(kept)
 
     def _unlock(self) -> None:
-        if self._is_locked:
+        """Give up the lock, unless it is in use or the file is attached."""
+        if self._is_locked and not (self._depth or self._tail):
             with uninterrupted():
                 self._is_locked, self._stamp_at_unlock = False, self._stamp()
                 self._lock.release(f"{self._lineage} {self._stamp_at_unlock}")
@@ -313,8 +317,7 @@ class DuckDBFile:
         finally:
             if not self._is_in_place():
                 self._forget()
-            if not self._depth:
-                self._unlock()
+            self._unlock()
 
     def _release_when_idle(self, tail: Tail) -> None:
         pause = LINGER_SECONDS / LOOKS_WHILE_LINGERING

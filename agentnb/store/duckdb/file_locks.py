@@ -27,14 +27,6 @@ def file_lock(path: Path) -> BaseFileLock:
     return FileLock(path, thread_local=False, mode=0o600, **NO_SOFT_LOCK)
 
 
-def is_locked(lock: BaseFileLock) -> bool:
-    try:
-        with lock.acquire(blocking=False):
-            return False
-    except Timeout:
-        return True
-
-
 def is_suspended(process: int) -> bool:
     import psutil
 
@@ -55,19 +47,19 @@ class QuickLock:
     """The part of `FileLock` that `LogLock` needs, at a tenth of the cost: every append takes it."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._descriptor = str(path), -1
+        self.lock_file, self._descriptor = str(path), -1
 
     def acquire(self, timeout: float, poll_interval: float = 0.001) -> None:
         import fcntl
 
         deadline = time.monotonic() + timeout
-        self._descriptor = open_private(self._path, os.O_RDWR | os.O_CREAT)
+        self._descriptor = open_private(self.lock_file, os.O_RDWR | os.O_CREAT)
         while True:
             with suppress(BlockingIOError):
                 return fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if time.monotonic() >= deadline:
                 self.release()
-                raise Timeout(self._path)
+                raise Timeout(self.lock_file)
             time.sleep(poll_interval)
 
     def release(self, force: bool = True) -> None:
@@ -79,6 +71,21 @@ class QuickLock:
             os.close(descriptor)
 
 
+def take_if_free(lock: BaseFileLock | QuickLock) -> bool:
+    with suppress(Timeout):
+        lock.acquire(0)
+        return True
+    return False
+
+
+def is_locked(lock: BaseFileLock | QuickLock) -> bool:
+    """Probe a lock. One that has no file gets none."""
+    try:
+        return os.path.exists(lock.lock_file) and not take_if_free(lock)
+    finally:
+        lock.release(force=True)
+
+
 class LogLock:
     """The right to use the file and its tail. DuckDB's own lock is dropped when a process closes any handle on it.
 
@@ -88,25 +95,25 @@ class LogLock:
     def __init__(self, log: Path) -> None:
         self._log, self._holder_path = log, str(beside(log, "holder"))
         self._signature = f"{os.getpid()} {secrets.token_hex(8)}"  # process ids repeat, in containers above all
-        self._lock = (QuickLock if os.name == "posix" else file_lock)(beside(log, "lock"))
+        make_lock = QuickLock if os.name == "posix" else file_lock
+        self._lock = make_lock(beside(log, "lock"))
         # Held while waiting for the lock, so that its holder sees the wait and cannot come straight back in.
-        self._queue = file_lock(beside(log, "queue"))
+        self._queue = make_lock(beside(log, "queue"))
         self._note = ""
         self._holder_was_suspended = False  # a failing run tries several writes, and need not wait at each
 
     def acquire(self, after_others: bool = False) -> tuple[bool, str]:
         """Wait for the lock. Return whether this object was the last to have it, and the last holder's note."""
-        if after_others or not self._take_if_free():
-            try:
-                with suppress(Timeout):  # a process that is suspended in the queue must not stop the rest
-                    self._queue.acquire(QUEUE_SECONDS, poll_interval=0.002)
-                self._wait_for_lock()
-            finally:
-                self._queue.release(force=True)
-        signature, note = self._holder()
-        self._note = note
-        if signature != self._signature:
-            self.sign("")
+        try:
+            if after_others or not take_if_free(self._lock):
+                self._wait_in_queue()
+            signature, note = self._holder()
+            self._note = note
+            if signature != self._signature:
+                self.sign("")
+        except BaseException:
+            self.release()
+            raise
         return signature == self._signature, note
 
     def release(self, note: str | None = None) -> None:
@@ -121,11 +128,13 @@ class LogLock:
     def is_wanted(self) -> bool:
         return is_locked(self._queue)
 
-    def _take_if_free(self) -> bool:
-        with suppress(Timeout):
-            self._lock.acquire(0)
-            return True
-        return False
+    def _wait_in_queue(self) -> None:
+        try:
+            with suppress(Timeout):  # a process that is suspended in the queue must not stop the rest
+                self._queue.acquire(QUEUE_SECONDS, poll_interval=0.002)
+            self._wait_for_lock()
+        finally:
+            self._queue.release(force=True)
 
     def _wait_for_lock(self) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
