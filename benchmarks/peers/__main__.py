@@ -41,16 +41,17 @@ def slow(api, lengths, rounds):
 def instant(api, lengths, rounds):
     short, middle, long = lengths
     samples = Samples()
-    for _ in range(rounds):
+    for _ in range(min(rounds, 2)):
         for name in LABELS:
             samples.add(name, races.runs(api, name, [*[short] * SHORT_RUNS_A_ROUND, middle]))
     for name in (OURS, *DURABLE_PEERS):
-        samples.add(name, races.long_life(api, name, long, rounds))
-        restarts = races.long_life(api, name, long // 10, rounds)
+        repeats = rounds if name in (OURS, "langgraph_delta") else 1  # each takes a new process
+        samples.add(name, races.long_life(api, name, long, repeats))
+        restarts = races.long_life(api, name, long // 10, repeats)
         samples.add(name, (sample for sample in restarts if isinstance(sample[0], tuple)))
     samples.add("bare_sdk", races.runs(api, "bare_sdk", [long]))
     # Long runs are dear, so only the two that decide the ratio are repeated.
-    for name in [OURS, report.best_peer(samples.medians(), long)] * (rounds - 1):
+    for name in [OURS, report.best_peer(samples.medians(), long)] if rounds > 1 else []:
         samples.add(name, races.runs(api, name, [long]))
     return report.instant(samples.medians(), lengths)
 

@@ -7,7 +7,7 @@ OURS = "ours"
 BESIDE = "ours beside another"
 DURABLE_PEERS = ("dbos_steps", "langgraph_default", "langgraph_delta")
 # For the slow model's longest runs, where every contender waits for the others' work.
-TOO_HEAVY = ("langgraph_default", "pydantic_agent")
+TOO_HEAVY = ("langgraph_default", "langgraph_delta", "pydantic_agent")
 LABELS = {
     OURS: "agentnb",
     "bare_sdk": "bare SDK loop",
