@@ -45,7 +45,10 @@ WAITING = "model.plan(call('send')); waiting = session.run('Send.', agent).appro
 DROPPED = "session.drop(f'{middle}:{middle + 9}')"
 EXPORTED = "for line in ['replay off', f'use {new}', 'ask -a agent More.', f'export {new}.duckdb']: magic(line)"
 LAST = "run = session.last_run"
-RUN_FIELDS = "status text output reason error failure approvals ms usage cost children total_usage total_cost trace()"
+RUN_FIELDS = """status text output reason error failure approvals ms usage cost children total_usage total_cost trace()
+    scores steps ended_at missing_tools transcript()"""
+# Their time is that of the runs or the code that they try, so they have benchmarks of their own.
+TIMED_APART = ("session.bisect", "session.ablate", "%agent bisect", "%agent ablate", "%agent fix", "%agent record")
 
 # Those that look at the whole log come first, before the other cases fill it with forks.
 CASES = [
@@ -88,6 +91,10 @@ CASES = [
     Case("session.deny(waiting, 'No.', agent)", setup=WAITING),
     Case("session.retry(agent=agent)"),
     Case("session.context()"),
+    Case("session.transcript()"),
+    Case("session.state"),
+    Case("run.state", setup=LAST),
+    Case("with log.record(new + '-recorded'): pass", FLAT),
     Case("session.preview()"),
     Case("session.request(step)"),
     *(Case(f"session.{edit}(ranges)") for edit in ("slice", "drop", "pin")),
@@ -249,7 +256,8 @@ def untimed():
     classes = {"log": nb.Log, "session": nb.Session, "run": nb.Run}
     public = [f"{owner}.{name}" for owner, kind in classes.items() for name in vars(kind) if name[0] != "_"]
     public += [f"%agent {name}" for name in COMMANDS]
-    return [name for name in public if not any(re.search(rf"{re.escape(name)}\b", case.code) for case in CASES)]
+    codes = [*TIMED_APART, *(case.code for case in CASES)]
+    return [name for name in public if not any(re.search(rf"{re.escape(name)}\b", code) for code in codes)]
 
 
 def main():

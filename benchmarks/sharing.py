@@ -1,4 +1,4 @@
-"""Prints the tables of times in docs/sharing.md."""
+"""How long a share takes to fingerprint and to pack: python -m benchmarks.sharing"""
 
 import hashlib
 import os
