@@ -49,9 +49,13 @@ class BlobFolder:
                 return
             try:
                 for digest, path in list(self._unsynced.items()):
-                    if os.path.exists(path) or not self.folder.exists():  # or else another process's gc has freed it
+                    if os.path.exists(path) or not self.folder.exists():
                         sync_path(path, os.O_RDWR)
-                        os.replace(path, self.folder / digest)
+                    else:  # another process's gc has freed it
+                        del self._unsynced[digest]
+                # Apart from the syncs, since each of those would commit the last new name to the disk.
+                for digest, path in list(self._unsynced.items()):
+                    os.replace(path, self.folder / digest)
                     del self._unsynced[digest]  # only now, so that no later append passes over a blob that failed
                 sync_folder(self.folder)
                 sync_folder(self.folder.parent)
