@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
 from agentnb import events as ev
 from agentnb.analysis.check import Check, check
-from agentnb.context import custom_requests, edits
+from agentnb.context import custom_requests, edits, long_outputs
 from agentnb.context.plain_text import transcript
 from agentnb.context.preview import Preview, preview
 from agentnb.context.transcript import default_context
@@ -275,7 +276,8 @@ class Session:
         for event in self:
             if event.run_id:
                 by_id.setdefault(event.run_id, []).append(event)
-        return [Run(self._store, events) for events in by_id.values()]
+        starts = [events[0].body for events in by_id.values() if isinstance(events[0].body, ev.RunStarted)]
+        return [Run(self._store, events, later=later) for events, later in zip_longest(by_id.values(), starts[1:])]
 
     @property
     def last_run(self) -> Run | None:
@@ -289,6 +291,12 @@ class Session:
     def transcript(self) -> str:
         """Write the whole session as readable text, with positions."""
         return transcript(self[:])
+
+    def output(self, position: int) -> str:
+        """Read all the output of the call that ended at this position. Its event has only the ends of a long one."""
+        if not isinstance(body := self[position].body, ev.CallEnd):
+            raise UsageError(f"No call ends at position {position}: that is a {self[position].kind} event.")
+        return long_outputs.whole(body, self._store.blobs).output
 
     def pull(self, name: str, agent: Agent | None = None) -> Any:
         """Fetch a variable of the sandbox, as data; or a file or a figure, as a `PulledFile`."""

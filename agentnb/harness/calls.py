@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from agentnb import events as ev
+from agentnb.context import long_outputs
 from agentnb.errors import ToolError, UsageError
 from agentnb.harness.agent import AgentTool
 from agentnb.harness.journal import Journal
@@ -122,6 +123,7 @@ def approvals_awaited(wake: Wake, call: Call) -> list[Json]:
         inside = [request for request in wake.waiting if request.get("within") == call_id]
         if inside and not any(request["tool_call_id"] in wake.options.decisions for request in inside):
             wake.suspended.append(call_id)
+            wake.waiting_within += inside
             return inside
     if call.decision:
         return []
@@ -238,6 +240,7 @@ class Lane:
         with self.wake.journal.lock:
             if self._host:
                 self.wake.suspended.append(self._host.call.id)
+                self.wake.waiting_within += [request for pause in self._host.pauses for request in pause.approvals]
                 self._host = None
 
     def _close(self, result: ToolResult, changes: list[Json] | None = None, **facts: Any) -> None:
@@ -253,7 +256,9 @@ class Lane:
             )
             shown: Json = {name: getattr(result, name) for name in ("images", "tables", "charts", "sandbox")}
             changes = (changes or []) if host.draft.is_used else None
-            self.wake.journal.add(closing(output=result.output, ms=since(self._began), changes=changes, **shown))
+            limit = self.wake.progress.result_chars
+            shown["output"], shown["bulk"] = long_outputs.split(result.output, self.wake.journal.store.blobs, limit)
+            self.wake.journal.add(closing(ms=since(self._began), changes=changes, **shown))
 
 
 def is_in_event_loop() -> bool:

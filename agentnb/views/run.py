@@ -6,9 +6,10 @@ from textwrap import indent
 from typing import NamedTuple
 
 from agentnb.state.trace import Trace
+from agentnb.views.exhibits import Exhibits, chart_marks
 from agentnb.views.html import Bundle, bundle, render
 from agentnb.views.report import Report
-from agentnb.views.text import Space, clipped, gist, readable
+from agentnb.views.text import Space, clipped, gist, readable, sentence
 
 LONGEST_ANSWER = 100_000
 
@@ -40,13 +41,25 @@ def run_view(
     first: int = 0,
     draft: Draft | None = None,
     classes: str = "",
+    exhibits: Exhibits | None = None,
 ) -> Bundle:
+    """Draw a run. Unless `exhibits` leaves them to the cell, its charts are drawn as sketches."""
     report = Report(trace, first)
+    exhibits = exhibits or Exhibits(report)
     labels = ["replayed", *report.labels] if replayed else report.labels
     answer = clipped(report.answer, LONGEST_ANSWER)
     # A view that is still changing is sent many times, so it holds less.
     space = Space(40, 8000, 1000, 300_000) if report.status == "running" else Space()
-    html = render("run", report=report, annotations=annotations, labels=labels, answer=answer, draft=draft, space=space)
+    html = render(
+        "run",
+        report=report,
+        annotations=annotations,
+        labels=labels,
+        answer=answer,
+        draft=draft,
+        space=space,
+        exhibits=exhibits,
+    )
     paragraphs = [
         "\n".join(
             [
@@ -66,8 +79,8 @@ def run_view(
 
 
 def plain_offer(annotations: Annotations) -> list[str]:
-    offer = f"This replaces “{gist(annotations.replaces, 60)}”. To keep that too, for free, put it in a cell above."
-    return [offer] if annotations.replaces else []
+    replaces = sentence(f"This replaces “{gist(annotations.replaces, 60)}”")
+    return [f"{replaces} To keep that too, for free, put it in a cell above."] if annotations.replaces else []
 
 
 def waiting_view(trace: Trace) -> Bundle:
@@ -97,11 +110,14 @@ def plain_lines(report: Report, space: Space) -> Iterator[str]:
         if isinstance(line, str):
             yield f"      … {line}"
             continue
+        unseen = len(line.children[max(space.lines, 0) :])
         yield str(line)
         yield from (f"      {alert}" for alert in line.alerts)
         yield from ["      [plot]"] * len(line.images)
+        yield from (f"      {mark}" for mark in chart_marks(line))
         for child in map(Report, line.children[: max(space.lines, 0)]):
             space.lines -= 1
             yield f"      {child.name}: {heading(child, child.labels)}"
             yield from (f"      {nested}" for nested in plain_lines(child, space))
+        yield from [f"      … nested runs left out: {unseen:,}. See %agent tree"] if unseen else []
     yield from (f"      Summarised later: {heading(child, child.labels)}" for child in map(Report, report.summaries))

@@ -1,5 +1,6 @@
 """Connections to the copies of the user's databases. A snapshot has the file, and opens it again."""
 
+import importlib
 import os
 import sqlite3
 import sys
@@ -7,10 +8,15 @@ import warnings
 import weakref
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from typing import Any
+from typing import Any, Literal
+from urllib.parse import quote
 
 from . import paths
 
+Unread = Literal["none", "kept", "dropped"]
+
+MOST_UNREAD = 100_000  # rows
+DRIVERS = {"duckdb": "duckdb", "sqlite": "sqlite3"}
 # What a connection has that its file does not.
 HELD = {
     "duckdb": """
@@ -82,7 +88,8 @@ class Copy:
             try:
                 with result_set_aside(driver) as unread:
                     held = {each for (each,) in driver.sql(HELD["duckdb"]).fetchall()}
-                    states = {"an open transaction": is_in_transaction(driver), "unread rows": unread}
+                    states = {"an open transaction": is_in_transaction(driver), "unread rows": unread == "kept"}
+                    states["its unread rows, which were too many and are gone already"] = unread == "dropped"
             except duckdb.ConnectionException:
                 return None
             except duckdb.Error:
@@ -93,7 +100,7 @@ class Copy:
 def open_database(engine: str, file: str, interface: str, read_only: bool, prepare: Any) -> Any:
     target, options = driver_arguments(engine, file, read_only)
     if interface == "native":
-        prepare(connection := __import__(engine.replace("sqlite", "sqlite3")).connect(target, **options))
+        prepare(connection := importlib.import_module(DRIVERS[engine]).connect(target, **options))
         return connection
     import sqlalchemy
 
@@ -104,12 +111,9 @@ def open_database(engine: str, file: str, interface: str, read_only: bool, prepa
 
 def driver_arguments(engine: str, file: str, read_only: bool) -> tuple[str, dict[str, Any]]:
     """Return the arguments of the driver's `connect`."""
-    from urllib.parse import quote
-
     if not read_only:
         return file, {}
-    # SQLite could not make its lock files beside a file that is read in place.
-    return (file, {"read_only": True}) if engine == "duckdb" else (f"file:{quote(file)}?immutable=1", {"uri": True})
+    return (file, {"read_only": True}) if engine == "duckdb" else (f"file:{quote(file)}?mode=ro", {"uri": True})
 
 
 def sqlalchemy_url(engine: str, target: str, options: dict[str, Any]) -> str:
@@ -145,16 +149,19 @@ def unkept() -> dict[str, str]:
 def keep_relation(value: Any) -> None:
     """Have a DuckDB relation that arrives pickle as its rows. Any other depends on a connection, and cannot be kept."""
     if (duckdb := sys.modules.get("duckdb")) and isinstance(value, duckdb.DuckDBPyRelation):
-        recipes[id(value)] = relation, (value.to_arrow_table(),)
-        weakref.finalize(value, recipes.pop, id(value))
+        _pickle_as_rows(value, value.to_arrow_table())
 
 
 def relation(rows: Any) -> Any:
     import duckdb
 
-    recipes[id(value := duckdb.from_arrow(rows))] = relation, (rows,)
-    weakref.finalize(value, recipes.pop, id(value))
+    _pickle_as_rows(value := duckdb.from_arrow(rows), rows)
     return value
+
+
+def _pickle_as_rows(value: Any, rows: Any) -> None:
+    recipes[id(value)] = relation, (rows,)
+    weakref.finalize(value, recipes.pop, id(value))
 
 
 @contextmanager
@@ -174,34 +181,27 @@ def is_in_transaction(connection: Any) -> bool:
 
 
 @contextmanager
-def result_set_aside(connection: Any) -> Iterator[bool]:
-    """Free a DuckDB connection of an unfinished result for the block, and yield whether that had any rows left.
+def result_set_aside(connection: Any) -> Iterator[Unread]:
+    """Free a DuckDB connection of an unfinished result for the block, and yield what becomes of its other rows.
 
-    `execute(…).fetchone()` leaves one, and DuckDB then refuses other work. The rows can still be fetched afterwards.
+    `execute(…).fetchone()` leaves one, and DuckDB then refuses other work. The rows can still be fetched afterwards,
+    unless there are too many to hold.
     """
     import duckdb
 
-    unread = None
+    rows = []
     try:
         connection.sql("SELECT 1").fetchall()
     except duckdb.ResourceInUseException:
         columns = [(name.replace('"', '""'), kind) for name, kind, *_ in connection.description]
-        with warnings.catch_warnings(action="ignore"):
-            unread = connection.to_arrow_table().rename_columns([f"c{number}" for number in range(len(columns))])
+        rows = connection.fetchmany(MOST_UNREAD + 1)  # Arrow's reader would run the query to its end first
+        connection.abort()
     try:
-        yield bool(unread)
+        yield "dropped" if len(rows) > MOST_UNREAD else "kept" if rows else "none"
     finally:
-        if unread:
-            _put_back(connection, unread, columns)
-
-
-def _put_back(connection: Any, agentnb_rows: Any, columns: list[tuple[str, Any]]) -> None:
-    """Make an Arrow table the connection's result."""
-    import duckdb
-
-    values = ", ".join(f'c{number}::{kind} AS "{name}"' for number, (name, kind) in enumerate(columns))
-    try:
-        connection.execute(f"SELECT {values} FROM agentnb_rows")
-    except duckdb.Error:  # it may not look for Python's variables. Parameters are much slower
-        lists = ", ".join(f"unnest(?) AS {name}" for name in agentnb_rows.column_names)
-        connection.execute(f"SELECT {values} FROM (SELECT {lists})", [*agentnb_rows.to_pydict().values()])
+        if 0 < len(rows) <= MOST_UNREAD:
+            values = ", ".join(f'unnest(?::{kind}[]) AS "{name}"' for name, kind in columns)
+            try:
+                connection.execute(f"SELECT {values}", [list(column) for column in zip(*rows, strict=True)])
+            except duckdb.Error:  # a type that cannot be a parameter, such as a tuple
+                warnings.warn("A connection's unread rows could not be put back. Run its query again.", stacklevel=1)
