@@ -10,7 +10,7 @@ def best_peer(medians, measure):
     return min((name for name in DURABLE_PEERS if (name, measure) in medians), key=lambda name: medians[name, measure])
 
 
-def standings(medians, title, columns, labels):
+def standings(medians, title, columns, labels, *more_rows):
     """A row for each contender, and then ours as a share of the best durable peer's."""
 
     def share(name, measure):
@@ -20,7 +20,7 @@ def standings(medians, title, columns, labels):
     for name, label in {OURS: "agentnb ÷ the best durable peer", BESIDE: "the same, beside a second process"}.items():
         if name in labels:
             rows.append([f"**{label}**", *(share(name, measure) for measure in columns)])
-    return table([title, *columns.values()], rows)
+    return table([title, *columns.values()], [*rows, *more_rows])
 
 
 def by_length(lengths):
@@ -28,7 +28,9 @@ def by_length(lengths):
 
 
 def slow(medians, lengths):
-    return [standings(medians, "ms a step, less the model's", by_length(lengths), SLOW_LABELS)]
+    shares = (f"{medians[OURS, steps] / medians['dbos_steps', steps]:.2f}" for steps in lengths)
+    last = ["agentnb ÷ DBOS, which also commits before it acts", *shares]
+    return [standings(medians, "ms a step, less the model's", by_length(lengths), SLOW_LABELS, last)]
 
 
 def instant(medians, lengths):
