@@ -18,6 +18,7 @@ from agentnb.messages import Json
 from agentnb.models.protocol import Model
 from agentnb.store.store import Listener
 from agentnb.tools.protocol import Tool
+from agentnb.tools.search import FoundTools
 
 OnText = Callable[[str], object]
 Trial = Literal["no effects", "all tools"]
@@ -66,6 +67,7 @@ class Wake:
         self.observers: list[Observer] = list(dict.fromkeys([*(parent.observers if parent else ()), *observers.get()]))
         self._agents_tools = agent.toolbox()
         self.own_tools = agent.own_tools() if self.observers else {}
+        self.found_tools = FoundTools(journal.transcript.turns)
         self.inheritance = inheritance_of(journal)
         self.waiting = self.progress.state.approvals
         self.suspended: list[str] = []
