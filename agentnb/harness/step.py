@@ -156,7 +156,7 @@ class Attempt:
     def send(self, request: Request) -> Reply:
         self.fail(Discarded("Middleware asked again."))
         announced = self.announce(request)
-        if self.traits.truncates:
+        if self.traits.truncation_advice:
             size = self.estimate
             if announced.messages is not self.default.messages:
                 size = Layout(self.setup, 0).tokens + size_of_all(announced.messages).tokens
@@ -169,7 +169,7 @@ class Attempt:
             raise
         finally:
             self.wake.meter.charge(self.reply.cost if self.reply else None)
-        if self.traits.truncates:
+        if self.traits.truncation_advice:
             self.require_room(self.reply.usage.context_tokens + self.reply.usage.output_tokens)
         return self.reply
 
@@ -178,7 +178,7 @@ class Attempt:
         if tokens >= (window := self.traits.window or self.model.context_window):
             raise ContextOverflow(
                 f"This step needs about {tokens:,.0f} tokens, and {self.model.name} was loaded with room for "
-                f"{window:,}. Start Ollama with a larger OLLAMA_CONTEXT_LENGTH."
+                f"{window:,}. {self.traits.truncation_advice}"
             )
 
     def on_delta(self, kind: str, text: str) -> None:

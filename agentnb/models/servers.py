@@ -63,7 +63,8 @@ def _ollama(fetch: Fetch, root: str, model: str) -> Traits | None:
     loaded = _list_in(fetch(f"{root}/api/ps", None), "models")
     window = next((one.get("context_length") for one in loaded if one.get("name") in (model, f"{model}:latest")), None)
     is_local = window is not None
-    return Traits(window, _unreadable("vision" in shown.get("capabilities", ())), truncates=is_local, is_free=is_local)
+    advice = "Start Ollama with a larger OLLAMA_CONTEXT_LENGTH." if is_local else None
+    return Traits(window, _unreadable("vision" in shown.get("capabilities", ())), advice, is_free=is_local)
 
 
 def _listed(listing: Any, model: str) -> Traits | None:

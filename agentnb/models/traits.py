@@ -13,7 +13,8 @@ FRESH_SECONDS = 60  # a local server may be started again with another model or 
 class Traits:
     window: int | None = None
     unreadable: frozenset[str] = frozenset()  # the types of block that it cannot take: "image", "document"
-    truncates: bool = False  # it cuts a request that is too long, where others refuse it
+    # Set if it cuts a request that is too long, where others refuse it: how to give it more room.
+    truncation_advice: str | None = None
     is_free: bool = False
     hosted_searches: frozenset[str] = frozenset({"bm25", "regex"})  # the strategies of its own tool search
 

@@ -74,6 +74,8 @@ def _is_sendable(block: Json) -> bool:
 
 
 def _block(block: Json, declared: frozenset[str]) -> Json:
+    if block["type"] in ("tool_use", "tool_result") and FOREIGN_FIELDS.isdisjoint(block):
+        return block  # as nearly all of a long history is
     block = {key: value for key, value in block.items() if key not in FOREIGN_FIELDS}
     if block["type"] == "text" and (citations := block.get("citations")):
         # A reply's citation of a document has a field that a request's may not.
