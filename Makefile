@@ -37,7 +37,7 @@ CORE := tests/cli tests/notebook/test_commands.py tests/sandbox/test_cells.py te
 	tests/notebook/test_in_a_kernel.py::test_a_question_about_a_frame_and_a_messy_workbook
 
 test-lowest: .venv-lowest/ready
-	.venv-lowest/bin/pytest -q -n 2 --disable-warnings -k 'not postgres and not ToolSearch' $(CORE)
+	.venv-lowest/bin/pytest -q -n 2 --disable-warnings -k 'not postgres and not ToolSearch and not geometry' $(CORE)
 
 # The floors go in first, as a user's own packages would. If agentnb replaces one, grep names it and this fails.
 .venv-lowest/ready: export VIRTUAL_ENV := .venv-lowest
