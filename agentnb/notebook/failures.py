@@ -56,7 +56,9 @@ def as_text(error: traceback.TracebackException) -> str:
 
 def names_of(source: str, notebook: Notebook) -> Names:
     names, hidden = Names({}, {}, {}), notebook.shell.user_ns_hidden
-    for name, value in defined(names_used(source), notebook.variables):
+    # Elsewhere a query's words name tables and columns, and a variable that is called the same must not be shared.
+    in_queries = any(is_duckdb(value) for _, value in defined(names_used(source), notebook.variables))
+    for name, value in defined(names_used(source, in_queries), notebook.variables):
         if name in hidden and hidden[name] is value:
             continue
         if any(is_a(value, library, *kinds) for library, kinds in DATA.items()):
@@ -68,6 +70,10 @@ def names_of(source: str, notebook: Notebook) -> Names:
     return names
 
 
+def is_duckdb(value: Any) -> bool:
+    return value is sys.modules.get("duckdb", ...) or is_a(value, "duckdb", "DuckDBPyConnection")
+
+
 def defined(names: set[str], variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     return ((name, variables[name]) for name in sorted(names) if name in variables)
 
@@ -77,8 +83,11 @@ def import_of(name: str, value: Any) -> str | None:
     if isinstance(value, ModuleType):
         statement, module, own = f"import {value.__name__}", value.__name__, value.__name__
     elif callable(value):
-        module, own = getattr(value, "__module__", None) or "", getattr(value, "__name__", None) or ""
-        if getattr(sys.modules.get(module), own, None) is not value:
+        try:
+            module, own = value.__module__, value.__name__
+            if getattr(sys.modules[module], own) is not value:
+                return None
+        except Exception:  # a proxy's `__getattr__` may raise anything
             return None
         statement = f"from {module} import {own}"
     else:

@@ -36,12 +36,16 @@ class Verdict:
     not_compared: list[str] = field(default_factory=list)  # values that are not data, such as connections
     obstacle: str = ""  # why there was no check
     outputs: list[Execution] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)  # what running it could not show
 
     @property
     def is_checked(self) -> bool:
         return not (self.differences or self.obstacle)
 
     def __str__(self) -> str:
+        return "\n".join([self._outcome(), *self.cautions])
+
+    def _outcome(self) -> str:
         if self.obstacle:
             return f"Not checked: {self.obstacle}"
         if self.differences:
@@ -110,7 +114,11 @@ class Checker:
             now, unkept = contents_of(self._scratch.blobs, snapshot.digest), snapshot.lost
         folder = min(path for path in now.files if path.startswith(folder_prefix)) if now and folder_prefix else ""
         marks, old_marks, same = marks_in(now, folder), marks_in(then), list[str]()
+        connections = {share["name"] for share in self._program.shares.values() if share["kind"] == "connection"}
         for name in [*sorted(map(file_name, self._result.files)), *sorted(self._result.variables)]:
+            if name in connections:  # its mark tells which file it opens, and nothing of the rows
+                verdict.not_compared.append(name)
+                continue
             try:
                 if now and name in old_marks and name not in marks and name not in unkept:
                     found: str | None = " is missing"

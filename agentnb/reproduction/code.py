@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
+from agentnb.reproduction.cautions import hazards, temporary_files, written_databases
 from agentnb.reproduction.checking import Checker, Verdict
 from agentnb.reproduction.program import Program
 from agentnb.reproduction.results import everything, one_result
@@ -18,8 +19,8 @@ class Code(str):
     """Python that makes a result from what was shared.
 
     checked: whether it gave the agent's result in a new sandbox.
-    verdict: that in words, with what differs or could not be compared.
-    overwrites: the shared variables, and the files, that running it changes.
+    verdict: that in words, with what differs or could not be compared, and what to beware of.
+    overwrites: the shared variables and databases, and the files, that running it changes.
     """
 
     checked: bool
@@ -54,4 +55,6 @@ def code_for(store: Store, at: Point, sandbox: Sandbox, name: str | None) -> Cod
     written = {name for one in script.statements if not one.share for name in one.effects.binds | one.effects.changes}
     shared = sorted(written & {share["name"] for share in script.inputs.values() if share["kind"] == "variable"})
     files = sorted(name.removeprefix("./") for name in written if name.startswith("./") and not name.endswith("/"))
-    return Code.of(script.as_one_cell(), verdict, [*shared, *files])
+    verdict.cautions += hazards(script)
+    overwrites = [*shared, *written_databases(script), *files, *temporary_files(script)]
+    return Code.of(script.as_one_cell(), verdict, overwrites)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from agentnb.errors import SandboxError
 from agentnb.sandbox.protocol import PulledFile
 from agentnb.sharing.fingerprints import fingerprint
 from agentnb.sharing.libraries import is_a
@@ -44,7 +45,11 @@ def difference(now: Any, then: Any) -> str | None:
     if isinstance(now, pd.DataFrame | pd.Series):
         return table_difference(now, then)
     if isinstance(now, np.ndarray):
-        return table_difference(pd.Series(now.ravel()), pd.Series(then.ravel()))
+        if now.dtype.names or then.dtype.names:  # records
+            return difference(now.tolist(), then.tolist())
+        return table_difference(*(pd.Series(np.ravel(array)) for array in (now, then)))
+    if is_a(now, "pandas.io.formats.style", "Styler"):
+        return difference(now.data, then.data) or (None if styles_of(now) == styles_of(then) else " has another style")
     if hasattr(now, "to_plotly_json") or is_a(now, "altair", "TopLevelMixin"):
         return difference(now.to_dict(), then.to_dict())
     if isinstance(now, Mapping) and list(now) == list(then):
@@ -83,6 +88,10 @@ def table_difference(now: Any, then: Any) -> str | None:
     return f" differs in {plural(len(unequal), 'value')}, first {first}"
 
 
+def styles_of(styler: Any) -> str:
+    return str(styler.to_html(table_uuid="x"))
+
+
 def shown(value: Any) -> str:
     return shortened(" ".join(repr(value.item() if isinstance(value, np.generic) else value).split()), 60)
 
@@ -92,6 +101,10 @@ def content_of(file: PulledFile) -> object:
     if file.data.startswith(b"PK\x03\x04") and zipfile.is_zipfile(stream := io.BytesIO(file.data)):
         members = zipfile.ZipFile(stream).infolist()
         return sorted((one.filename, one.file_size, one.CRC) for one in members if one.filename != "docProps/core.xml")
+    if file.data.startswith(b"\x1f\x8b"):  # gzip
+        return file.data[:4] + file.data[8:]
+    if file.data[8:12] == b"DUCK":
+        raise SandboxError("No two DuckDB files are the same, whatever their rows.")
     stamps = STAMPS.get(PurePath(file.name).suffix.lower())
     return re.sub(stamps, b"", file.data) if stamps else file.data
 

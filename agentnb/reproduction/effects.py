@@ -20,12 +20,15 @@ CHANGING = re.compile(
     r"|fill_diagonal|heap\w+|chdir|setattr"
 )
 CHANGING_AND_GIVING = re.compile(r"pop\w*|setdefault|(partial_)?fit\w*|send|next|_?_next__")
+SAVING = re.compile(r"(to|write)_\w+|save\w*")
 SHOWING = {"print", "display", "pprint", "len", "type", "sum", "min", "max", "sorted", "list", "repr", "round"}
 # What these return changes whenever it is used.
 STATEFUL = {"default_rng", "RandomState", "Random", "Generator", "iter", "open", "connect", "cursor", "StringIO"}
 ACCESSOR = re.compile(r"\.(plot|str|dt|cat|style)\.")
 DRAWING = {"plot", "hist", "boxplot", "savefig"}
-TAKING_NAMES_IN_TEXT = {"query", "eval", "exec", "sql", "execute", "run_line_magic", "run_cell_magic", "system"}
+QUERYING = {"query", "eval", "sql", "execute"}
+TAKING_NAMES_IN_TEXT = {*QUERYING, "exec", "run_line_magic", "run_cell_magic", "system"}
+NOT_CODE = re.compile(r"""#.*|('{3}|"{3})[\s\S]*?(\1|\Z)|(['"])(\\.|(?!\3).)*\3?""")
 ALWAYS_BINDING = (ast.Assign, ast.AnnAssign, ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef, ast.With)
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 
@@ -42,9 +45,13 @@ class Effects:
 
 
 class Scope:
-    """Follows a program's names from one statement to the next."""
+    """Follows a program's names from one statement to the next.
 
-    def __init__(self) -> None:
+    in_queries: any word of a query may name a variable, as in DuckDB, and not only one that has an @.
+    """
+
+    def __init__(self, in_queries: bool = True) -> None:
+        self._in_queries = in_queries
         self.imports: dict[str, str] = {}  # name -> what it stands for, such as "numpy.random"
         self.definitions: set[str] = set()  # the functions and classes
         self.figure = "<figure>"  # pyplot's current one, which each call has anew
@@ -113,7 +120,7 @@ class Scope:
                 acts.changes.update(node.names)
             elif isinstance(node, ast.Call):
                 acts.changes.update(self._changed_by(node, id(node) in discarded))
-                acts.reads.update(names_in_text(node))
+                acts.reads.update(names_in_text(node, self._in_queries))
                 self._note_random(node, acts)
         is_drawing = any(self.imports.get(name, "").startswith(("matplotlib.pyplot", "seaborn")) for name in names)
         if is_drawing or any(isinstance(node, ast.Attribute) and node.attr in DRAWING for node in every):
@@ -128,7 +135,12 @@ class Scope:
         receiver = list(root_of(call.func.value)) if isinstance(call.func, ast.Attribute) else []
         is_changing = CHANGING_AND_GIVING.fullmatch(name) or (is_discarded and CHANGING.fullmatch(name))
         is_of_library = bool(receiver) and receiver[0] in self.imports
-        is_harmless = name in SHOWING or name in harmless_methods() or ACCESSOR.search(ast.unparse(call.func))
+        is_harmless = (
+            name in SHOWING
+            or SAVING.fullmatch(name)
+            or name in harmless_methods()
+            or ACCESSOR.search(ast.unparse(call.func))
+        )
         is_unknown = is_discarded and not (is_of_library or is_harmless)
         if is_changing or is_unknown or "inplace" in keywords:
             yield from [] if is_of_library and name == "shuffle" else receiver
@@ -149,11 +161,11 @@ class Scope:
             acts.add(Effects({f"<{module}>"} - acts.binds, changes={f"<{module}>"}))
 
 
-def names_used(source: str) -> set[str]:
-    """Return every name that a cell reads. Of one that is not Python, every word."""
+def names_used(source: str, in_queries: bool = False) -> set[str]:
+    """Return every name that a cell reads. Of one that is not Python, every word outside its text and comments."""
     if not (pieces := split(source)):
-        return set(re.findall(r"(?<![\w.\"'])\w+", re.sub("#.*", "", source)))
-    scope = Scope()
+        return set(re.findall(r"(?<![\w.\"'])\w+", NOT_CODE.sub(" ", source)))
+    scope = Scope(in_queries)
     used = set[str]().union(*(scope.take(piece.nodes).reads for piece in pieces))
     return scope.with_uses(used | scope.definitions).reads
 
@@ -189,11 +201,13 @@ def root_of(node: ast.expr) -> Iterator[str]:
         yield node.id
 
 
-def names_in_text(call: ast.Call) -> Iterator[str]:
+def names_in_text(call: ast.Call, in_queries: bool) -> Iterator[str]:
     """Yield the words that may name variables in `df.query("a > @limit")` or `duckdb.sql("from df")`."""
+    is_query = isinstance(call.func, ast.Attribute) and name_of(call) in QUERYING
     for node in (node for argument in call.args for node in ast.walk(argument)):
         if name_of(call) in TAKING_NAMES_IN_TEXT and isinstance(node, ast.Constant) and isinstance(node.value, str):
-            yield from re.findall(r"(?<=@)\w+" if "@" in node.value else r"\w+", node.value)
+            needs_at = "@" in node.value or (is_query and not in_queries)
+            yield from re.findall(r"(?<=@)\w+" if needs_at else r"\w+", node.value)
 
 
 def imports_in(nodes: Sequence[ast.stmt]) -> Iterator[tuple[str, str]]:

@@ -98,7 +98,9 @@ class Inputs:
         if not (inputs or run_folder):
             return heading
         imports = [f"import {module}" for module in sorted(modules)]
-        return "\n".join([*listing, *imports, *lines, *(one.loading for one in inputs if one.loading)])
+        # An input that has the name of one of these modules hides it, so it comes last.
+        loadings = sorted((one.loading for one in inputs if one.loading), key=lambda line: line.split()[0] in modules)
+        return "\n".join([*listing, *imports, *lines, *loadings])
 
     def _variables(self, shares: list[Json]) -> Iterator[tuple[Json, Input]]:
         if not shares:

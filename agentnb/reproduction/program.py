@@ -97,6 +97,11 @@ class Program:
                 wanted |= effects.reads
         return chosen[::-1]
 
+    def defines(self, name: str) -> bool:
+        """Tell whether a share or a statement gives `name` a value."""
+        is_shared = any(share["name"] == name for share in self.shares.values())
+        return is_shared or any(name in statement.effects.binds for statement in self.statements)
+
     def _add(self, call: Call, shares: Sequence[Json]) -> None:
         if self.calls and self.calls[-1].opening.run_id == call.opening.run_id:
             self.calls[-1].is_last_of_run = False
@@ -168,7 +173,8 @@ class Program:
             call.files = {path for path in changed if not path.startswith(copies)}
         self._made |= {path: PurePosixPath(path).name.removesuffix(".py") for path in call.files or ()}
         for statement in call.statements:
-            mentioned = (path for path, word in self._made.items() if word in statement.piece.text)
+            text = statement.piece.text
+            mentioned = (path for path, word in self._made.items() if word in text and has_word(text, word))
             statement.effects.reads.update(map(file_name, mentioned))
         writing = [one for one in call.statements if one.piece.is_shell or WRITING.search(one.piece.text)]
         for name in map(file_name, call.files or ()):
@@ -179,6 +185,10 @@ class Program:
                     statement.effects.binds.add(name)
                 else:
                     statement.effects.changes.add(name)
+
+
+def has_word(text: str, word: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text))
 
 
 def is_same_value(share: Json, other: Json) -> bool:

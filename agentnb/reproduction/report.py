@@ -81,7 +81,8 @@ def write_report(store: Store, at: Point, sandbox: Sandbox, path: Path, overwrit
             needed = inputs.of(script.inputs.values())
             uses_files = any(map(has_files, needed)) or any(call.files != set() for call in program.calls)
             run_folder = f"{path.stem}_run_" if uses_files else ""
-            return needed, f"{inputs.loading_cell(needed, run_folder)}\n{script.setup}".strip(), run_folder
+            first = "\n".join([script.futures, inputs.loading_cell(needed, run_folder), script.setup])
+            return needed, first.strip(), run_folder
 
         def check(script: Script) -> Verdict:
             needed, first, run_folder = loading(script)

@@ -35,9 +35,12 @@ class Script:
         self._imported: dict[str, str] = {}  # name -> the statement that last bound it, if that was an import
         self._touched: set[str] = set()
         self._setup = {"import subprocess": None} if any(statement.piece.is_shell for statement in statements) else {}
+        if any("display" in one.effects.reads for one in statements) and not program.defines("display"):
+            self._setup["from IPython.display import display"] = None
+        self._futures: dict[str, None] = {}
         by_call = itertools.groupby(statements, lambda statement: statement.call)
         self.cells = [cell for call, own in by_call if (cell := self._cell(call, list(own))).source]
-        self.setup = "\n".join(self._setup)
+        self.futures, self.setup = "\n".join(self._futures), "\n".join(self._setup)
 
     def as_one_cell(self) -> str:
         """Join the cells. A figure is closed where its call ended, or the next call's would be drawn over it."""
@@ -45,7 +48,9 @@ class Script:
         sources = [f"{cell.source}\n{END_FIGURE}" if cell in drawing else cell.source for cell in self.cells]
         if drawing and PYPLOT not in "\n".join(sources[: self.cells.index(drawing[0]) + 1]):
             sources.insert(0, PYPLOT)
-        return "\n\n".join(filter(None, ["\n".join(filter(None, [*self._needs(), self.setup])), *sources]))
+        return "\n\n".join(
+            filter(None, ["\n".join(filter(None, [*self._needs(), self.futures, self.setup])), *sources])
+        )
 
     def _needs(self) -> Iterator[str]:
         """Name the inputs that the notebook does not have."""
@@ -71,6 +76,9 @@ class Script:
         node, names = statement.piece.nodes[0], statement.effects.binds | statement.effects.changes
         if isinstance(node, ast.Import | ast.ImportFrom) and not statement.piece.has_failed:
             line = ast.unparse(node)
+            if line.startswith("from __future__ "):  # Python takes these only at the top
+                self._futures[line] = None
+                return ""
             if names and all(self._imported.get(name) == line for name in names):
                 return ""
             self._imported |= dict.fromkeys(names, line)

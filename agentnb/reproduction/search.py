@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection
 
 from agentnb.errors import SandboxError
+from agentnb.reproduction.cautions import doubts
 from agentnb.reproduction.checking import Verdict
 from agentnb.reproduction.program import Program, Statement
 from agentnb.reproduction.results import Result
@@ -27,6 +28,7 @@ def shortest(program: Program, result: Result, check: Callable[[Script], Verdict
                 verdict = Verdict(obstacle=str(error))
             if result.name in verdict.not_compared and verdict.is_checked:
                 verdict.obstacle = f"the code runs, but {result.name} is not data, so it could not be compared."
+            verdict.cautions += doubts(script)
             tried[chosen] = script, verdict
         return tried[chosen]
 

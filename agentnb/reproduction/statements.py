@@ -13,6 +13,9 @@ from agentnb.sandbox.local.confinement.bubblewrap import WORKSPACE
 # The line of the cell in a traceback's first frame. Of chained tracebacks, the last is the one that ended the call.
 FAILING_LINE = re.compile(r'^  File "<cell \d+>", line (\d+), in <module>$', re.MULTILINE)
 MAGIC_CALLS = ("system", "run_line_magic", "run_cell_magic")
+EXITS = ("sys.exit", "exit", "quit", "SystemExit")
+BARE_EXIT = re.compile(r"^( +)(?:exit|quit)\(", re.MULTILINE)  # in a notebook these stop the kernel, and raise nothing
+DEFINING = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 IDLE_MAGICS = ("matplotlib", "pip", "pinfo", "pinfo2", "who", "whos")
 
 
@@ -39,7 +42,7 @@ def pieces_that_ran(source: str, error: str | None) -> list[Piece]:
     """Split a `python` call. If it failed, the last piece is the one that raised, and what followed is left out."""
     pieces = split(source)
     if error is None:
-        return pieces
+        return with_exit_caught(pieces)
     lines = FAILING_LINE.findall(error)
     before = list(itertools.takewhile(lambda piece: piece.last_line < int(lines[-1]), pieces)) if lines else []
     rest = pieces[len(before) :]
@@ -48,12 +51,39 @@ def pieces_that_ran(source: str, error: str | None) -> list[Piece]:
     return [*before, guarded(nodes)] if nodes else before
 
 
+def with_exit_caught(pieces: list[Piece]) -> list[Piece]:
+    """Join the pieces from the first that may exit. That ends a call with no error, and must not end the next."""
+    after_mention = itertools.dropwhile(lambda piece: piece.is_shell or not any(map(exits, piece.nodes)), pieces)
+    rest = list(itertools.dropwhile(lambda piece: isinstance(piece.nodes[0], DEFINING), after_mention))
+    if not rest:
+        return pieces
+    nodes = [node for piece in rest for node in piece.nodes]
+    text = f"\n{catching('SystemExit', nodes)}"
+    imports = rewritten("import subprocess") if any(piece.is_shell for piece in rest) else []
+    return [*pieces[: -len(rest)], *imports, Piece(text, ast.parse(text).body, is_rewritten=True)]
+
+
+def exits(statement: ast.stmt) -> bool:
+    """Tell whether a statement may exit with no error, as `sys.exit()` does and `sys.exit("no data")` does not."""
+    for node in ast.walk(statement):
+        match node:
+            case ast.Call(_, [ast.Constant(status)]) if status:
+                pass
+            case ast.Call(callee) | ast.Raise(ast.Name() as callee) if ast.unparse(callee) in EXITS:
+                return True
+    return False
+
+
+def catching(exception: str, nodes: list[ast.stmt]) -> str:
+    # By way of the tree, since indenting the text would change strings of several lines.
+    text = ast.unparse(ast.Try(nodes, [ast.ExceptHandler(ast.Name(exception), None, [ast.Pass()])], [], []))
+    return BARE_EXIT.sub(r"\1raise SystemExit(", text)
+
+
 def guarded(nodes: list[ast.stmt]) -> Piece:
     """Wrap statements that raised, so that they do as much as they did then and the code goes on."""
     source = ast.unparse(ast.Module(nodes, []))
-    caught = ast.Name("BaseException" if re.search("exit|Interrupt", source, re.IGNORECASE) else "Exception")
-    # By way of the tree, since indenting the text would change strings of several lines.
-    text = ast.unparse(ast.Try(nodes, [ast.ExceptHandler(caught, None, [ast.Pass()])], [], []))
+    text = catching("BaseException" if re.search("exit|quit|Interrupt", source, re.IGNORECASE) else "Exception", nodes)
     return Piece(f"\n{text}  # it failed for the agent too, after doing part of its work", nodes, has_failed=True)
 
 

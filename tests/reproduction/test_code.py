@@ -1,8 +1,10 @@
 """Code that is handed over gives the agent's result, or says that it does not."""
 
+import gzip
 import json
 import os
 import random
+import sqlite3
 import subprocess
 import sys
 
@@ -12,6 +14,7 @@ import pytest
 
 import agentnb as nb
 from agentnb.reproduction.comparing import difference
+from agentnb.sandbox.protocol import PulledFile
 from tests.helpers import of_kind
 
 
@@ -50,7 +53,7 @@ def test_results_that_do_not_reproduce_say_what_differs(work, session):
     work("import random, threading\nx = random.random()\norder = list({*'abcdefgh'})\nlock = threading.Lock()\ny = 1")
     code = session.code()
     assert not code.checked and "where the agent had" in code.verdict
-    assert [line.split()[1][:5] for line in code.verdict.splitlines()[1:]] == ["order", "x"]
+    assert [line.split()[1][:5] for line in code.verdict.splitlines()[1:-1]] == ["order", "x"]
     assert "lock is not data" in session.code("lock").verdict
     with pytest.raises(nb.UsageError, match=r"no variable or file called z\. It holds: lock, order, x, y"):
         session.code("z")
@@ -65,6 +68,14 @@ def test_a_variable_that_is_shared_again(work, session):
     code = session.code("c")
     assert code.checked and code.startswith("# Needs xs_at_3: an earlier value of xs.")
     assert ran(code, xs=[5], xs_at_3=[1])["c"] == 15
+
+
+def test_code_that_writes_to_a_shared_database_says_so(work, session):
+    con = sqlite3.connect(":memory:")
+    work("con.execute('CREATE TABLE t AS SELECT random() AS n')\ncon.commit()", variables={"con": con})
+    code = session.code("con")
+    assert not code.checked and code.overwrites == ["con"] and "your real database" in code.verdict
+    con.close()
 
 
 def test_the_check_has_no_access_even_if_the_agent_had(session, tmp_path):
@@ -91,6 +102,10 @@ FRAME = pd.DataFrame({"a": [0.1 + 0.2, None], "b": ["x", "y"]})
         (FRAME, FRAME.assign(a=[0.3, None]), None),
         ({"k": [0.1 + 0.2]}, {"k": [0.3]}, None),
         (np.float64(-248.25), np.float64(2), " is -248.25, where the agent had 2.0"),
+        (FRAME.style, FRAME.style, None),
+        (FRAME.style, FRAME.style.format(precision=1), " has another style"),
+        (*(PulledFile("a.gz", gzip.compress(b"a", mtime=time)) for time in (1, 2)), None),
+        (*(np.array([(n,)], [("a", int)]) for n in (1, 2)), "[0][0] is 1, where the agent had 2"),
         (1, 1.0, " is of type int, where the agent's was float"),
         (1e-12, 2e-12, " is 1e-12, where the agent had 2e-12"),
         (FRAME, FRAME.assign(b=["x", "z"]), "['b'] differs in 1 value, first 'y' where the agent had 'z'"),

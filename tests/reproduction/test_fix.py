@@ -2,6 +2,7 @@
 
 import pytest
 
+from agentnb.notebook.failures import import_of
 from tests.helpers import text
 from tests.standin import call
 
@@ -57,3 +58,30 @@ def test_a_cell_that_failed_just_before_the_extension_was_loaded(api, shell, off
     api.script("It cannot be done.")
     assert "proposed none" in shell.run("%load_ext agentnb\n%agent fix").text
     assert "ZeroDivisionError" in text(api.requests)
+
+
+@pytest.mark.parametrize(
+    ("cell", "is_shared"),
+    [
+        ("lite.execute('FROM unused')", False),
+        ("frame.query('unused > 1')", False),
+        ("frame.query('a > @unused')", True),
+        ("duckdb.sql('SELEC * FROM unused')", True),
+    ],
+)
+def test_a_word_in_a_query_shares_a_variable_only_if_it_can_mean_one(api, shell, offered, cell, is_shared):
+    shell.run("import duckdb\nlite = frame = None")
+    shell.attempt(cell)
+    api.script("It cannot be done.")
+    shell.run("%agent fix")
+    assert ("4242" in text(api.requests)) == is_shared
+
+
+def test_a_proxy_is_not_taken_for_an_import():
+    class Proxy:
+        __call__ = print
+
+        def __getattr__(self, name):
+            raise ConnectionError(name)
+
+    assert import_of("remote", Proxy()) is None

@@ -35,6 +35,7 @@ def test_a_report_of_every_kind_of_input(work, log, tmp_path, monkeypatch):
         "df": pd.DataFrame({"v": [1, 2, 3, -999], "kind": pd.Categorical(list("aabb"))}),
         "mixed": pd.DataFrame({0: [1, "one"]}),
         "weights": np.arange(3),
+        "json": 1,
         "limits": {"low": 0},
         "pair": (1, 2),
         "con": duckdb.connect().execute("CREATE TABLE t AS SELECT 1 AS n"),
@@ -58,7 +59,7 @@ def test_a_report_of_every_kind_of_input(work, log, tmp_path, monkeypatch):
     )
     report = log.export("out/my report.ipynb")
     assert report.checked and "clean.xlsx" in report.verdict, report
-    files = ["df.parquet", "mixed.pickle", "weights.npy", "limits.json", "pair.pickle"]
+    files = ["df.parquet", "mixed.pickle", "weights.npy", "json.json", "limits.json", "pair.pickle"]
     files += ["files/con_copy.duckdb", "files/data/rates é.csv", "extras_result_1.parquet"]
     assert [label.split(":")[0] for label in report.inputs] == files
     cells = json.loads(report.path.read_text())["cells"]
