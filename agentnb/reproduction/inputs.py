@@ -82,13 +82,14 @@ class Inputs:
         modules = {
             "pathlib",
             *(one.module for one in inputs if one.module),
-            *(["os", "tempfile"] if run_folder else []),
+            *(["os", "sys", "tempfile"] if run_folder else []),
         }
         lines = ["", f'INPUTS = globals().get("INPUTS") or pathlib.Path({self.folder!r}).resolve()']
         if run_folder:
             lines += [
                 "# Each run works in a new folder, so that it changes none of your files.",
                 f"os.chdir(tempfile.mkdtemp(prefix={run_folder!r}, dir=INPUTS.parent))",
+                "sys.path.insert(0, os.getcwd())",
             ]
         if any(map(has_files, inputs)):
             modules.add("shutil")

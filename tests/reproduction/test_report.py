@@ -48,6 +48,8 @@ def test_a_report_of_every_kind_of_input(work, log, tmp_path, monkeypatch):
         "import pandas as pd\ndf.drop(df[df.v < limits['low']].index, inplace=True)\ndf.typo",
         nb.ScriptedModel.call("extras"),
         "con.execute('INSERT INTO t FROM extras_result_1')\nmore = con.sql('SELECT sum(n) FROM t').fetchall()[0][0]",
+        "$ echo 'one = 1' > helper.py",
+        "from helper import one",
         "$ echo 5 >> 'data/rates é.csv'",
         "total = df.v.mean() * pd.read_csv('data/rates é.csv').rate.sum() + weights.sum() + mixed[0][0] + pair[1]\n"
         "df.plot()\ndf.to_excel('clean.xlsx')\nprint(total)",
