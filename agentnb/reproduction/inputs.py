@@ -82,13 +82,14 @@ class Inputs:
         modules = {
             "pathlib",
             *(one.module for one in inputs if one.module),
-            *(["os", "tempfile"] if run_folder else []),
+            *(["os", "sys", "tempfile"] if run_folder else []),
         }
         lines = ["", f'INPUTS = globals().get("INPUTS") or pathlib.Path({self.folder!r}).resolve()']
         if run_folder:
             lines += [
                 "# Each run works in a new folder, so that it changes none of your files.",
                 f"os.chdir(tempfile.mkdtemp(prefix={run_folder!r}, dir=INPUTS.parent))",
+                "sys.path.insert(0, os.getcwd())",
             ]
         if any(map(has_files, inputs)):
             modules.add("shutil")
@@ -98,7 +99,9 @@ class Inputs:
         if not (inputs or run_folder):
             return heading
         imports = [f"import {module}" for module in sorted(modules)]
-        return "\n".join([*listing, *imports, *lines, *(one.loading for one in inputs if one.loading)])
+        # An input that has the name of one of these modules hides it, so it comes last.
+        loadings = sorted((one.loading for one in inputs if one.loading), key=lambda line: line.split()[0] in modules)
+        return "\n".join([*listing, *imports, *lines, *loadings])
 
     def _variables(self, shares: list[Json]) -> Iterator[tuple[Json, Input]]:
         if not shares:
