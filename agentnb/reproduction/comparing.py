@@ -17,7 +17,7 @@ from agentnb.sharing.fingerprints import fingerprint
 from agentnb.sharing.libraries import is_a
 from agentnb.support.words import plural, shortened
 
-TOLERANCE = 1e-9  # libraries that add in several threads round differently each time
+TOLERANCE = 1e-12  # libraries that add in several threads round differently each time
 # What a file of each kind says of when it was written, and the ids that its writer draws at random.
 STAMPS = {
     ".pdf": rb"/CreationDate \([^)]*\)",
