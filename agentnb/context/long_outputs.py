@@ -9,7 +9,7 @@ from agentnb.messages import Json
 from agentnb.support.blobs import Blobs
 from agentnb.support.redaction import redact
 
-LONG = 200_000  # characters
+LONG = 5_000_000  # characters. Up to here an output stays in its event, where SQL and a search can read it
 LEAST_KEPT = 30_000
 GAP = "\n[… {count:,} characters are left out here. The recall tool and session.output(position) give them. …]\n"
 

@@ -11,6 +11,11 @@ KEY = "dummy-key-in-the-middle"
 TEXT = "".join(f"line {number} é\n" for number in range(40_000))
 
 
+@pytest.fixture(autouse=True)
+def lower_limit(monkeypatch):
+    monkeypatch.setattr(long_outputs, "LONG", 200_000)
+
+
 def dump() -> str:
     """Give a lot of text."""
     return TEXT.replace("line 20000 ", f"needle {KEY} ")

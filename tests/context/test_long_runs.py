@@ -72,9 +72,12 @@ def test_a_result_larger_than_the_window_is_bounded_whole_and_droppable(api, log
     bounded, middle, found = results(api.requests[-1])
     assert len(bounded) < 31_000 and bounded.startswith("line 0\n") and bounded.endswith("line 299999\n")
     assert huge[len(huge) // 2 :][:1000] in middle and "line 123456" in found
-    assert (
-        session[4].payload["output"] == log.sql("select output from tool_calls where name = 'dump'").output[0] == huge
-    )
+    stored = {
+        session[4].payload["output"],
+        log.sql("select output from tool_calls where name = 'dump'").output[0],
+        huge,
+    }
+    assert len(stored) == 1  # comparing the texts would take pytest minutes to explain
     session.drop(4)
     assert "line 299999" not in text(session.context())
 
