@@ -19,11 +19,10 @@ class Message(Json):
 
     def once(self, derive: Callable[[Json], T]) -> T:
         """`derive(self)`, remembered."""
-        if not hasattr(self, "_derived"):
-            self._derived = {}
-        if derive not in self._derived:
-            self._derived[derive] = derive(self)
-        result: T = self._derived[derive]
+        try:  # a long run asks this of every message at every step
+            result: T = self._derived[derive]
+        except (AttributeError, KeyError):
+            self._derived = getattr(self, "_derived", {}) | {derive: (result := derive(self))}
         return result
 
 
