@@ -14,7 +14,8 @@ from agentnb.cli import doctor
 CHECKOUT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
 EXTRAS = {name: lines for name, lines in PROJECT["optional-dependencies"].items() if name != "dev"}
-ONLY_FOR_A_VALUE_OF_ITS_OWN = {"polars"}  # whoever holds such a value has the library
+# Whoever holds such a value has the library.
+ONLY_FOR_A_VALUE_OF_ITS_OWN = {"altair", "plotly", "polars", "shapely", "sqlalchemy"}
 
 
 def imported_modules():
