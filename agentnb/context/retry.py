@@ -37,7 +37,7 @@ class Retry:
                 started = started._replace(prompt=edit.text)
             elif edit.operation == "edit" and (edit.target or 0) < at:
                 edits.append(edit)
-            elif edit.operation == "slice" or (edit.operation in ("drop", "pin") and ranges):
+            elif edit.operation == "slice" or (ranges and edit.operation not in ("compact", "trim")):
                 edits.append(edit._replace(ranges=ranges))
         if input is not None:
             edits.append(other_arguments(opening, events, input))

@@ -194,9 +194,15 @@ def test_a_summary_covers_what_a_fresh_run_did_not_see_and_goes_through_middlewa
 
 @pytest.mark.parametrize(
     ("before", "after", "is_sent"),
-    [(lambda s: None, lambda s: s.slice("4:"), False), (lambda s: s.drop("0:4"), lambda s: s.undo(), True)],
+    [
+        (lambda s: None, lambda s: s.slice("4:"), False),
+        (lambda s: s.drop("0:4"), lambda s: s.undo(), True),
+        (lambda s: s.drop("0:4"), lambda s: s.restore("0"), True),
+        (lambda s: None, lambda s: (s.drop("0:4"), s.restore("0")), True),
+        (lambda s: s.pin("0"), lambda s: (s.unpin("0"), s.slice("4:")), False),
+    ],
 )
-def test_a_retry_keeps_a_slice_that_leaves_out_all_before_it_and_an_undo(api, session, before, after, is_sent):
+def test_a_retry_keeps_each_edit_of_what_came_before_it(api, session, before, after, is_sent):
     api.respond = lambda body: "Fine."
     session.run("Earlier.", agent())
     before(session)
