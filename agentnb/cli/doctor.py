@@ -13,8 +13,8 @@ from typing import Literal, NamedTuple
 from packaging.requirements import Requirement
 
 import agentnb
+from agentnb.support.extras import how_to_install
 from agentnb.support.redaction import KEY_VARIABLE, redact
-from agentnb.vault.extras import how_to_install
 
 EXTRAS = {
     "lab": "JupyterLab",

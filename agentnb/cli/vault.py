@@ -6,7 +6,7 @@ import re
 import sys
 
 from agentnb.errors import UsageError
-from agentnb.vault import extras
+from agentnb.support import extras
 from agentnb.vault.credentials import Credential, check_name, folder, names
 from agentnb.vault.hosts import Host, Origin
 

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from agentnb.errors import UsageError
-from agentnb.vault import extras
+from agentnb.support import extras
 from agentnb.vault.credentials import Credential, check_name
 from agentnb.vault.hosts import Host, Origin, Route
 

@@ -17,11 +17,11 @@ from typing import Any
 
 from agentnb.errors import ToolError, UsageError
 from agentnb.messages import Json
+from agentnb.support import extras
 from agentnb.support.runtime import Service
 from agentnb.tools.mcp_results import result_of
 from agentnb.tools.protocol import RecordUse, ToolCall, ToolResult
 from agentnb.tools.schemas import parameters_of, portable_name, portable_schema, with_own_names
-from agentnb.vault import extras
 from agentnb.vault.client import OnUse, ProxyError, proxy
 from agentnb.vault.credentials import Credential, check_name, write_private
 from agentnb.vault.hosts import Origin

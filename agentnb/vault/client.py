@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 
 from agentnb.errors import AgentnbError, UsageError
 from agentnb.messages import Json
+from agentnb.support import extras
 from agentnb.support.interrupts import POLL_SECONDS, uninterrupted
 from agentnb.support.redaction import KEY_VARIABLE
 from agentnb.support.runtime import Service
-from agentnb.vault import extras
 from agentnb.vault.hosts import Route
 
 BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from agentnb.vault.proxy.control import main; main(sys.argv[2])"

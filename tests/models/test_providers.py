@@ -98,7 +98,7 @@ def test_the_library_loads_on_first_use_and_its_absence_names_the_extra():
         agent.check()
     """
     said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    assert said.splitlines()[-1].endswith('pip install "agentnb[models]"')
+    assert said.splitlines()[-1].endswith('In your clone of agentnb, run: pip install ".[models]"')
 
 
 def test_a_server_that_is_down_is_passed_over_in_a_chain(api, session, monkeypatch):

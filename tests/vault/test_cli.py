@@ -7,7 +7,8 @@ import pytest
 from keyring.backend import KeyringBackend
 
 from agentnb.cli.main import main
-from agentnb.vault import extras, secret_store
+from agentnb.support import extras
+from agentnb.vault import secret_store
 from agentnb.vault.credentials import Credential, folder, names
 from tests.vault.helpers import keep
 

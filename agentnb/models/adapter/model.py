@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Generator, Sequence
-from importlib.util import find_spec
 from typing import Any
 
 from agentnb.errors import UsageError
@@ -12,6 +11,7 @@ from agentnb.models.adapter import providers
 from agentnb.models.hosted import Delta, HostedModel
 from agentnb.models.protocol import Reply, Request
 from agentnb.models.traits import Traits
+from agentnb.support import extras
 
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 
@@ -39,8 +39,7 @@ class Adapter(HostedModel):
         super().check(tools)
 
     def _connect(self) -> Any:
-        if not find_spec("pydantic_ai"):
-            raise UsageError(f'{self.name} needs the extra "models": pip install "agentnb[models]"')
+        extras.require("models")
         from agentnb.models.adapter import connection
 
         if not self._has_own_client:

@@ -1,11 +1,11 @@
-"""The optional libraries that credentials need."""
+"""The optional libraries that credentials and other providers need."""
 
 import importlib.util
 
 from agentnb.errors import UsageError
 
 VAULT = ("aiohttp", "keyring", "platformdirs", "trustme")
-MODULES = {"vault": VAULT, "mcp": (*VAULT, "mcp")}
+MODULES = {"vault": VAULT, "mcp": (*VAULT, "mcp"), "models": ("pydantic_ai",)}
 
 
 def how_to_install(extra: str) -> str:
