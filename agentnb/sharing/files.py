@@ -15,7 +15,7 @@ import xxhash
 from agentnb.sharing.databases import copies
 from agentnb.sharing.databases.engine import Engine, Table, Unreadable, beside
 from agentnb.sharing.keys import Keys, key_in_file
-from agentnb.support.blobs import CHUNK_SIZE, Blobs
+from agentnb.support.blobs import CHUNK_SIZE, Blobs, put_all
 from agentnb.support.lock_safe import Reader
 from agentnb.support.redaction import known_keys
 from agentnb.support.runtime import Service
@@ -68,7 +68,7 @@ class File:
 
     def store(self, blobs: Blobs, reader: Reader) -> list[str]:
         with reader.readable(self.path) as path:
-            return [blobs.put(chunk) for chunk in chunks_of(path)]
+            return put_all(blobs, chunks_of(path))
 
 
 class Database(File):
@@ -88,7 +88,7 @@ class Database(File):
         return self._copied(reader).key_in(reader)
 
     def store(self, blobs: Blobs, reader: Reader) -> list[str]:
-        return [blobs.put(chunk) for chunk in chunks_of(self.rewritten(reader))]
+        return put_all(blobs, chunks_of(self.rewritten(reader)))
 
     def rewritten(self, reader: Reader) -> Path:
         return self._copied(reader).rewritten(reader)

@@ -31,7 +31,7 @@ from agentnb.sharing.locations import is_log
 from agentnb.sharing.offer import Offer
 from agentnb.sharing.pickling import Call
 from agentnb.sharing.wording import one_line, some
-from agentnb.support.blobs import Blobs, put_chunks
+from agentnb.support.blobs import Blobs, put_all, put_chunks
 from agentnb.support.lock_safe import Reader
 from agentnb.support.redaction import known_keys
 from agentnb.support.words import plural, size
@@ -120,7 +120,7 @@ class ConnectionCopy:
             if self._is_in_place:
                 manifest.in_place[path] = str(self._file.path)
             else:
-                manifest.files[path] = [blobs.put(chunk) for chunk in chunks_of(self._whole(reader))]
+                manifest.files[path] = put_all(blobs, chunks_of(self._whole(reader)))
         return manifest
 
     def _whole(self, reader: Reader) -> Path:

@@ -19,12 +19,15 @@ class BlobFolder:
         self.folder = folder
         self._unsynced: dict[str, str] = {}
         self._lock = threading.Lock()
+        self._writers = [threading.Lock() for _ in range(16)]  # by digest, so that equal blobs are written once
 
     def put(self, data: bytes | memoryview) -> str:
         digest = hashlib.sha256(data).hexdigest()
-        with self._lock:
-            if not self._path(digest).exists():
-                self._unsynced[digest] = self._write(data)
+        with self._writers[int(digest[0], 16)]:
+            if not self.has(digest):
+                path = self._write(data)
+                with self._lock:
+                    self._unsynced[digest] = path
         return digest
 
     def has(self, digest: str) -> bool:
