@@ -14,16 +14,20 @@ THINKING_BLOCKS = frozenset({"thinking", "redacted_thinking", "reasoning"})
 class Message(Json):
     """A `{"role", "content"}` dict that never changes, so that a long run encodes it once and not at every step."""
 
-    __slots__ = ("_derived",)
-    _derived: dict[Callable[[Json], Any], Any]
+    derived_by: object = None
+    derived: Any = None
 
-    def once(self, derive: Callable[[Json], T]) -> T:
-        """`derive(self)`, remembered."""
-        try:  # a long run asks this of every message at every step
-            result: T = self._derived[derive]
-        except (AttributeError, KeyError):
-            self._derived = getattr(self, "_derived", {}) | {derive: (result := derive(self))}
+
+def once_each(derive: Callable[[Json], T], messages: Iterable[Json]) -> list[T]:
+    """Apply `derive` to each message. A `Message` remembers its last result, since every step asks for them all."""
+
+    def anew(message: Json) -> T:
+        result = derive(message)
+        if type(message) is Message:
+            message.derived, message.derived_by = result, derive
         return result
+
+    return [each.derived if type(each) is Message and each.derived_by is derive else anew(each) for each in messages]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +44,9 @@ class Usage:
         """Read an event's counts. One that was not recorded is 0."""
         counts = recorded or {}
         return cls(*[counts.get(name) or 0 for name in cls.__slots__])
+
+    def as_recorded(self) -> dict[str, int | None]:
+        return {name: getattr(self, name) for name in self.__slots__}
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*[getattr(self, name) + getattr(other, name) for name in self.__slots__])

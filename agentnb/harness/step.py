@@ -204,14 +204,14 @@ class Attempt:
                 if len(content) < len(reply.content) and self.max_tokens < self.model.output_limit:
                     raise CallCutOff("The output limit cut a tool call off. Asking again with a higher one.")
         assert self.wake.progress.open_step
-        started, usage = self.wake.progress.open_step.position, dataclasses.asdict(reply.usage)
+        started, usage = self.wake.progress.open_step.position, reply.usage.as_recorded()
         timing = (self.first_token_ms, since(self.began))
         self.journal.add(ev.StepCompleted(self.step, started, content, reply.stop_reason, usage, reply.cost, *timing))
 
     def fail(self, error: BaseException, retry_in: float | None = None) -> None:
         """Close the step, if it was announced."""
         if opened := self.wake.progress.open_step:
-            usage, cost = (dataclasses.asdict(self.reply.usage), self.reply.cost) if self.reply else (None, None)
+            usage, cost = (self.reply.usage.as_recorded(), self.reply.cost) if self.reply else (None, None)
             text = "Interrupted." if isinstance(error, KeyboardInterrupt) else str(error) or repr(error)
             figures = (since(self.began), usage, cost, retry_in)
             self.journal.add(ev.StepFailed(self.step, opened.position, text, *figures, failure_kind(error, "other")))

@@ -176,7 +176,8 @@ class HostedModel(ABC):
 
     @property
     def _learned(self) -> Traits:
-        return Learned.get().of(self._key)
+        learned = Learned.get()
+        return learned.of(self._key) if learned.has_met(self.name) else UNKNOWN  # each step asks, and a key is slow
 
     def _cost(self, usage: Usage, listed: float | None) -> float | None:
         if self.price:

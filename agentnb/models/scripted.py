@@ -11,7 +11,7 @@ from types import CodeType
 from typing import Any
 
 from agentnb.errors import ModelError, UsageError
-from agentnb.messages import Json, Message, copied, text_block, text_of
+from agentnb.messages import Json, copied, once_each, text_block, text_of
 from agentnb.models.protocol import OnDelta, Reply, Request
 from agentnb.models.wire import blocks_of, encode_stably
 
@@ -68,9 +68,10 @@ class ScriptedModel:
 
     def _turn_for(self, messages: list[Json]) -> Turn:
         played, strayed = 0, False
+        gists = iter(once_each(_gist, (message for message in messages if message["role"] == "assistant")))
         for message in messages:
             if message["role"] == "assistant":
-                gist = message.once(_gist) if isinstance(message, Message) else _gist(message)
+                gist = next(gists)
                 if played < len(self.turns) and self._gists[played] not in (gist, None):
                     if gist in self._gists[played:]:  # the turns between were sliced away
                         played = self._gists.index(gist, played)

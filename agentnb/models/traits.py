@@ -41,6 +41,10 @@ class Learned(Service):
     def of(self, key: Key) -> Traits:
         return self._traits.get(key, UNKNOWN)
 
+    def has_met(self, name: str) -> bool:
+        """Whether it has learned anything of a model of this name, on any server."""
+        return any(name == met for _, met in list(self._traits))
+
     def is_fresh(self, key: Key) -> bool:
         return key in self._answers and time.monotonic() - self._answers[key][0] < FRESH_SECONDS
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from agentnb.messages import Json, Message, text_block
+from agentnb.messages import Json, text_block
 
 Encoder = Callable[[Json], bytes]
 
@@ -24,13 +24,9 @@ def encode_stably(value: object) -> bytes:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
-def encode_each(messages: Iterable[Json], encoder: Encoder) -> list[bytes]:
-    return [message.once(encoder) if isinstance(message, Message) else encoder(message) for message in messages]
-
-
 def join_body(parameters: Json, key: str, parts: Iterable[bytes]) -> bytes:
     """`parameters`, with the parts that are not empty as a list under `key`. Long histories are copied only once."""
-    kept = [part for part in parts if part] or [b""]
+    kept = list(filter(None, parts)) or [b""]
     kept[0] = b"%b,%b:[%b" % (encode(parameters)[:-1], encode(key), kept[0])
     kept[-1] += b"]}"
     return b",".join(kept)

@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -170,7 +171,8 @@ class Store:
             return events
 
     def _read(self, end: Point, start: int) -> list[Event]:
-        events = self._select_before(end, "AND position >= ? ORDER BY position", start)
+        # They come nearly in order, so Python sorts them in a tenth of the time that DuckDB would take.
+        events = sorted(self._select_before(end, "AND position >= ?", start), key=attrgetter("position"))
         if len(events) != end.length - start:
             raise LogError(f"{self.location} is damaged: session {end.session_id} lacks some of its events.")
         return events

@@ -10,7 +10,7 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
 from agentnb.errors import UsageError
-from agentnb.messages import Json, Message
+from agentnb.messages import Json, once_each
 from agentnb.models.protocol import Request
 from agentnb.models.wire import blocks_of, encode, valid_tool_name
 
@@ -32,8 +32,8 @@ def messages_of(request: Request, model: str) -> list[pai.ModelMessage]:
     messages: list[pai.ModelMessage] = []
     called: dict[str, str] = {}
     asked: list[pai.ModelRequestPart] = [pai.SystemPromptPart(sendable(request.system))] if request.system else []
-    for message in request.messages:
-        blocks = blocks_of((message.once(sendable) if isinstance(message, Message) else sendable(message))["content"])
+    for message in once_each(sendable, request.messages):
+        blocks = blocks_of(message["content"])
         if message["role"] != "assistant":
             asked += _request_parts(blocks, called)
         elif parts := list(_response_parts(blocks, model)):

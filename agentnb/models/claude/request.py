@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from functools import lru_cache, partial
 
-from agentnb.messages import THINKING_BLOCKS, Json, text_block
+from agentnb.messages import THINKING_BLOCKS, Json, once_each, text_block
 from agentnb.models.protocol import Request
-from agentnb.models.wire import Encoder, blocks_of, encode, encode_each, join_body
+from agentnb.models.wire import Encoder, blocks_of, encode, join_body
 
 FOREIGN_BLOCKS = frozenset({"reasoning", "openai_item"})
 FOREIGN_FIELDS = frozenset({"openai", "cache_control"})
@@ -15,7 +15,7 @@ def claude_body(request: Request, parameters: Json, cache: str | None) -> bytes:
     tools = [_tool(tool) for tool in request.tools]
     system = [text_block(request.system)] if request.system.strip() else []
     declared = frozenset(tool.get("name", "") for tool in tools)
-    parts = encode_each(request.messages, _encoder(declared))
+    parts = once_each(_encoder(declared), request.messages)
     if cache:
         marker = {"type": "ephemeral", "ttl": cache} if cache == "1h" else {"type": "ephemeral"}
         # Tools come before the system prompt in the cache. Every session of an agent shares both.

@@ -6,9 +6,9 @@ from functools import lru_cache
 from itertools import groupby
 
 from agentnb.errors import UsageError
-from agentnb.messages import Json
+from agentnb.messages import Json, once_each
 from agentnb.models.protocol import Request
-from agentnb.models.wire import Encoder, blocks_of, encode, encode_each, join_body, valid_tool_name
+from agentnb.models.wire import Encoder, blocks_of, encode, join_body, valid_tool_name
 
 HOSTED = {"call_id": None, "execution": "server", "status": "completed"}
 
@@ -17,7 +17,7 @@ def openai_body(request: Request, parameters: Json) -> bytes:
     tools = [_tool(tool) for tool in request.tools]
     deferred = encode({tool["name"]: tool for tool in tools if tool.get("defer_loading")})
     given = {key: value for key, value in (("instructions", request.system), ("tools", tools)) if value}
-    return join_body(given | parameters, "input", encode_each(request.messages, _encoder(deferred)))
+    return join_body(given | parameters, "input", once_each(_encoder(deferred), request.messages))
 
 
 def _tool(tool: Json) -> Json:

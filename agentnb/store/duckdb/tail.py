@@ -16,12 +16,12 @@ from agentnb.errors import LogError
 from agentnb.store.database import Row
 from agentnb.store.duckdb.blob_folder import sync_folder
 from agentnb.store.duckdb.file_locks import open_private
-from agentnb.store.payloads import dumps
+from agentnb.store.payloads import encode
 
 
 def write_line(file: FileIO, rows: Sequence[Row], contents: Mapping[str, str]) -> int:
     """Add a whole line or nothing to a tail's file, and return the line's size."""
-    batch = dumps([rows, contents]).encode()
+    batch = encode([rows, contents])
     line, written = b"%08x %b\n" % (zlib.crc32(batch), batch), 0
     try:
         while written < len(line):
