@@ -49,12 +49,11 @@ def first_token_ms(log, agent, variables, eager=False):
 
 def storing_ms(folder, frame):
     data, start = frame.to_numpy().ravel(order="K").data, time.perf_counter()
-    with open(path := folder / hashlib.sha256(data).hexdigest(), "wb") as file:
+    # The file is kept, as a share is: writing into memory that a deleted file has just freed can be far quicker.
+    with open(folder / hashlib.sha256(data).hexdigest(), "wb") as file:
         file.write(data)
         os.fsync(file)
-    taken = time.perf_counter() - start
-    path.unlink()
-    return taken * 1000
+    return (time.perf_counter() - start) * 1000
 
 
 def main(folder, rounds):

@@ -7,7 +7,7 @@ from collections import defaultdict
 from benchmarks.peers import __doc__ as about
 from benchmarks.peers import in_a_kernel, races, report
 from benchmarks.peers.api import Api
-from benchmarks.peers.contenders import BESIDE, DURABLE_PEERS, LABELS, OURS, TOO_HEAVY
+from benchmarks.peers.contenders import BESIDE, DURABLE_PEERS, FLOOR, LABELS, OURS, TOO_HEAVY
 from benchmarks.peers.environment import aim_only_at
 from benchmarks.peers.tables import publish
 
@@ -49,7 +49,8 @@ def instant(api, lengths, rounds):
         samples.add(name, races.long_life(api, name, long, repeats))
         restarts = races.long_life(api, name, long // 10, repeats)
         samples.add(name, (sample for sample in restarts if isinstance(sample[0], tuple)))
-    samples.add("bare_sdk", races.runs(api, "bare_sdk", [long]))
+    for name in (FLOOR, "bare_sdk"):
+        samples.add(name, races.runs(api, name, [long]))
     # Long runs are dear, so only the two that decide the ratio are repeated.
     for name in [OURS, report.best_peer(samples.medians(), long)] if rounds > 1 else []:
         samples.add(name, races.runs(api, name, [long]))

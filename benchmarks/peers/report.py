@@ -1,9 +1,14 @@
 """The medians as tables. Each function gives those of one part of the race."""
 
-from benchmarks.peers.contenders import BESIDE, DURABLE_PEERS, LABELS, OURS
+from benchmarks.peers.contenders import BESIDE, DURABLE_PEERS, FLOOR, LABELS, OURS
 from benchmarks.peers.tables import figure, table
 
 SLOW_LABELS = {OURS: LABELS[OURS], BESIDE: "agentnb, beside a second process"} | LABELS
+SHARES = {
+    OURS: "**agentnb ÷ the best durable peer**",
+    BESIDE: "**the same, beside a second process**",
+    FLOOR: "the floor ÷ the best durable peer",
+}
 
 
 def best_peer(medians, measure):
@@ -14,12 +19,11 @@ def standings(medians, title, columns, labels, *more_rows):
     """A row for each contender, and then ours as a share of the best durable peer's."""
 
     def share(name, measure):
-        return f"**{medians[name, measure] / medians[best_peer(medians, measure), measure]:.2f}**"
+        ratio = f"{medians[name, measure] / medians[best_peer(medians, measure), measure]:.2f}"
+        return ratio if name == FLOOR else f"**{ratio}**"
 
     rows = [[label, *(figure(medians.get((name, measure))) for measure in columns)] for name, label in labels.items()]
-    for name, label in {OURS: "agentnb ÷ the best durable peer", BESIDE: "the same, beside a second process"}.items():
-        if name in labels:
-            rows.append([f"**{label}**", *(share(name, measure) for measure in columns)])
+    rows += [[SHARES[name], *(share(name, measure) for measure in columns)] for name in SHARES if name in labels]
     return table([title, *columns.values()], [*rows, *more_rows])
 
 
