@@ -202,19 +202,19 @@ class Lane:
                 host = self._host = CallHost(wake, call, lambda: self._wait_for_turn(call))
                 self._began = time.perf_counter()
                 if not call.started or call.started.run_id != wake.progress.run_id:
-                    wake.journal.add(ev.ToolStarted(host.call.id, wake.progress.step, call.slot, call.name, call.input))
+                    wake.journal.add(ev.ToolStarted(host.call_id, wake.progress.step, call.slot, call.name, call.input))
                 elif call.suspended_by:
-                    wake.journal.add(ev.ToolResumed(host.call.id, call.slot))
+                    wake.journal.add(ev.ToolResumed(host.call_id, call.slot))
             wake.journal.commit()
         quick = QuickTools.get().names
         if isinstance(tool, FunctionTool) and tool.name not in quick and not wake.depth:
             wake.journal.store.release()
         result, changes, fault, self._began = ToolResult(), None, None, time.perf_counter()
         is_observed = wake.observers and tool is wake.own_tools.get(tool.name)
-        token = running_call.set(host.call)
+        token = running_call.set(tool_call := host.tool_call())
         try:
             with observed_call(wake.observers, call.input) if is_observed else nullcontext():
-                result = tool.invoke(copied(call.input), host.call)
+                result = tool.invoke(copied(call.input), tool_call)
             changes = host.draft.changes() if result.error is None else None
         except (ToolError, NotData) as error:
             result = ToolResult(error=str(error) or "The tool failed.")
@@ -239,7 +239,7 @@ class Lane:
     def _suspend(self) -> None:
         with self.wake.journal.lock:
             if self._host:
-                self.wake.suspended.append(self._host.call.id)
+                self.wake.suspended.append(self._host.call_id)
                 self.wake.waiting_within += [request for pause in self._host.pauses for request in pause.approvals]
                 self._host = None
 
@@ -248,7 +248,7 @@ class Lane:
             host, self._host = self._host, None
             if not host:
                 return
-            head = (host.call.id, self.wake.progress.step, host.asked.slot, host.asked.name)
+            head = (host.call_id, self.wake.progress.step, host.asked.slot, host.asked.name)
             closing = (
                 functools.partial(ev.ToolCompleted, *head, shares=result.shares)
                 if result.error is None

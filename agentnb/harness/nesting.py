@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from agentnb import events as ev
@@ -23,15 +24,17 @@ MAX_DEPTH = 10
 
 
 class CallHost:
-    """The harness's side of one open tool call."""
+    """The harness's side of one open tool call.
+
+    Nothing that it holds refers back to it: a cycle would keep the whole history in memory until the next collection.
+    """
 
     def __init__(self, wake: Wake, asked: Call, wait_for_turn: Callable[[], None]) -> None:
         self.wake, self.asked = wake, asked
         self.store, self.progress = wake.journal.store, wake.progress
-        self.call = ToolCall(self.progress.call_id(asked), self.progress.run_id, wake.journal.session_id, self)
-        self.draft = Draft(self._state_in_turn)
+        self.call_id, self.run_id = self.progress.call_id(asked), self.progress.run_id
+        self.draft = Draft(partial(state_in_turn, wake, wait_for_turn))
         self.is_trial = wake.options.trial is not None
-        self._wait_for_turn = wait_for_turn
         self.has_children = self.finished = False
         self.pauses: list[Pause] = []
         self._entered_before = bool(asked.started or asked.attempts)
@@ -43,6 +46,10 @@ class CallHost:
     def current() -> "CallHost | None":
         call = running_call.get()
         return call._harness if call and isinstance(call._harness, CallHost) and not call._harness.finished else None
+
+    def tool_call(self) -> ToolCall:
+        """Make the tool's side of the call."""
+        return ToolCall(self.call_id, self.run_id, self.wake.journal.session_id, self)
 
     def events(self) -> Sequence[ev.Event]:
         return tuple(self.wake.journal.events)
@@ -100,7 +107,7 @@ class CallHost:
 
     def pause_for(self, paused: ev.RunPaused) -> Pause:
         """Make the pause that a child's causes. It is noted too, since the tool may catch it or wrap it."""
-        self.pauses.append(Pause(paused.reason, [request | {"within": self.call.id} for request in paused.approvals]))
+        self.pauses.append(Pause(paused.reason, [request | {"within": self.call_id} for request in paused.approvals]))
         return self.pauses[-1]
 
     def finish(self) -> None:
@@ -109,11 +116,6 @@ class CallHost:
             while self._working:
                 self._changed.wait(POLL_SECONDS)
             self.finished = True
-
-    def _state_in_turn(self) -> Any:
-        self._wait_for_turn()
-        with self.wake.journal.lock:
-            return self.progress.session_state.value
 
     def _session_at(self, place: tuple[object, ...]) -> str:
         sessions = self.store.sessions
@@ -134,6 +136,12 @@ class CallHost:
         for run_id in self.progress.earlier_run_ids if self._entered_before else ():
             if sessions.exists(child := derived_id("ses", run_id, *place)):
                 pause = self.asked.suspended_by
-                until = (pause and pause.timestamp) or sessions.created_at(self.call.session_id)
+                until = (pause and pause.timestamp) or sessions.created_at(self.wake.journal.session_id)
                 return Point(child, sum((event.timestamp or 0) <= until for event in self.store.history(child)))
         return None
+
+
+def state_in_turn(wake: Wake, wait_for_turn: Callable[[], None]) -> Any:
+    wait_for_turn()
+    with wake.journal.lock:
+        return wake.progress.session_state.value

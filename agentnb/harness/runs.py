@@ -37,7 +37,7 @@ def start(
 ) -> Run:
     if not host and (host := CallHost.current()):  # a tool is running an agent in a session of its choice
         host.check_depth()
-        key = derived_id("key", host.call.run_id, *host.place_of(agent, started.prompt))
+        key = derived_id("key", host.run_id, *host.place_of(agent, started.prompt))
         started = started._replace(child_key=key)
     with waking(store, session_id, agent, options, host) as wake:
         earlier = start_once(wake, started._replace(**parentage(host)), host)
@@ -161,7 +161,7 @@ def close_dead_step(journal: Journal) -> None:
 
 
 def parentage(host: CallHost | None) -> dict[str, Any]:
-    return {"parent_run_id": host.call.run_id, "parent_tool_call_id": host.call.id} if host else {}
+    return {"parent_run_id": host.run_id, "parent_tool_call_id": host.call_id} if host else {}
 
 
 def result(wake: Wake, host: CallHost | None) -> Run:

@@ -5,11 +5,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from agentnb.context.transcript import Transcript
-from agentnb.events import Event
+from agentnb.events import CallEnd, Event
 from agentnb.state.progress import Progress
 from agentnb.store.store import LONG_HISTORY, Store
 from agentnb.support.cycle_collector import collector_slowed, treat_all_as_old
 from agentnb.support.runtime import Service
+
+LONG_OUTPUTS = 500_000  # characters
 
 
 class FoldedSession(NamedTuple):
@@ -21,6 +23,12 @@ class FoldedSession(NamedTuple):
         self.progress.apply(event)
         self.transcript.apply(event)
         self.events.append(event)
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it has many events, or outputs that take as long to read."""
+        outputs = (len(event.body.output or "") for event in self.events if isinstance(event.body, CallEnd))
+        return len(self.events) >= LONG_HISTORY or sum(outputs) >= LONG_OUTPUTS
 
 
 class SessionCache(Service):
@@ -49,7 +57,7 @@ class SessionCache(Service):
             return folded
 
     def keep(self, folded: FoldedSession) -> None:
-        if len(folded.events) >= LONG_HISTORY:
+        if folded.is_long:
             self._kept.append([folded])
 
     def close(self) -> None:

@@ -70,7 +70,7 @@ def submit(
     runs.opening(agent, prompt)
     # A tool that is entered again after a crash finds the run that it had handed over.
     host = CallHost.current()
-    key = derived_id("key", host.call.run_id, *host.place_of(agent, prompt)) if host else new_id("key")
+    key = derived_id("key", host.run_id, *host.place_of(agent, prompt)) if host else new_id("key")
     with erasing.storing(store, offers):
         started = tasks.opening(store, agent, prompt, offers, key)
         task = tasks.Task(
