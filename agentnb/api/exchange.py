@@ -1,7 +1,6 @@
 """Importing and exporting sessions."""
 
 import os
-import tempfile
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -23,7 +22,8 @@ from agentnb.sandbox.protocol import Pull
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
 from agentnb.support.cycle_collector import collector_slowed
-from agentnb.support.words import plural, size
+from agentnb.support.paths import written_aside
+from agentnb.support.words import listed, plural, size
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -56,7 +56,7 @@ class Imported(list[Session]):
         return pd.DataFrame(rows, columns=None if rows else ["agent", "task", "trial", "score", "session_id"])
 
     def __repr__(self) -> str:
-        names = listed([session.name or session.id for session in self[:MAX_LISTED]], len(self))
+        names = listed(self, MAX_LISTED, lambda session: session.name or session.id)
         lines = [f"Imported {plural(len(self), 'session')}, with {plural(self.added, 'new event')}: {names}."]
         if self._scores:
             lines.append(f"Scored: {len(self._scores):,}. The result's `scores` has them, for nb.compare.")
@@ -64,17 +64,13 @@ class Imported(list[Session]):
             lines.append(f"The source lacks: {', '.join(self.lacking)}.")
         if self.skipped:
             counts = [f"{what} ({count:,})" for what, count in self.skipped.items()]
-            lines.append(f"Skipped {sum(self.skipped.values()):,}: {listed(counts, len(counts))}.")
+            lines.append(f"Skipped {sum(self.skipped.values()):,}: {listed(counts, MAX_LISTED)}.")
         if self.failed:
             lines += [f"Left out {plural(len(self.failed), 'file')}:", *self.failed[:MAX_LISTED]]
         return "\n".join(lines)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
-
-
-def listed(words: Sequence[str], total: int) -> str:
-    return ", ".join(words[:MAX_LISTED]) + (f" and {total - MAX_LISTED:,} more" if total > MAX_LISTED else "")
 
 
 def progress_bar(files: Sequence[Path]) -> Iterable[Path]:
@@ -141,7 +137,7 @@ class Exported:
         if self.snapshots:
             data.append(f"{plural(self.snapshots, 'snapshot')} of the sandbox's variables and files")
         lines = [
-            f"Exported to {self.path.name}: {listed(self.sessions, len(self.sessions))}{others}.",
+            f"Exported to {self.path.name}: {listed(self.sessions, MAX_LISTED)}{others}.",
             f"It carries {plural(self.events, 'event')}, with every prompt, reply and tool result.",
             f"It carries {size(self.data_bytes)} of data: {', '.join(data)}." if data else "",
             f"It can replay {plural(self.cells, 'cell')}." if self.cells else "",
@@ -175,14 +171,8 @@ def export(
         bundle.recordings = [recording for recording in recordings if recording["entries"]]
         bundle.pulls = list(pulls)
         bundle.jobs, bundle.experiments = listing.jobs_in(store), listing.experiments_in(store)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Written aside and moved in, so that a failure never leaves half a file.
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".agentnb-") as folder:
-            carried = writer_for(path).write(bundle, store.blobs, draft := Path(folder, path.name))
-            draft.replace(path)
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from None
+    with written_aside(path) as draft:
+        carried = writer_for(path).write(bundle, store.blobs, draft)
     names = [bundle.parts[session_id].name or session_id for session_id in bundle.chosen]
     return Exported(
         path, names, len(bundle.parts) - len(names), sum(len(p.events) for p in bundle.parts.values()), *carried

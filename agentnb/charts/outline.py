@@ -7,7 +7,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from agentnb.messages import Json
-from agentnb.support.words import plural, shortened
+from agentnb.support.words import listed, plural, shortened
 
 Mark = Literal["points", "line", "area", "bar", "histogram", "box", "heatmap", "pie", "rule", "label"]
 MOST_NAMED = 12
@@ -40,12 +40,12 @@ class Outline:
         if not self.series:
             return "empty"
         panels = len({series.panel for series in self.series})
-        kinds = listed([series.kind for series in self.series]) + (f" in {panels} panels" if panels > 1 else "")
+        kinds = each_once([series.kind for series in self.series]) + (f" in {panels} panels" if panels > 1 else "")
         sizes: Counter[str] = Counter()
         is_mixed = len({series.kind for series in self.series}) > 1
         for series in self.series:
             sizes[f"{series.name} {series.kind}" if is_mixed else series.name] += len(series.data)
-        named = listed([f"{brief(name) or 'unnamed'} ({plural(size, 'point')})" for name, size in sizes.items()])
+        named = each_once([f"{brief(name) or 'unnamed'} ({plural(size, 'point')})" for name, size in sizes.items()])
         counted = f"{len(sizes)} series: {named}" if len(sizes) > 1 else plural(sum(sizes.values()), "point")
         counted += " before its own transforms" if any(series.is_source for series in self.series) else ""
         axes = list(dict.fromkeys(axis for series in self.series for axis in series.titles.items()))[:MOST_NAMED]
@@ -90,10 +90,8 @@ def heading(series: Series, role: str) -> str:
     return title if title and list(series.titles.values()).count(title) == 1 else role
 
 
-def listed(words: list[str]) -> str:
-    distinct = list(dict.fromkeys(words))
-    more = len(distinct) - MOST_NAMED
-    return ", ".join(distinct[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+def each_once(words: list[str]) -> str:
+    return listed(list(dict.fromkeys(words)), MOST_NAMED)
 
 
 def brief(text: str) -> str:

@@ -15,8 +15,8 @@ from agentnb.experiments.trials import Fork, Limits, Trials, run_among, steps_of
 from agentnb.jobs.scoring import Score
 from agentnb.replay.commands import AgentFinder
 from agentnb.store.store import Store
+from agentnb.support.words import listed
 from agentnb.views.experiments import Arm, Contrast, Finding, Shown, ablation_view, percent
-from agentnb.views.formatting import listed
 from agentnb.views.text import gist
 
 if TYPE_CHECKING:

@@ -12,10 +12,9 @@ from agentnb.errors import AgentnbError, UsageError, require
 from agentnb.experiments import statistics
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store, Stores
-from agentnb.support.words import plural
+from agentnb.support.words import listed, plural
 from agentnb.views.diff import diff_view
 from agentnb.views.experiments import Contrast, Disagreement, Shown, comparison_view
-from agentnb.views.formatting import listed
 
 MOST_AGENTS = 50
 MOST_DISAGREEMENTS = 5

@@ -14,7 +14,7 @@ from agentnb.store.store import Store
 from agentnb.support.interrupts import uninterrupted
 from agentnb.support.listening import listener
 from agentnb.support.redaction import redact
-from agentnb.support.words import plural
+from agentnb.support.words import listed, plural
 
 REST_SECONDS = 0.25  # after a commit, so that quick requests share the next
 MOST_LISTED = 5
@@ -112,8 +112,7 @@ class Recorder:
     def summary(self) -> str:
         conversations = self._conversations
         names = sorted((line.name for line in conversations.lines.values()), key=lambda name: (len(name), name))
-        more = f" and {len(names) - MOST_LISTED:,} more" if len(names) > MOST_LISTED else ""
-        where = f"{', '.join(names[:MOST_LISTED])}{more}"
+        where = listed(names, MOST_LISTED)
         if not names:
             return "Nothing was recorded: no request was made through the anthropic or openai SDK."
         lines = []

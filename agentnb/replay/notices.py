@@ -14,8 +14,8 @@ from agentnb.replay.reads import is_outside
 from agentnb.replay.records import Entry
 from agentnb.replay.rule import Verdict, in_words
 from agentnb.state.run_state import total_cost
-from agentnb.support.words import plural
-from agentnb.views.formatting import MOST_NAMED, dollars, listed, not_checked
+from agentnb.support.words import first_few, listed, plural
+from agentnb.views.formatting import dollars, not_checked
 from agentnb.views.report import Report
 from agentnb.views.run import plain_stop
 from agentnb.views.text import gist, readable, sentence
@@ -106,8 +106,7 @@ def stale_above(memo: Memo, stale: Sequence[Stale], remark: str) -> UsageError:
     them = "it" if len(cells) == 1 else "them"
     lines = [
         f"{plural(len(cells), 'cell')} above {'is' if len(cells) == 1 else 'are'} out of date, so nothing was done:",
-        *(f"  {quoted(cell.label)} {WHY[cell.why]}" for cell in cells[:MOST_NAMED]),
-        *([f"  and {len(cells) - MOST_NAMED:,} more"] if cells[MOST_NAMED:] else []),
+        *(f"  {line}" for line in first_few([f"{quoted(cell.label)} {WHY[cell.why]}" for cell in cells])),
         f"Run {them} (last cost: {last_cost(memo, stale)}), undo the change, or add --anyway to continue from the"
         " cell above as it was answered.",
         remark,

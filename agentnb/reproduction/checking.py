@@ -21,10 +21,8 @@ from agentnb.sandbox.scratch import Scratch
 from agentnb.sandbox.stored import Contents, contents_of
 from agentnb.store.erasure import why_missing
 from agentnb.store.store import Store
-from agentnb.support.words import shortened
+from agentnb.support.words import first_few, shortened
 from agentnb.tools import code
-
-MOST_NAMED = 8
 
 
 @dataclass
@@ -49,14 +47,10 @@ class Verdict:
         if self.obstacle:
             return f"Not checked: {self.obstacle}"
         if self.differences:
-            return "\n".join(["It differs. In a new sandbox:", *(f"- {how}." for how in some(self.differences))])
-        result = f"gave the same {', '.join(some(self.same))}" if self.same else "ran without an error"
-        rest = f" Not compared, as not data: {', '.join(some(self.not_compared))}." if self.not_compared else ""
+            return "\n".join(["It differs. In a new sandbox:", *(f"- {how}." for how in first_few(self.differences))])
+        result = f"gave the same {', '.join(first_few(self.same))}" if self.same else "ran without an error"
+        rest = f" Not compared, as not data: {', '.join(first_few(self.not_compared))}." if self.not_compared else ""
         return f"Checked: in a new sandbox it {result}.{rest}"
-
-
-def some(items: Sequence[str]) -> list[str]:
-    return [*items[:MOST_NAMED], f"and {len(items) - MOST_NAMED} more"] if items[MOST_NAMED:] else list(items)
 
 
 def call_in(box: Box, function: str, variable: str) -> Any:

@@ -43,7 +43,7 @@ def code_for(store: Store, at: Point, sandbox: Sandbox, name: str | None) -> Cod
     if not program.calls:
         return Code.of("", Verdict(obstacle="no code has run in this session's sandbox."))
     result = everything(program) if name is None else one_result(program, name)
-    with Scratch(sandbox, store.blobs, store.blobs.has) as scratch:
+    with Scratch(sandbox, store.blobs) as scratch:
         checker = Checker(store, at.session_id, sandbox, program, result, scratch)
 
         def check(script: Script) -> Verdict:

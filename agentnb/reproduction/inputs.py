@@ -2,7 +2,7 @@
 
 import subprocess
 from collections.abc import Collection, Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 from agentnb.errors import SandboxError
@@ -14,6 +14,7 @@ from agentnb.sandbox.scratch import Scratch
 from agentnb.sandbox.share_manifest import ShareManifest
 from agentnb.sharing.connections import loading_code
 from agentnb.support.blobs import put_chunks
+from agentnb.support.paths import leads_outside
 
 FILES = "files"  # the folder, among the inputs, that is copied to where the code runs
 
@@ -68,7 +69,7 @@ class Inputs:
     def write(self, inputs: Collection[Input], folder: Path) -> None:
         for manifest in (one.manifest for one in inputs):
             for name in [*manifest.files, *manifest.in_place]:
-                if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+                if leads_outside(name):
                     raise SandboxError(f"The input {name} would lie outside {self.folder}.")
                 (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
                 if name in manifest.files:

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +21,7 @@ from agentnb.sandbox.protocol import Execution, Sandbox
 from agentnb.sandbox.scratch import Scratch
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
+from agentnb.support.paths import written_aside
 from agentnb.support.redaction import redact
 from agentnb.support.words import shortened
 from agentnb.views.charts import chart_bundle
@@ -72,7 +72,7 @@ def write_report(store: Store, at: Point, sandbox: Sandbox, path: Path, overwrit
         raise UsageError("This session has no prompt to report on.")
     program = Program(store.blobs, events)
     result = everything(program, with_glances=True)
-    with Scratch(sandbox, store.blobs, store.blobs.has) as scratch:
+    with Scratch(sandbox, store.blobs) as scratch:
         checker = Checker(store, at.session_id, sandbox, program, result, scratch)
         inputs = Inputs(scratch, folder.name)
 
@@ -98,23 +98,14 @@ def write_report(store: Store, at: Point, sandbox: Sandbox, path: Path, overwrit
             raise SandboxError(f"No report was written, since its code could not be run. {verdict.obstacle}")
         needed, first, _ = loading(script)
         listing = [one.label for one in needed]
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            # Written aside and moved in, so that a failure never leaves half a report.
-            with tempfile.TemporaryDirectory(dir=path.parent, prefix=".agentnb-") as aside:
-                inputs.write(needed, new_folder := Path(aside, folder.name))
-                text = json.dumps(notebook_of(events, first, script, verdict), indent=1)
-                (draft := Path(aside, path.name)).write_text(redact(text) + "\n")
-                if folder.exists():
-                    shutil.rmtree(folder)
-                if new_folder.exists():
-                    (new_folder / LISTING).write_text(
-                        "\n".join([f"{LISTING_STARTS} {path.name}:", *listing, ""]), "utf-8"
-                    )
-                    new_folder.rename(folder)
-                draft.replace(path)
-        except OSError as error:
-            raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from None
+        with written_aside(path) as draft:
+            inputs.write(needed, new_folder := draft.with_name(folder.name))
+            draft.write_text(redact(json.dumps(notebook_of(events, first, script, verdict), indent=1)) + "\n")
+            if folder.exists():
+                shutil.rmtree(folder)
+            if new_folder.exists():
+                (new_folder / LISTING).write_text("\n".join([f"{LISTING_STARTS} {path.name}:", *listing, ""]), "utf-8")
+                new_folder.rename(folder)
     return Report(path, listing, verdict.is_checked, str(verdict))
 
 

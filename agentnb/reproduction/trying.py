@@ -45,7 +45,7 @@ def try_cell(
     """Run `cell` in a new sandbox, on the shares as they first were. Of the model's own variables, only `kept` stay."""
     snapshot = Progress.of(events).snapshot
     shares = [share for event in events if isinstance(event.body, ev.RunStarted) for share in event.body.shares]
-    with Scratch(sandbox, store.blobs, store.blobs.has) as scratch, scratch.box([], snapshot) as box:
+    with Scratch(sandbox, store.blobs) as scratch, scratch.box([], snapshot) as box:
         box.execute("python", FORGET_ALL_BUT.format(sorted(kept)))
         box.receive(shares)
         done = box.execute("python", "\n".join(imports))
@@ -53,5 +53,6 @@ def try_cell(
     shared = tuple(share["name"] for share in shares if share["kind"] == "path")
     made = contents_of(store.blobs, snapshot) if snapshot and isinstance(sandbox, LocalSandbox) else None
     files = [path for path in made.files if path in cell and not path.startswith(shared)] if made else []
-    variables = [name for name in kept if name in names_needed(cell) and (not made or name in made.variables)]
+    needed = names_needed(cell)
+    variables = [name for name in kept if name in needed and (not made or name in made.variables)]
     return Tried(done, [*variables, *(path for path in files if not path.endswith("/"))])

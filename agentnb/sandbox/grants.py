@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from agentnb.errors import UsageError
+from agentnb.support.paths import leads_outside
 from agentnb.vault import extras
 from agentnb.vault.credentials import Credential, check_name
 from agentnb.vault.hosts import Host, Origin, Route
@@ -74,7 +75,7 @@ class Git:
             raise UsageError(f"push is True or False, not {self.push!r:.60}.")
         if self.depth is not None and not (isinstance(self.depth, int) and self.depth > 0):
             raise UsageError(f"depth is a number of commits, 1 or more, not {self.depth!r:.60}.")
-        if (place := PurePosixPath(self.place)).is_absolute() or ".." in place.parts:
+        if leads_outside(self.place):
             raise UsageError(f"folder must lie inside the workspace, which {self.folder!r} does not.")
 
     @property

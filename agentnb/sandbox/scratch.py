@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -11,19 +11,19 @@ from typing import Any, Self
 from agentnb.sandbox.local import LocalSandbox
 from agentnb.sandbox.protocol import Box, Sandbox
 from agentnb.sandbox.recorded import RecordedSandbox
-from agentnb.support.blobs import Blobs
+from agentnb.store.blobs import StoredBlobs
 
 
 class ScratchBlobs:
     """Reads the log's blobs, and keeps new ones in a temporary folder."""
 
-    def __init__(self, log: Blobs, has: Callable[[str], bool], folder: Path) -> None:
-        self._log, self._has, self._folder = log, has, folder
+    def __init__(self, log: StoredBlobs, folder: Path) -> None:
+        self._log, self._folder = log, folder
         self._own: set[str] = set()
 
     def put(self, data: bytes | memoryview) -> str:
         digest = hashlib.sha256(data).hexdigest()
-        if digest not in self._own and not self._has(digest):
+        if digest not in self._own and not self._log.has(digest):
             (self._folder / digest).write_bytes(data)
             self._own.add(digest)
         return digest
@@ -35,10 +35,10 @@ class ScratchBlobs:
 class Scratch:
     """Starts boxes like those of `sandbox`, but that can reach nothing. What they store goes when it is closed."""
 
-    def __init__(self, sandbox: Sandbox, log: Blobs, has: Callable[[str], bool]) -> None:
+    def __init__(self, sandbox: Sandbox, log: StoredBlobs) -> None:
         self._sandbox = sealed(sandbox)
         self._folder = tempfile.TemporaryDirectory(prefix="agentnb-scratch-")
-        self.blobs = ScratchBlobs(log, has, Path(self._folder.name))
+        self.blobs = ScratchBlobs(log, Path(self._folder.name))
 
     def __enter__(self) -> Self:
         return self

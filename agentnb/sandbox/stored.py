@@ -61,19 +61,16 @@ class Contents(NamedTuple):
     files: dict[str, object]
 
 
-def contents_of(blobs: Blobs, snapshot: str) -> Contents:
-    """Read what a local sandbox's snapshot holds. The values are pickles, which only a sandbox may open."""
+def contents_of(blobs: Blobs, snapshot: str, whole: bool = False) -> Contents:
+    """Read what a local sandbox's snapshot holds. The values are pickles, which only a sandbox may open.
+
+    whole: include the temporary files, and the state of modules, which is kept as variables are.
+    """
     contents = Contents({}, {})
     for entry in State.load(blobs, snapshot).entries:
         if entry.kind == "variables":
-            contents.variables.update((name, (entry.names, entry.runs)) for name in entry.names if name.isidentifier())
-        elif entry.kind != "interpreter" and not entry.is_temporary:
+            names = (name for name in entry.names if whole or name.isidentifier())
+            contents.variables.update(dict.fromkeys(names, (entry.names, entry.runs)))
+        elif entry.kind != "interpreter" and (whole or not entry.is_temporary):
             contents.files[entry.names[0] + ("/" if entry.kind == "folder" else "")] = entry.chunks() or entry.target
     return contents
-
-
-def names_in(blobs: Blobs, snapshot: str) -> tuple[list[str], list[str]]:
-    """List a snapshot's variables and its files."""
-    entries = State.load(blobs, snapshot).entries
-    variables = sorted(name for entry in entries if entry.kind == "variables" for name in entry.names)
-    return variables, [entry.names[0] for entry in entries if entry.kind in ("file", "link")]

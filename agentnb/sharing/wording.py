@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from agentnb.support.redaction import redact
+from agentnb.support.words import listed
 
 
 def clip(text: str, limit: int) -> str:
@@ -21,8 +22,7 @@ def row(cells: Iterable[object]) -> str:
 
 
 def some(names: Sequence[str], limit: int = 5, width: int = 60) -> str:
-    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(one_line(name, width) for name in names[:limit]) + rest
+    return listed(names, limit, lambda name: one_line(name, width))
 
 
 def lines_within(lines: Iterable[str], budget: int) -> list[str]:

@@ -10,9 +10,9 @@ from agentnb import events as ev
 from agentnb.context.plain_text import text_of_event
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store, shared_length
-from agentnb.support.words import plural
+from agentnb.support.words import listed, plural
 from agentnb.views.diff import Side
-from agentnb.views.formatting import dollars, listed
+from agentnb.views.formatting import dollars
 from agentnb.views.html import Bundle, bundle, render
 from agentnb.views.lines import line_of
 from agentnb.views.text import Space, clipped, gist

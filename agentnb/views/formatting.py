@@ -6,15 +6,9 @@ from collections.abc import Sequence
 from agentnb.context.preview import Preview
 from agentnb.messages import Usage
 from agentnb.state.run_state import Spending
-from agentnb.support.words import plural
+from agentnb.support.words import listed, plural
 
-MOST_NAMED = 8
 UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
-
-
-def listed(words: Sequence[str]) -> str:
-    more = len(words) - MOST_NAMED
-    return ", ".join(words[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def not_checked(unchecked: Sequence[str], answered_at: float | None) -> list[str]:

@@ -8,8 +8,8 @@ from agentnb import events as ev
 from agentnb.context.turns import is_server_block
 from agentnb.messages import Json
 from agentnb.support.digests import digest
-from agentnb.support.words import plural, size
-from agentnb.views.formatting import listed, spent
+from agentnb.support.words import listed, plural, size
+from agentnb.views.formatting import spent
 from agentnb.views.html import render, stylesheet
 from agentnb.views.lines import Part, as_json, event_line
 from agentnb.views.story import Story

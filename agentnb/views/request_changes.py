@@ -10,8 +10,7 @@ from agentnb.context.custom_requests import without_thinking
 from agentnb.context.plain_text import text_of_block
 from agentnb.context.preview import common_length
 from agentnb.messages import Json
-from agentnb.support.words import plural
-from agentnb.views.formatting import listed
+from agentnb.support.words import listed, plural
 from agentnb.views.lines import as_json
 
 MOST_COMPARED_LINES = 3000  # difflib's time grows with the square of them

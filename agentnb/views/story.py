@@ -10,8 +10,8 @@ from agentnb.state.jobs import Experiment, JobSessions
 from agentnb.state.run_state import Spending, is_paid
 from agentnb.state.trace import Trace, spending_of, traces_of
 from agentnb.store.sessions import LEFT_BEHIND
+from agentnb.support.words import listed
 from agentnb.views.edits import Edit, edits_in
-from agentnb.views.formatting import listed
 from agentnb.views.report import Report
 
 

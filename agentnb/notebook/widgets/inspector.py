@@ -59,16 +59,16 @@ class Inspector:
     @collector_slowed()
     def variables(self, end: Point) -> list[Part]:
         """List the names in the sandbox."""
-        from agentnb.sandbox.stored import names_in
+        from agentnb.sandbox.stored import contents_of
 
         progress, title = Progress.of(self._history.until(end)), f"After position {end.length - 1}"
         blobs = self._store.blobs
         if progress.snapshot and not blobs.has(progress.snapshot):
             return [Part(title, "This snapshot is not in the log: it was freed, or never imported.", "plain")]
-        variables, files = names_in(blobs, progress.snapshot) if progress.snapshot else ([], [])
+        variables, files = contents_of(blobs, progress.snapshot, whole=True) if progress.snapshot else ({}, {})
         listed = {
-            "Variables": variables,
-            "Files": files,
+            "Variables": sorted(variables),
+            "Files": [path for path in files if not path.endswith("/")],
             "Shared, for the next call": [share["name"] for share in progress.shares],
             "Not in the snapshot": [f"{name} ({why})" for name, why in progress.lost.items()],
         }

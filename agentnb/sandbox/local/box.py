@@ -5,7 +5,7 @@ import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, cast
 
 from agentnb.charts.chart import Chart, chart_of, with_summaries
@@ -19,6 +19,7 @@ from agentnb.sandbox.protocol import Execution, Language, Share, Snapshot, Table
 from agentnb.sandbox.share_manifest import ShareManifest
 from agentnb.sandbox.worker.wire import TEMPORARY, Message
 from agentnb.support.blobs import Blobs
+from agentnb.support.paths import leads_outside
 from agentnb.vault.client import OnUse
 
 NOT_IN_FORMAT_1 = {"temporary files and libraries' settings": "the agentnb that took the snapshot did not keep them"}
@@ -226,8 +227,8 @@ def set_times(folder: Path, entries: list[Entry]) -> None:
 
 
 def entries_of(share: Share, manifest: ShareManifest) -> list[Entry]:
-    for path in map(PurePosixPath, [manifest.folder, *manifest.files, *manifest.in_place]):
-        if path.is_absolute() or ".." in path.parts:
+    for path in [manifest.folder, *manifest.files, *manifest.in_place]:
+        if leads_outside(path):
             raise SandboxError(f"The sandbox cannot take {share['name']}: {path} would lie outside its workspace.")
     entries = [Entry(kind="folder", names=[manifest.folder])] if manifest.folder else []
     for name, chunks in manifest.files.items():
