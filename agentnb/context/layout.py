@@ -34,9 +34,11 @@ class Layout:
 
     def extend(self, turns: Sequence[Turn]) -> None:
         gap: Gap | None = None
-        for turn in turns[self._next_turn :]:
+        new = turns[self._next_turn :]
+        summary_ends = {turn.summary.position: turn.end for turn in new if turn.summary and not turn.head.shown}
+        for turn in new:
             if gap and (turn.head.shown or turn.summary is not gap.summary):
-                self._add_gap(gap)
+                self._add_gap(gap, summary_ends)
                 gap = None
             if turn.head.shown:
                 self._add_turn(turn, turns[-1])
@@ -44,7 +46,7 @@ class Layout:
                 gap = Gap(gap.start if gap else turn.head.opened_at, turn.end, turn.summary)
                 self.without_thinking.append(turn)
         if gap:
-            self._add_gap(gap)
+            self._add_gap(gap, summary_ends)
         self._next_turn = len(turns)
 
     def messages(self) -> list[Json]:
@@ -59,9 +61,10 @@ class Layout:
         self.pictures += size.pictures
         return self._messages
 
-    def _add_gap(self, gap: Gap) -> None:
-        if gap.summary and any(isinstance(piece, Gap) and piece.summary is gap.summary for piece in self.pieces):
-            gap = gap._replace(summary=None)  # a pinned turn has split it
+    def _add_gap(self, gap: Gap, summary_ends: dict[int, int]) -> None:
+        if gap.summary:  # turns that stay may split it. It is given once, at its first gap, and names its whole range
+            end = summary_ends.pop(gap.summary.position, None)
+            gap = gap._replace(stop=end) if end else gap._replace(summary=None)
         self.pieces.append(gap)
         self.identity = hash((self.identity, gap.start, gap.stop, gap.summary and gap.summary.position))
 

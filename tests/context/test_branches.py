@@ -119,6 +119,14 @@ def test_pins_outlast_slices_and_compaction(api, log, worked):
     assert "done" in text(worked.context()) and "We added" not in text(worked.context())
 
 
+def test_a_summary_that_a_pin_splits_names_all_that_it_stands_for(api, worked):
+    worked.pin(4)
+    api.script("We added things.")
+    worked.compact(agent(add))
+    told = [message["content"][0].get("text") for message in worked.context() if message["role"] == "user"]
+    assert told[0].startswith("[A summary of positions 0:11 ") and told[2].startswith("[Positions 5:11 ")
+
+
 def test_compacting_an_unfinished_run_keeps_its_prompt_and_its_open_call(api, worked):
     fork = worked.fork(7)
     api.script("Summary.", "ok")
