@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from agentnb.errors import require
+from agentnb.errors import UsageError, require
 from agentnb.sharing.mentions import Mentioned, resolve
 from agentnb.sharing.offer import Offer
 
@@ -20,6 +20,7 @@ __all__ = [
     "offer_variables",
     "offers_of",
     "resolve",
+    "why_not_shared",
 ]
 PathLike = str | os.PathLike[str]
 
@@ -46,6 +47,23 @@ def offer_variables(values: Mapping[str, object]) -> list[Offer]:
     from agentnb.sharing import variables
 
     return variables.offers(values, ())
+
+
+def why_not_shared(name: str, value: object, other_names: Collection[str] = ()) -> str | None:
+    """Try to copy a variable, storing nothing, and give the reason if it is refused."""
+    try:
+        offer_variable(name, value, other_names).pack(_Nowhere())
+    except UsageError as error:
+        return str(error)
+    return None
+
+
+class _Nowhere:
+    def put(self, data: bytes | memoryview) -> str:
+        return ""
+
+    def get(self, digest: str) -> bytes:
+        raise NotImplementedError
 
 
 def offer_path(path: str | os.PathLike[str], folder: str | os.PathLike[str]) -> Offer:

@@ -2,6 +2,7 @@
 
 import pytest
 
+import agentnb as nb
 from agentnb.notebook.failures import import_of
 from tests.helpers import text
 from tests.standin import call
@@ -42,6 +43,17 @@ def test_a_repair_that_leans_on_the_model_s_own_variables_is_not_offered(api, sh
     shown = shell.run("%agent fix mind @limit").text
     assert "31337" in text(api.requests[0]) and "SyntaxError" in text(api.requests[0])
     assert offered == [] and "No cell is offered" in shown and "NameError: name 'helper'" in shown
+
+
+def test_a_table_that_cannot_be_copied_is_named_by_its_type(api, shell, offered):
+    shell.run("import threading, pandas as pd\nlocks = pd.DataFrame({'lock': [threading.Lock()]})")
+    shell.attempt("n = len(locks) + v.sise")
+    api.script(call("python", code="locks = [1]"), "```python\nn = len(locks) + v.size\n```")
+    shown = shell.run("%agent fix").text
+    assert offered == ["n = len(locks) + v.size"] and "Shared @v" in shown and "stand-ins for locks," in shown
+    assert "Cannot share locks: it cannot be copied" in shown and "locks (DataFrame)" in text(api.requests[0])
+    with pytest.raises(nb.UsageError, match="Cannot share locks"):
+        shell.run("%agent fix mind @locks")
 
 
 def test_code_says_when_the_notebook_no_longer_has_what_was_shared(api, shell, offered):

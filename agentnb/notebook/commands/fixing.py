@@ -16,7 +16,7 @@ from agentnb.notebook.showing import say
 from agentnb.replay import commands, keys
 from agentnb.replay.notices import quoted
 from agentnb.sandbox.protocol import Sandbox
-from agentnb.sharing import offers_of, resolve
+from agentnb.sharing import offers_of, resolve, why_not_shared
 from agentnb.support.words import shortened
 
 TASK = (
@@ -40,9 +40,14 @@ def fix(notebook: Notebook, arguments: Arguments) -> Run | None:
     if not (sandbox := agent.sandbox_recipe):
         raise UsageError("fix tries its repair in a sandbox, and this agent has none. Ask with %%agent --cells 1.")
     mentioned, names = resolve(note, notebook.variables, notebook.folder), names_of(failure.source, notebook)
-    shared = names.data | mentioned.variables
+    wanted = names.data | mentioned.variables
+    # The user did not ask for these tables to be shared, so one that cannot be is no reason to stop.
+    unasked = (name for name in wanted if name not in mentioned.variables)
+    refusals = {name: why for name in unasked if (why := why_not_shared(name, wanted[name], wanted))}
+    shared = {name: value for name, value in wanted.items() if name not in refusals}
     offers = offers_of(shared, mentioned.paths, notebook.folder)
-    by_type = ", ".join(f"{name} ({kind})" for name, kind in names.others.items() if name not in shared)
+    kinds = names.others | {name: type(wanted[name]).__name__ for name in refusals}
+    by_type = ", ".join(f"{name} ({kind})" for name, kind in kinds.items() if name not in shared)
     told = [
         f"This cell of the user's failed:\n<cell>\n{failure.source.rstrip()}\n</cell>",
         f"<traceback>\n{failure.traceback}\n</traceback>",
@@ -52,6 +57,7 @@ def fix(notebook: Notebook, arguments: Arguments) -> Run | None:
     remarks = [
         f"Sent the cell {quoted(failure.source)} and its traceback.",
         *([f"By type only: {by_type}. To share a value, name it in the note, with an @."] if by_type else []),
+        *refusals.values(),
         *([f"Not found: {', '.join(f'@{name}' for name in mentioned.unknown)}."] if mentioned.unknown else []),
     ]
     with LiveView(notebook, remarks, show_buttons) as view:
