@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from agentnb.reproduction.effects import name_of
 from agentnb.reproduction.script import Script
+from agentnb.reproduction.statements import MOVING
 
 WRITING_SQL = re.compile(
     r"\b(insert\s+(or|into)|replace\s+into|merge\s+into|update\s+\S+(\s+\w+){0,2}\s+set|delete\s+from|truncate"
@@ -14,7 +15,6 @@ WRITING_SQL = re.compile(
     re.IGNORECASE,
 )
 REMOVING = re.compile(r"\b(rmtree|unlink|os\.(remove|rename|replace)|shutil\.move)\(|\b(rm|mv) +[-\w.*/'\"$]")
-MOVING = re.compile(r"\bchdir\(|run_line_magic\('cd'")
 TEMPORARY = re.compile(r"(?<![\w./])/tmp/[\w./-]+")
 GENERATORS = {"default_rng", "RandomState", "Random"}
 

@@ -10,7 +10,7 @@ from agentnb import events as ev
 from agentnb.errors import AgentnbError
 from agentnb.messages import Json
 from agentnb.reproduction.effects import Effects, Scope
-from agentnb.reproduction.statements import Piece, pieces_that_ran, shell_piece
+from agentnb.reproduction.statements import MOVING, Piece, pieces_that_ran, shell_piece
 from agentnb.sandbox.share_manifest import ShareManifest
 from agentnb.sandbox.stored import Contents, contents_of
 from agentnb.state.progress import Progress, place_of
@@ -69,6 +69,7 @@ class Program:
         self.scope, self.progress = Scope(), Progress()
         self.contents: Contents | None = None  # of the last snapshot, if that can be read
         self._blobs = blobs
+        self._has_moved = False  # Python may have left the workspace, where each `bash` call starts all the same
         self._files: dict[str, object] | None = {}
         self._untouched: dict[str, Json] = {}  # the shares that no statement has changed since they arrived
         self._made: dict[str, str] = {}  # the files that calls have changed, by the word that code would know them by
@@ -110,9 +111,10 @@ class Program:
             self._add_input(call, share)
         asked = call.opening.payload["input"]
         if call.closing.name == "bash":
-            pieces = [shell_piece(str(asked.get("command", "")))]
+            pieces = [shell_piece(str(asked.get("command", "")), self._has_moved)]
         else:
             pieces = pieces_that_ran(str(asked.get("code", "")), getattr(call.closing, "error", None))
+            self._has_moved |= any(MOVING.search(piece.text) for piece in pieces)
         self.scope.figure = f"<figure {len(self.calls)}>"
         call.statements = [Statement(call, self._effects_of(piece), piece) for piece in pieces]
         if (

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from agentnb.messages import Json
 from agentnb.reproduction.program import Call, Program, Statement, is_same_value
+from agentnb.reproduction.statements import STARTING_FOLDER
 from agentnb.state.progress import place_of
 
 PYPLOT = "import matplotlib.pyplot as plt"
@@ -34,7 +35,10 @@ class Script:
         self._is_last_result_used = any("_" in statement.effects.reads for statement in statements)
         self._imported: dict[str, str] = {}  # name -> the statement that last bound it, if that was an import
         self._touched: set[str] = set()
-        self._setup = {"import subprocess": None} if any(statement.piece.is_shell for statement in statements) else {}
+        commands = [statement.piece.text for statement in statements if statement.piece.is_shell]
+        self._setup = {"import subprocess": None} if commands else {}
+        if any(STARTING_FOLDER in command for command in commands):
+            self._setup |= dict.fromkeys(["import os", f"{STARTING_FOLDER} = os.getcwd()"])
         if any("display" in one.effects.reads for one in statements) and not program.defines("display"):
             self._setup["from IPython.display import display"] = None
         self._futures: dict[str, None] = {}

@@ -16,6 +16,8 @@ MAGIC_CALLS = ("system", "run_line_magic", "run_cell_magic")
 EXITS = ("sys.exit", "exit", "quit", "SystemExit")
 BARE_EXIT = re.compile(r"^( +)(?:exit|quit)\(", re.MULTILINE)  # in a notebook these stop the kernel, and raise nothing
 DEFINING = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+MOVING = re.compile(r"\bchdir\(|run_line_magic\('cd'")
+STARTING_FOLDER = "starting_folder"  # the variable that stands for the workspace, in code that leaves it
 IDLE_MAGICS = ("matplotlib", "pip", "pinfo", "pinfo2", "who", "whos")
 
 
@@ -30,11 +32,12 @@ class Piece(NamedTuple):
     is_rewritten: bool = False
 
 
-def shell_piece(script: str) -> Piece:
+def shell_piece(script: str, from_start: bool = False) -> Piece:
+    """Write a shell command as Python. It runs in the working folder, or `from_start` where the code began."""
     script = portable(script)
     is_raw = "\n" in script and '"""' not in script and not re.search(r'["\\]\Z|[\r\0]', script)
     literal = f'r"""{script}"""' if is_raw else repr(script)
-    text = f'\nsubprocess.run(["bash", "-c", {literal}]);'
+    text = f'\nsubprocess.run(["bash", "-c", {literal}]{f", cwd={STARTING_FOLDER}" * from_start});'
     return Piece(text, ast.parse(text).body, is_shell=True, is_rewritten=True)
 
 

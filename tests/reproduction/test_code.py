@@ -36,6 +36,13 @@ def test_a_call_that_cleans_and_then_fails_counts(work, session):
     assert stored == (set(os.listdir(f"{session._store.location}.blobs")), len(session))
 
 
+def test_a_shell_call_starts_in_the_workspace_wherever_python_has_moved(work, session, log, tmp_path):
+    work("import os\nos.mkdir('out')\nos.chdir('out')", "$ echo 1 > top", "!echo 2 > inner")
+    code = session.code()
+    assert code.checked and "same out/inner, top" in code.verdict
+    assert log.export(tmp_path / "report.ipynb", session.name).checked
+
+
 def test_what_the_text_does_not_show_is_found_by_experiment(work, session):
     work("x = [1]\nu = 0\nalias = x\nv = 1", "w = 2\nalias.append(2)\nz = 3")
     code = session.code("x")
