@@ -113,6 +113,24 @@ def test_duckdb_brings_macros_frames_settings_and_what_is_attached(copy_of, tmp_
     assert rows(con, "SELECT count(*) FROM duckdb_databases()") == [(4,)]
 
 
+@pytest.mark.filterwarnings("ignore:.*constraints")
+@pytest.mark.parametrize("in_memory", [True, False])
+@pytest.mark.parametrize("index", ["", "CREATE INDEX i ON eu.raw.sales (n)"])  # which DuckDB itself cannot copy
+def test_duckdb_brings_nested_schemas(copy_of, tmp_path, in_memory, index):
+    con = duckdb.connect(":memory:" if in_memory else tmp_path / "shop.duckdb")
+    con.execute(f"""
+        CREATE SCHEMA raw; CREATE SCHEMA eu; CREATE SCHEMA eu.raw; CREATE SCHEMA eu.raw."last year";
+        CREATE TABLE raw.sales AS SELECT 1 AS other; CREATE TABLE eu.raw.sales AS FROM range(2) AS t(n);
+        CREATE VIEW eu.raw.total AS SELECT sum(n) FROM eu.raw.sales; {index};
+        ATTACH ':memory:' AS extra; CREATE SCHEMA extra.s; CREATE SCHEMA extra.s.t; CREATE TABLE extra.s.t.u (n INT);
+        USE eu.raw."last year"; CREATE TABLE sales AS SELECT 3 AS n; CREATE TEMP TABLE notes AS SELECT 4 AS n
+    """)
+    copy, summary = copy_of(con)
+    for name in "raw.sales", "eu.raw.sales", "eu.raw.total", "sales", "notes":
+        assert rows(copy, f"FROM {name}") == rows(con, f"FROM {name}"), name
+    assert "eu.raw.sales, 2 rows: n BIGINT" in summary and "extra.s.t.u" in summary
+
+
 def test_a_duckdb_that_may_open_no_file_still_goes(copy_of):
     con = duckdb.connect(config={"enable_external_access": False})
     con.execute("CREATE SCHEMA s; USE s; CREATE TABLE t AS SELECT 1 AS a; CREATE MACRO m(a) AS a + 1")

@@ -16,6 +16,7 @@ import duckdb
 
 from agentnb.sandbox.worker.connections import MOST_UNREAD, is_in_transaction, result_set_aside
 from agentnb.sharing.connections.source import Facts, refuse_if_large
+from agentnb.sharing.databases.duckdb import SCHEMAS, create_schema, label_of
 from agentnb.sharing.databases.engine import Table, Unreadable, literal, quoted
 from agentnb.sharing.files import LARGEST_DATABASE
 
@@ -24,12 +25,12 @@ SETTINGS = """
     SELECT name, value FROM duckdb_settings() WHERE name IN ('TimeZone', 'Calendar', 'default_collation',
         'default_null_order', 'default_order', 'ieee_floating_point_ops', 'integer_division') ORDER BY name
 """
-RELATIONS = """
-    SELECT database_name, schema_name, table_name, NULL, temporary FROM duckdb_tables()
-        WHERE list_contains($databases, database_name)
-    UNION ALL SELECT database_name, schema_name, view_name, sql, temporary FROM duckdb_views()
-        WHERE list_contains($databases, database_name) AND NOT internal
-    ORDER BY 1, 2, 3
+RELATIONS = f"""
+    SELECT database_name, path, table_name, sql, temporary FROM (
+        SELECT database_name, schema_oid, table_name, NULL AS sql, temporary FROM duckdb_tables()
+        UNION ALL SELECT database_name, schema_oid, view_name, sql, temporary FROM duckdb_views() WHERE NOT internal
+    ) JOIN {SCHEMAS} USING (database_name, schema_oid)
+    WHERE list_contains($databases, database_name) ORDER BY 1, 2, 3
 """
 MACROS = """
     SELECT schema_name, function_name, function_type, list((parameters, parameter_types, macro_definition))
@@ -74,10 +75,10 @@ class DuckDBSource:
             usual = [setting for setting in new.sql(SETTINGS).fetchall() if setting[0] != "TimeZone"]
         settings = [setting for setting in owner.sql(SETTINGS).fetchall() if setting not in usual]
         facts.setup += [f"SET {name} = {literal(value)}" for name, value in settings]
-        cursor.execute("; ".join([f"USE {quoted(self._database, schema)}", *facts.setup]))
+        self._schema = self._path_to(schema)
+        cursor.execute("; ".join([f"USE {quoted(self._database, *self._schema)}", *facts.setup]))
         facts.setup += [f"SET schema = {literal(schema)}"] if schema != "main" else []
         facts.setup += self._macros("temp")
-        self._schema = schema
         variables = owner.sql("SELECT name FROM duckdb_variables() ORDER BY name").fetchall()
         facts.left_behind += [f"the variable {name}" for (name,) in variables]
         facts.left_behind += ["what its open transaction has changed"] if self._is_in_transaction else []
@@ -104,20 +105,26 @@ class DuckDBSource:
         relations += self._owner.sql(RELATIONS, params={"databases": ["temp"]}).fetchall()
         taken = {table.name.lower() for table in present}
         for database, schema, name, definition, is_temporary in relations:
-            place = self._schema if is_temporary else schema if database == self._database else database
-            label = name if place == "main" else f"{place}.{name}"
+            place = self._schema if is_temporary else schema if database == self._database else [database]
+            label = label_of(place, name)
             if database == self._database and label in usable:
                 continue
             is_attached = not is_temporary and database != self._database
-            if not target or (is_attached and (schema != "main" or label.lower() in taken)):
-                self.facts.left_behind.append(f"{database}.{schema}.{name}" if schema != "main" else label)
-            elif rows := self._select(quoted(database, schema, name), definition, is_temporary):
+            if not target or (is_attached and (schema != ["main"] or label.lower() in taken)):
+                self.facts.left_behind.append(".".join([database, *schema, name]) if schema != ["main"] else label)
+            elif rows := self._select(quoted(database, *schema, name), definition, is_temporary):
                 self._write_rows(*rows, target, place, name)
                 self.facts.as_rows.append(label)
                 if is_temporary and label.lower() in taken:
                     self.facts.left_behind.append(f"the {label} that the temporary one hides")
             else:
                 self.facts.left_behind.append(f"the rows of the view {label}")
+
+    def _path_to(self, schema: str) -> list[str]:
+        """Find the names that lead to the schema that `current_schema` gives. It joins them, and quotes some."""
+        query = f"SELECT path FROM {SCHEMAS} WHERE database_name = ? ORDER BY len(path)"
+        paths = (path for (path,) in self._cursor.sql(query, params=[self._database]).fetchall())
+        return next((path for path in paths if _bare(".".join(path)) == _bare(schema)), [schema])
 
     def _select(self, source: str, definition: str | None, is_temporary: bool) -> tuple[Any, Any] | None:
         """Return a relation's columns and its rows. None for a view that cannot be read, or not safely."""
@@ -132,13 +139,15 @@ class DuckDBSource:
                 return columns, _in_notebook(connection, query, f".to_arrow_reader({ROWS_AT_A_TIME})")
         return None
 
-    def _write_rows(self, columns: list[tuple[str, str]], batches: Any, target: Path, schema: str, name: str) -> None:
-        table = quoted(target.stem, schema, name)
+    def _write_rows(
+        self, columns: list[tuple[str, str]], batches: Any, target: Path, schema: list[str], name: str
+    ) -> None:
+        table = quoted(target.stem, *schema, name)
         with batches, duckdb.connect(target) as copy:
             for kind in "VIEW", "TABLE":
                 with suppress(duckdb.CatalogException):  # it is of the other kind
                     copy.execute(f"DROP {kind} IF EXISTS {table}")
-            copy.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(target.stem, schema)}")
+            create_schema(copy, target.stem, schema)
             copy.execute(f"CREATE TABLE {table} ({', '.join(f'{quoted(column)} {kind}' for column, kind in columns)})")
             for batch in batches:
                 self._copied += batch.nbytes
@@ -161,6 +170,10 @@ def _in_notebook(connection: Any, query: str, then: str) -> Any:
     """Make a relation as the notebook's own code would, since a view may find a frame there by its name."""
     given = {"agentnb_connection": connection, "agentnb_query": query}
     return eval(f"agentnb_connection.sql(agentnb_query){then}", vars(sys.modules["__main__"]), given)
+
+
+def _bare(name: str) -> str:
+    return name.replace('"', "").lower()
 
 
 def _is_small(path: Path) -> bool:

@@ -28,10 +28,19 @@ DEFINITIONS = {
     "functions": "function_name, parameters, macro_definition",
 }
 VIEWS = "SELECT sql FROM duckdb_views() WHERE database_name = 'shared' ORDER BY view_oid"
-TABLES = """
-    SELECT schema_name, table_name, list(column_name ORDER BY column_index), list(data_type ORDER BY column_index),
+# Each schema with the names that lead to it, since one may lie in another. DuckDB's own lists give only the last.
+SCHEMAS = """(
+    WITH RECURSIVE nested(database_name, schema_oid, path) AS (
+        SELECT database_name, oid, [schema_name] FROM duckdb_schemas() WHERE parent_schema_oid IS NULL
+        UNION ALL SELECT nested.database_name, oid, list_append(path, schema_name)
+            FROM duckdb_schemas() JOIN nested ON parent_schema_oid = schema_oid
+    ) FROM nested
+)"""
+TABLES = f"""
+    SELECT path, table_name, list(column_name ORDER BY column_index), list(data_type ORDER BY column_index),
         table_oid IN (SELECT table_oid FROM duckdb_tables())
-    FROM duckdb_columns() WHERE database_name = 'shared' GROUP BY schema_name, table_name, table_oid ORDER BY 1, 2
+    FROM duckdb_columns() JOIN {SCHEMAS} USING (database_name, schema_oid)
+    WHERE database_name = 'shared' GROUP BY path, table_name, table_oid ORDER BY 1, 2
 """
 
 
@@ -58,11 +67,12 @@ class DuckDB:
         found = []
         with _opened(path) as connection:
             for schema, name, columns, types, is_stored in connection.execute(TABLES).fetchall():
-                count = f"SELECT count(*) FROM {quoted('shared', schema, name)}"
+                table = quoted("shared", *schema, name)
+                count = f"SELECT count(*) FROM {table}"
                 rows = connection.execute(count).fetchall()[0][0] if is_stored and count_rows else None
                 described = [f"{column} {type_}" for column, type_ in zip(columns, types, strict=True)]
-                reads_outside = not is_stored and not _binds(connection, quoted("shared", schema, name))
-                found.append(Table(name if schema == "main" else f"{schema}.{name}", described, rows, reads_outside))
+                reads_outside = not is_stored and not _binds(connection, table)
+                found.append(Table(label_of(schema, name), described, rows, reads_outside))
         return found
 
     def dump(self, path: Path, with_numbers: bool = True) -> Iterator[bytes]:
@@ -74,8 +84,8 @@ class DuckDB:
                 yield ascii(connection.execute(query).fetchall()).encode()
             for schema, name, columns, types, is_stored in connection.execute(TABLES).fetchall():
                 if is_stored:
-                    yield ascii([schema, name]).encode()
-                    table, typed = quoted("shared", schema, name), list(zip(columns, types, strict=True))
+                    yield ascii([*schema, name]).encode()
+                    table, typed = quoted("shared", *schema, name), list(zip(columns, types, strict=True))
                     no_text = BINARY if with_numbers else NUMBER
                     yield from _text(connection, table, [pair for pair in typed if not no_text.fullmatch(pair[1])])
                     if with_numbers:
@@ -89,12 +99,23 @@ class DuckDB:
     def copy_rows(self, path: Path, target: Path) -> None:
         with _opened(path, target=target) as connection:
             for schema, name, _, _, is_stored in connection.execute(TABLES).fetchall():
-                connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted('target', schema)}")
+                create_schema(connection, "target", schema)
                 if is_stored:
-                    table = quoted(schema, name)
+                    table = quoted(*schema, name)
                     connection.execute(f"CREATE TABLE target.{table} AS FROM shared.{table}")
             views = connection.execute(VIEWS).fetchall()
             connection.execute("; ".join(["USE target", *(sql for (sql,) in views), "CHECKPOINT target"]))
+
+
+def label_of(schema: list[str], name: str) -> str:
+    """Name a table as the model is told it."""
+    return name if schema == ["main"] else ".".join([*schema, name])
+
+
+def create_schema(connection: "DuckDBPyConnection", database: str, schema: list[str]) -> None:
+    """Make a schema, with those that it lies in, unless it is there."""
+    for depth in range(len(schema)):
+        connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(database, *schema[: depth + 1])}")
 
 
 def _text(connection: "DuckDBPyConnection", table: str, columns: list[tuple[str, str]]) -> Iterator[bytes]:
