@@ -23,6 +23,7 @@ from agentnb.jobs.users import STOP, ConversationEnded, SimulatedUser
 from agentnb.replay.commands import store_offers
 from agentnb.replay.reads import Inputs, ReadRecorder, Reads
 from agentnb.sharing import Offer
+from agentnb.sharing.connections.servers import server_of
 from agentnb.store.records import record
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store, store_at
@@ -168,6 +169,9 @@ class Task:
             runs.carry_on(wake, self.host)
             return None
         wake.agent.check()
+        for share in started.shares:
+            if share["kind"] == "server":  # a worker that cannot reach it should say so before it pays for a step
+                server_of(share)
         return runs.start_once(wake, started, self.host)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,7 +1,9 @@
 """The `sql` tool, against a real PostgreSQL."""
 
+import multiprocessing
 import sys
 import traceback
+from concurrent.futures import ProcessPoolExecutor
 from types import SimpleNamespace
 
 import pandas as pd
@@ -16,6 +18,7 @@ from tests.helpers import agent, every_byte, results, text
 from tests.notebook.conftest import shell
 from tests.standin import call
 from tests.store.conftest import cluster
+from tests.store.helpers import scripted
 
 __all__ = ["cluster", "shell"]
 
@@ -177,6 +180,40 @@ def test_the_tool_stays_with_its_session_and_resumes_in_another_process(api, log
     assert session.wake().text == "111." and results(api.requests[-1]) == [",sum\n0,111\n"]
     log.session("other").run("Sum.", agent())
     assert tool_names(api.requests[-1]) == ["recall"]
+
+
+def test_a_worker_queries_only_a_server_that_it_was_given_and_says_so_before_it_spends(log, engine):
+    summing = scripted(nb.ScriptedModel.call("sql", query="SELECT sum(amount) FROM sales"), "Ok.")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        [error] = log.map(["Sum."], summing, variables={"db": engine}, executor=pool, name="job").error
+        assert "in each worker" in error and log.sql("from steps").empty
+        pool.submit(give_server, engine.url).result()
+        assert [*log.map(["Sum."], summing, variables={"db": engine}, executor=pool, name="job").text] == ["Ok."]
+    assert [*log.sql("from tool_calls").output] == [",sum\n0,111\n"]
+
+
+def give_server(url):
+    nb.Server(sa.create_engine(url))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_leaves_its_parents_connections_alone(log, address):
+    engine = sa.create_engine(address(scheme="postgresql+psycopg"), pool_pre_ping=True)
+    asking = scripted(nb.ScriptedModel.call("sql", query="SELECT 1"), "Ok.")
+    server, pinged = nb.Server(engine), "SELECT query_start FROM pg_stat_activity WHERE pid = %s"
+    with engine.connect() as pooled:
+        pid = pooled.connection.dbapi_connection.info.backend_pid
+
+    def last_use():
+        with psycopg.connect(address()) as connection:
+            return connection.execute(pinged, [pid]).fetchone()
+
+    log.session("main").run("Ask.", asking, variables={"db": server}, steps=0)
+    before = last_use()
+    (worker := multiprocessing.get_context("fork").Process(target=log.session("main").wake, args=[asking])).start()
+    worker.join()
+    assert log.session("main").last_run.text == "Ok." and last_use() == before
+    engine.dispose()
 
 
 def test_two_servers_and_a_tool_of_the_same_name(api, session, engine):

@@ -33,6 +33,11 @@ class Servers(Service):
     def __init__(self) -> None:
         self.known: dict[str, Server] = {}
 
+    def after_fork(self, in_child: bool) -> None:
+        for server in self.known.values() if in_child else ():
+            if server._engine:  # or it would lend the parent's connections, and two processes would talk on each
+                server._engine.dispose(close=False)
+
 
 class Server:
     """A PostgreSQL engine or connection to share, with limits for each of the model's queries.
@@ -139,7 +144,8 @@ def server_of(share: Mapping[str, Any]) -> Server:
     if share["fingerprint"] not in known:
         raise UsageError(
             f"This session queries {share.get('address')}, whose password the log does not keep. Define "
-            f"`{share['name']}` as it was, or pass it to nb.Server(…), and resume."
+            f"`{share['name']}` as it was, or pass it to nb.Server(…), and resume. No task carries the password "
+            "either, so with an executor, call nb.Server(…) in each worker, with the same limits."
         )
     return known[share["fingerprint"]]
 
