@@ -25,7 +25,6 @@ from agentnb.sandbox.local import LocalSandbox
 from agentnb.sandbox.protocol import Sandbox
 from agentnb.sharing import PathLike, offers_of
 from agentnb.state.changes import SessionState
-from agentnb.state.progress import Progress
 from agentnb.store.sessions import Point, check_name
 from agentnb.store.store import Listener, Store, store_at
 from agentnb.tools import code
@@ -438,7 +437,7 @@ def finder(agent: Agent | None) -> AgentFinder:
 
 
 def pull(store: Store, at: Point, name: str, agent: Agent | None) -> Any:
-    progress = Progress.of(store.read(at))
+    progress = code.sandbox_progress(store.read(at))
     if not progress.snapshot and not progress.shares:
         raise UsageError(f"There is no {name} to pull: no code has run in this session's sandbox.")
     with sandbox_for(at, agent) as sandbox:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from agentnb.errors import SandboxError, ToolError
-from agentnb.events import Event, ToolCompleted, ToolFailed
+from agentnb.events import Event, ToolCompleted, ToolFailed, is_prompt
 from agentnb.messages import Json
 from agentnb.sandbox.protocol import Box, GrantedBox, IncrementalBox, Language, Sandbox
 from agentnb.state.progress import Progress
@@ -114,12 +114,23 @@ def named(reasons: dict[str, str]) -> str:
     return ", ".join(f"{name} ({why})" for name, why in reasons.items())
 
 
+def snapshot_call(event: Event) -> str | None:
+    """The id of the call that this event ends, if that left a snapshot."""
+    if isinstance(body := event.body, ToolCompleted | ToolFailed) and body.sandbox and body.sandbox.get("snapshot"):
+        return body.tool_call_id
+    return None
+
+
 def last_snapshot_call(events: Sequence[Event]) -> str | None:
     """The id of the call that left the sandbox in its present state."""
-    for event in reversed(events):
-        if isinstance(body := event.body, ToolCompleted | ToolFailed) and body.sandbox and body.sandbox.get("snapshot"):
-            return body.tool_call_id
-    return None
+    return next(filter(None, map(snapshot_call, reversed(events))), None)
+
+
+def sandbox_progress(events: Sequence[Event]) -> Progress:
+    """Fold enough of a history for its `snapshot`, `lost` and `shares`: from the run that took the last snapshot."""
+    taken = next((at for at in reversed(range(len(events))) if snapshot_call(events[at])), 0)
+    asked = next((at for at in reversed(range(taken)) if is_prompt(events[at])), 0)
+    return Progress.of(events[asked:])
 
 
 def open_box(store: Store, sandbox: Sandbox, progress: Progress, parked: Running | None) -> Running:

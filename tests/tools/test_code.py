@@ -7,8 +7,10 @@ import psutil
 import pytest
 
 import agentnb as nb
+from agentnb.state.progress import Progress
 from agentnb.tools import box_pool
 from agentnb.tools.box_pool import BoxPool
+from agentnb.tools.code import sandbox_progress
 from tests.helpers import blocks, interrupt_when, of_kind, results, script, wait_until
 from tests.standin import call
 from tests.store.helpers import call as scripted_call
@@ -128,6 +130,18 @@ def test_plots_reach_the_model_and_results_can_be_pulled(api, python, session, t
     with pytest.raises(nb.SandboxError, match="nothing"):
         session.pull("nothing")
     assert session.code() == "out = df * 2; out.plot(); out.to_csv('out.csv')"
+
+
+def test_the_end_of_a_history_tells_what_the_sandbox_holds(session):
+    table = nb.tool(lambda: pd.DataFrame({"a": [1]}), name="table")
+    both = [scripted_call("table"), scripted_call("python", code="file = open('f', 'w')")]
+    for number, steps in enumerate([[scripted_call("table")], [both], []]):
+        session.run("go", scripted(*steps, "ok", tools=[table], sandbox=True), variables={f"v{number}": number})
+    for length in range(len(session) + 1):
+        whole, end = Progress.of(session[:length]), sandbox_progress(session[:length])
+        assert (end.snapshot, end.lost, end.shares) == (whole.snapshot, whole.lost, whole.shares)
+    assert [share["name"] for share in end.shares] == ["table_result_2", "v2"] and end.call_counts["table"] == 1
+    BoxPool.get().close()
 
 
 def test_gc_frees_only_what_is_given_up_and_the_model_is_told(python, log, session):

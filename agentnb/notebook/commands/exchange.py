@@ -22,8 +22,8 @@ from agentnb.replay import lessons, notices
 from agentnb.replay.memo import memo_of
 from agentnb.replay.records import Entry
 from agentnb.sandbox.protocol import Pull
-from agentnb.state.progress import Progress
 from agentnb.support.words import plural
+from agentnb.tools.code import sandbox_progress
 from agentnb.views.text import sentence
 
 PULL = re.compile(r"^\s*%agent\s+pull\s(.*)", re.MULTILINE)
@@ -115,7 +115,9 @@ def pulls_of(notebook: Notebook, entries: list[Entry]) -> Iterator[Pull]:
     for line in PULL.findall("\n".join(history.input_hist_raw)):
         with suppress(AgentnbError):
             names.update(words[0] for words in Arguments(line, "", COMMANDS["pull"].options).groups())
-    ends = {Progress.of(notebook.store.read(entry.end)).snapshot: entry.end for entry in reversed(entries) if names}
+    ends = {
+        sandbox_progress(notebook.store.read(entry.end)).snapshot: entry.end for entry in reversed(entries) if names
+    }
     for snapshot, end in ends.items():
         for name in sorted(names) if snapshot else ():
             with suppress(SandboxError):  # it was not there yet

@@ -18,7 +18,7 @@ from agentnb.notebook.showing import say
 from agentnb.sandbox.protocol import PulledFile
 from agentnb.sharing import file_fingerprint, offer_variable
 from agentnb.sharing.wording import some
-from agentnb.state.progress import Progress
+from agentnb.state.run_state import RunState
 from agentnb.store.records import record
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
@@ -80,7 +80,8 @@ def assign(notebook: Notebook, name: str, value: Any) -> str:
 
 def agent_at(notebook: Notebook, at: Point) -> Agent:
     """Return an agent with the sandbox that the user has chosen for this session."""
-    origin = Progress.of(notebook.store.read(at)).state.agent.get("origin") or {}
+    started = notebook.store.latest(at, "run_started") if at.length else None
+    origin = RunState.of([started] if started else []).agent.get("origin") or {}
     return agent_from(notebook, {"agent": origin["agent"]} if origin.get("agent") in notebook.variables else {})
 
 

@@ -7,10 +7,10 @@ from agentnb.context import custom_requests
 from agentnb.context.transcript import Transcript
 from agentnb.messages import Json, Usage
 from agentnb.notebook.widgets.history import History
-from agentnb.state.progress import Progress
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
 from agentnb.support.cycle_collector import collector_slowed
+from agentnb.tools.code import sandbox_progress
 from agentnb.views.formatting import duration
 from agentnb.views.lines import Part, event_line
 from agentnb.views.request import RequestView
@@ -61,7 +61,7 @@ class Inspector:
         """List the names in the sandbox."""
         from agentnb.sandbox.stored import contents_of
 
-        progress, title = Progress.of(self._history.until(end)), f"After position {end.length - 1}"
+        progress, title = sandbox_progress(self._history.until(end)), f"After position {end.length - 1}"
         blobs = self._store.blobs
         if progress.snapshot and not blobs.has(progress.snapshot):
             return [Part(title, "This snapshot is not in the log: it was freed, or never imported.", "plain")]
