@@ -44,6 +44,8 @@ PAUSED = "model.plan(lookup_call(), lookup_call()); session.run('More.', agent, 
 WAITING = "model.plan(call('send')); waiting = session.run('Send.', agent).approvals[0]['tool_call_id']"
 DROPPED = "session.drop(f'{middle}:{middle + 9}')"
 EXPORTED = "for line in ['replay off', f'use {new}', 'ask -a agent More.', f'export {new}.duckdb']: magic(line)"
+# A summary is a child of the last run, and holds the whole history. Other cases must not find one on the base's.
+OWN_RUN = "session.run('More.', agent)"
 LAST = "run = session.last_run"
 RUN_FIELDS = """status text output reason error failure approvals ms usage cost children total_usage total_cost trace()
     scores steps ended_at missing_tools transcript()"""
@@ -100,7 +102,7 @@ CASES = [
     Case("session.output(result)", FLAT),
     *(Case(f"session.{edit}(ranges)") for edit in ("slice", "drop", "restore", "pin", "unpin")),
     Case("session.edit(result, 'Nothing.')"),
-    Case("session.compact(agent)"),
+    Case("session.compact(agent)", setup=OWN_RUN),
     Case("session.undo()", setup=DROPPED),
     Case("session.code()"),
     Case("session.pull('total')", FLAT),
@@ -119,7 +121,8 @@ CASES = [
     Case("%agent approve {waiting} -a agent", setup=WAITING),
     Case("%agent deny {waiting} -a agent No.", setup=WAITING),
     Case("%agent retry -a agent"),
-    *(Case(f"%agent {command}") for command in ("context", "timeline", "code", "check -a agent", "compact -a agent")),
+    *(Case(f"%agent {command}") for command in ("context", "timeline", "code", "check -a agent")),
+    Case("%agent compact -a agent", setup=OWN_RUN),
     *(Case(f"%agent {edit} {{ranges}}") for edit in ("slice", "drop", "restore", "pin", "unpin")),
     Case("%agent edit {result} Nothing."),
     Case("%agent undo", setup=DROPPED),
