@@ -38,7 +38,6 @@ class Labels:
     def hashes(self) -> Any:
         import pandas as pd
 
-        # Signed, since NumPy 2.0's set operations overflow on large unsigned numbers.
         return pd.util.hash_pandas_object(self.values, categorize=False).to_numpy().view("i8")
 
 
@@ -54,23 +53,25 @@ class LabelsInUse:
     def kept(self, labels: Labels) -> Any:
         """Return a mask of the labels that go."""
         import numpy as np
+        import pandas as pd  # whose set operations take a fraction of the time of NumPy's
 
         if labels.is_ordered or labels.used.all():
             return np.ones_like(labels.used)
         for other in self._by_length.pop(len(labels.values), ()):  # hashed only now, as most tables never need it
             used = other.hashes[other.used]
-            self._used[_identity(other)] = np.union1d(self._used.get(_identity(other), used), used)
-        return labels.used | np.isin(labels.hashes, self._used.get(_identity(labels), []))
+            self._used[_identity(other)] = pd.unique(np.append(self._used.get(_identity(other), used[:0]), used))
+        return labels.used | pd.Index(labels.hashes).isin(self._used.get(_identity(labels), []))
 
     def count_left_behind(self, parts: list[Labels]) -> int:
         """Count the labels that none of the parts of one column takes along."""
         import numpy as np
+        import pandas as pd
 
         masks = [(labels, self.kept(labels)) for labels in parts]
         if all(kept.all() for _, kept in masks):
             return 0
-        left, taken = ([labels.hashes[kept == side] for labels, kept in masks] for side in (False, True))
-        return len(np.setdiff1d(np.concatenate(left), np.concatenate(taken)))
+        left = pd.unique(np.concatenate([labels.hashes[~kept] for labels, kept in masks]))
+        return int(np.sum(~pd.Index(left).isin(np.concatenate([labels.hashes[kept] for labels, kept in masks]))))
 
 
 def _identity(labels: Labels) -> tuple[int, int]:

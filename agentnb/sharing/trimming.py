@@ -3,18 +3,20 @@
 A slice or a filter can keep the other rows, or their labels. A missing value can keep the one that it replaced.
 """
 
+import operator
 import re
 from typing import Any
 
 from agentnb.sharing.labels import Labels, LabelsInUse
 from agentnb.sharing.libraries import is_a
+from agentnb.sharing.pickling import Call
 
 # A query's pickle holds all of each frame that it starts from, and all that its Python functions refer to.
 HOLDS_DATA = re.compile(r"\bDF \[|python_udf|OPAQUE_PYTHON|PYTHON SCAN")
 
 
 def trimmed(value: Any, in_use: LabelsInUse) -> Any:
-    """Return an equal value that pickles as it should, or None if `value` already does."""
+    """Return what to pickle in place of `value`, or None if it already pickles as it should."""
     if is_a(value, "pandas", "DataFrame", "Series"):
         # Columns that are shared until one is written to would be shared for good. Those of a slice are apart.
         whole = value.iloc[0:]
@@ -23,7 +25,7 @@ def trimmed(value: Any, in_use: LabelsInUse) -> Any:
     if library == "pandas":
         return _pandas(value, in_use)
     if library == "polars":
-        return _polars(value, in_use)
+        return _polars(value)
     if library == "pyarrow" and is_a(value, "pyarrow", "Array"):  # tables and chunked arrays pickle as these
         return _arrow(value, in_use)
     if library == "numpy" and is_a(value, "numpy", "ndarray") and value.dtype.names:
@@ -64,20 +66,18 @@ def _records(array: Any) -> Any:
     return clean
 
 
-def _polars(value: Any, in_use: LabelsInUse) -> Any:
+def _polars(value: Any) -> Any:
+    """Pickle columns as Arrow arrays, which are trimmed in their turn. polars' own pickle copies them several times."""
     import polars as pl
 
     if isinstance(value, pl.LazyFrame) and HOLDS_DATA.search(value.explain(optimized=False)):
-        return _polars(value.collect(), in_use).lazy()
-    if isinstance(value, pl.DataFrame):
-        return value.with_columns(_polars(column, in_use) for column in value.get_columns())
-    if not isinstance(value, pl.Series):
+        return Call(operator.methodcaller("lazy"), (value.collect(),))
+    if isinstance(value, pl.DataFrame) and value.width:
+        return Call(pl.DataFrame, (value.to_dict(),))
+    if not isinstance(value, pl.Series) or value.dtype == pl.Object:  # polars refuses those, and no inventory has them
         return None
-    if value.dtype in (pl.Int128, pl.UInt128, pl.Object):  # Arrow has no such types
-        return pl.Series(value.name, value.to_list(), value.dtype)
-    if value.dtype in (pl.String, pl.Binary) or value.dtype.is_nested() or value.has_nulls():
-        return pl.Series(value.name, _arrow(value.to_arrow(), in_use), value.dtype)
-    return value
+    is_in_arrow = value.dtype not in (pl.Int128, pl.UInt128)
+    return Call(pl.Series, (value.name, value.to_arrow() if is_in_arrow else value.to_list(), value.dtype))
 
 
 def _arrow(array: Any, in_use: LabelsInUse) -> Any:
@@ -95,7 +95,7 @@ def _arrow(array: Any, in_use: LabelsInUse) -> Any:
         dictionary = array.dictionary.cast(_without_views(kind.value_type)).filter(kept).cast(kind.value_type)
         return pa.DictionaryArray.from_arrays(codes, _arrow(dictionary, in_use), ordered=kind.ordered)
     if isinstance(array, pa.RunEndEncodedArray) or not (array.null_count or kind.num_fields):
-        return pa.concat_arrays([array])
+        return _without_other_rows(array)
     if isinstance(array, pa.ListViewArray | pa.LargeListViewArray):
         sizes = array.value_lengths().fill_null(0).to_numpy()
         items = _arrow(array.flatten(), in_use)
@@ -114,6 +114,16 @@ def _arrow(array: Any, in_use: LabelsInUse) -> Any:
         children = [array.values]
     children = [_arrow(child, in_use) for child in children]
     return pa.Array.from_buffers(kind, len(array), array.buffers()[: kind.num_buffers], children=children)
+
+
+def _without_other_rows(array: Any) -> Any:
+    """Cut an array's buffers down to its own rows. Those of numbers and times need no copy."""
+    import pyarrow as pa
+
+    if not (len(array) and pa.types.is_primitive(array.type) and (width := array.type.bit_width // 8)):
+        return pa.concat_arrays([array])
+    rows = array.buffers()[1].slice(array.offset * width, len(array) * width)
+    return pa.Array.from_buffers(array.type, len(array), [None, rows])
 
 
 def _without_views(kind: Any) -> Any:

@@ -49,6 +49,7 @@ class Group:
         self.values = values
         self._named = {*values, *other_names}
         self._inventories: dict[str, Inventory] = {}
+        self._unused: dict[str, list[str]] = {}
 
     def offer(self, name: str) -> Offer:
         return Offer(
@@ -92,6 +93,11 @@ class Group:
         return LabelsInUse(labels for parts in columns for labels in parts)
 
     def _left_behind(self, name: str) -> list[str]:
+        if name not in self._unused:
+            self._unused[name] = self._find_left_behind(name)
+        return self._unused[name]
+
+    def _find_left_behind(self, name: str) -> list[str]:
         inventory = self._inventory(name)
         counts = {place: self._in_use.count_left_behind(parts) for place, parts in inventory.labels.items()}
         labels = [f"{plural(count, 'unused label')} of {place}" for place, count in counts.items() if count]

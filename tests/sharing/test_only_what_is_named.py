@@ -217,6 +217,7 @@ def arrow_columns():
     columns.append(pa.array([[("name", name)] for name in NAMES], pa.map_(pa.string(), text)))
     columns.append(pa.array([[(name, 1)] if name else None for name in NAMES], pa.map_(pa.string(), pa.int8())))
     columns.append(pa.UnionArray.from_dense(pa.array([0] * 5, "int8"), pa.array(range(5), "int32"), [pa.array(NAMES)]))
+    columns += [pa.array([NUMBER] * 3 + [1, 2, NUMBER])[:5], pa.array(AGREED)]
     hidden = pa.array([True, False])
     masked = [pc.if_else(hidden, None, pa.array([NUMBER, 1]))]
     masked.append(pa.StructArray.from_arrays([pa.array(NAMES[:2])], ["name"], mask=hidden))
@@ -252,6 +253,8 @@ def test_polars_brings_only_what_it_shows(blobs):
         assert offer.caption.endswith("; carries all 2 ordered labels of 'size'")
     query = frame.lazy().filter("agreed")
     assert arrived(blobs, offer_variable("query", query)).collect().rows() == query.collect().rows()
+    with pytest.raises(nb.UsageError, match="type Object"):
+        offer_variable("objects", pl.DataFrame({"a": [object()]})).store(blobs)
 
 
 def test_masked_values_and_unselected_fields_stay_behind(blobs):

@@ -43,6 +43,7 @@ def test_a_frame_is_described_and_copied(blobs, make):
     stream, buffers = unpack(blobs, share)
     assert fingerprint(pickle.loads(stream, buffers=buffers)) == offer.fingerprint == share["fingerprint"]
     assert offer.caption.endswith(", 3 × 2")
+    assert any(np.float64(3750).tobytes() in buffer for buffer in buffers)  # not copied into the pickle
     assert all(part in share["summary"] for part in ["'species': ", "1 missing", "2 missing", "Adélie | 3750.0"])
     assert (share["kind"], share["name"], offer.attachments()) == ("variable", "penguins", [])
 
