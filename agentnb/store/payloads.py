@@ -18,7 +18,8 @@ from agentnb.support.cycle_collector import collector_slowed
 LARGE = 4096
 # A part is replaced by its hash between two marks. Escaped JSON never holds this character itself.
 MARK = "\x01"
-CONTENTS = "SELECT hash, text FROM log.contents WHERE hash = ANY(?)"
+# As a join, DuckDB applies it before it decompresses any text. It does not with ANY, or with a list.
+CONTENTS = "SELECT hash, text FROM log.contents WHERE hash IN (SELECT unnest(?::text[]))"
 PAYLOAD = 6  # its place in a row, which begins as an `Event` does
 NUMBERS = (int, float)
 

@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import threading
+import weakref
 
 import pydantic
 import pytest
@@ -292,3 +294,32 @@ def test_a_key_replays_resumes_and_rewinds_as_a_cell_does(api, log, session):
     assert session.run("a!", agent(), key="first").text == "changed"
     assert [run.prompt for run in session.runs] == ["a!"]
     assert [run.prompt for run in log["main~1"].runs] == ["a", "b"]
+
+
+def test_a_wake_and_its_history_are_freed_without_the_cycle_collector(session):
+    wakes = []
+
+    def look(call: nb.ToolCall) -> str:
+        """Look."""
+        wakes.append(weakref.ref(call._harness.wake))
+        call.state = {"seen": call is nb.current_call()}
+        return "Seen."
+
+    gc.disable()
+    try:
+        run = session.run("Look.", agent(look, model=nb.ScriptedModel([nb.ScriptedModel.call("look"), "Done."])))
+        assert [wake() for wake in wakes] == [None]
+    finally:
+        gc.enable()
+    assert run.state == {"seen": True}
+
+
+def test_a_short_session_with_a_long_output_is_not_read_again_for_each_prompt(session):
+    def dump() -> str:
+        """Print a lot."""
+        return "0123456789" * 60_000
+
+    dumper = agent(dump, model=nb.ScriptedModel([nb.ScriptedModel.call("dump"), "Done."]))
+    first, heard = session.run("Dump.", dumper), []
+    session.run("More.", dumper.replace(context=lambda events: heard.extend(events) or nb.default_context(events)))
+    assert heard[4].kind == "tool_completed" and heard[4] is first.events[4]

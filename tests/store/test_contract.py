@@ -146,7 +146,7 @@ def test_payloads_come_back_exactly_and_large_parts_are_stored_once(log, store):
         store.db.cache.clear()
         assert log[name][0].payload == payload
     assert [json.loads(text) for text in log.sql("from events").payload] == [payload] * 2
-    assert len(store.db.rows("SELECT hash FROM log.contents")) == 1
+    assert len(store.db.rows("SELECT hash FROM log.contents WHERE text IS NOT NULL")) == 1
 
 
 def test_a_figure_that_no_column_can_hold_is_kept_in_the_payload(log, store):

@@ -128,3 +128,17 @@ def test_two_stores_that_take_turns_agree_with_a_list(store, other, seed):
             else:
                 assert stores[who].history(ids[whose]) == written[whose]
     assert [[reader.history(id) for id in ids] for reader in stores] == [written, written]
+
+
+def test_no_block_that_a_checkpoint_writes_anew_grows_with_the_large_values(log, store):
+    texts = [random.Random(number).randbytes(100_000).hex() for number in range(30)]
+    for number, text in enumerate(texts):
+        log.session(f"s{number}").emit("note", {"text": text})
+        store.release()
+    [(largest,)] = store.db.rows(
+        "SELECT max(n) FROM (SELECT sum(length(text)) n FROM log.contents GROUP BY rowid // 2048)"
+    )
+    assert largest < 1_300_000
+    log.forget("s3", confirm=True)
+    assert [log[f"s{number}"][0].payload["text"] for number in range(4, 30)] == texts[4:]
+    assert store.db.rows("SELECT count(hash), count(text) FROM log.contents") == [(29, 29)]

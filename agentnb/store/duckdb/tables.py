@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from agentnb.store.duckdb.file_locks import beside, open_private
 
 # A checkpoint writes the last row group anew, so its time and memory grow with that group. The default is 122,880.
 ROW_GROUP_SIZE = 8192
+CHARACTERS_A_ROW = 512
 LOCKED = r"Could not set lock|used by another process"
 CAUSES = {
     r"No space left|Disk quota|File too large": "The disk is full. Free some space and go on: nothing stored is lost.",
@@ -134,8 +135,20 @@ def insert(connection: DuckDBPyConnection, table: str, rows: Sequence[Row]) -> N
 def insert_events(connection: DuckDBPyConnection, rows: Sequence[Row], contents: Mapping[str, str]) -> None:
     if contents:
         stored = set(connection.execute(schema.STORED_CONTENTS, [list(contents)]).fetchall())
-        insert(connection, "contents", [content for content in contents.items() if content[:1] not in stored])
+        insert(connection, "contents", padded(content for content in contents.items() if content[:1] not in stored))
     insert(connection, "events", rows)
+
+
+def padded(contents: Iterable[tuple[str, str]]) -> list[Row]:
+    """Follow each large value with empty rows, as many as it is long.
+
+    DuckDB compresses 2,048 rows together, however long they are. It writes the last such block anew at each checkpoint,
+    and unpacks a whole one to read any row. The empty rows, which take next to no space, keep each block to a megabyte.
+    """
+    rows: list[Row] = []
+    for digest, text in contents:
+        rows += [(digest, text), *[(None, None)] * (len(text) // CHARACTERS_A_ROW)]
+    return rows
 
 
 def not_yet_stored(connection: DuckDBPyConnection, rows: list[Row]) -> list[Row]:
