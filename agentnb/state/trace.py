@@ -2,21 +2,40 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
-from typing import Literal
+from operator import attrgetter
+from typing import Any, Literal
 
 from agentnb import events as ev
 from agentnb.messages import Json
-from agentnb.state.run_state import RunState, RunStatus, Spending, is_paid
+from agentnb.state.run_state import RunState, RunStatus, Sequel, Spending, is_paid
 
 CallStatus = Literal["running", "waiting", "paused", "completed"] | ev.CallOutcome
+
+
+@dataclass(slots=True)
+class Standing:
+    """What a span's status needs of its run, which the two share.
+
+    A span that held its trace would make a cycle, and each trace's outputs would stay in memory until a collection.
+    """
+
+    is_live: bool = False
+    sequel: Sequel | None = None
+    waiting: dict[str, Json] = field(default_factory=dict)
+
+
+def in_standing(name: str) -> Any:
+    """Make an attribute that a trace keeps in its `Standing`."""
+    return property(attrgetter(f"standing.{name}"), lambda trace, value: setattr(trace.standing, name, value))
 
 
 @dataclass(slots=True, eq=False)
 class StepSpan:
     """One attempt at a model call."""
 
-    run: RunState = field(repr=False)
+    run: Standing = field(repr=False)
     opening: ev.Event
     closing: ev.Event | None = None
 
@@ -31,7 +50,7 @@ class StepSpan:
 class CallSpan:
     """One tool call."""
 
-    run: RunState = field(repr=False)
+    run: Standing = field(repr=False)
     id: str
     name: str
     input: Json
@@ -63,6 +82,12 @@ class Trace(RunState):
     calls: dict[str, CallSpan] = field(default_factory=dict)
     children: list["Trace"] = field(default_factory=list)  # its calls' sub-agents, and the writers of its summaries
     _step: StepSpan | None = None
+
+    is_live, sequel, waiting = in_standing("is_live"), in_standing("sequel"), in_standing("waiting")
+
+    @cached_property
+    def standing(self) -> Standing:
+        return Standing()
 
     @property
     def is_summary(self) -> bool:
@@ -108,7 +133,7 @@ class Trace(RunState):
         body = event.body
         self.events.append(event)
         if isinstance(body, ev.StepStarted):
-            self._step = StepSpan(self, event)
+            self._step = StepSpan(self.standing, event)
             self.rows.append(self._step)
         elif isinstance(body, ev.StepEnd):
             if self._step:
@@ -116,7 +141,8 @@ class Trace(RunState):
         elif isinstance(body, ev.ToolStarted | ev.ApprovalRequested | ev.CallEnd):
             if not (call := self.calls.get(body.tool_call_id)):
                 asked = getattr(body, "input", None) or {}
-                call = self.calls[body.tool_call_id] = CallSpan(self, body.tool_call_id, body.name, asked, event)
+                call = CallSpan(self.standing, body.tool_call_id, body.name, asked, event)
+                self.calls[call.id] = call
                 self.rows.append(call)
             if isinstance(body, ev.ToolStarted):
                 call.opening = event

@@ -54,9 +54,8 @@ def erase(store: Store, session_ids: Collection[str], more_records: Collection[i
         records = [serial for serial, payload in records if not gone.isdisjoint(re.findall(r"ses_\w+", payload))]
         marked = store.db.rows("SELECT session_id, payload FROM log.events WHERE has_contents")
         needed = {digest for id, payload in marked if id not in gone for digest in payloads.hashes_in(payload)}
-        contents = {
-            digest for (digest,) in store.db.rows("SELECT hash FROM log.contents WHERE hash IS NOT NULL")
-        } - needed
+        stored = store.db.rows("SELECT hash FROM log.contents WHERE hash IS NOT NULL")
+        contents = {digest for (digest,) in stored} - needed
         store.records.add(Erasure())
         to_erase: RowsToErase = {
             **dict.fromkeys(("sessions", "events", "claims"), ("session_id", gone)),

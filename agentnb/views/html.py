@@ -54,7 +54,11 @@ def templates() -> "Environment":
 
 
 def render(template: str, **values: Any) -> str:
-    return readable(templates().get_template(f"{template}.html").render(values))
+    page = templates().get_template(f"{template}.html")
+    context = page.new_context(values)
+    html = "".join(page.root_render_func(context))
+    context.vars.clear()  # its macros refer back to it, and that cycle would keep all the values in memory
+    return readable(html)
 
 
 def bundle(plain: str, html: str, classes: str = "") -> Bundle:

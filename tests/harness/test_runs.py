@@ -296,7 +296,7 @@ def test_a_key_replays_resumes_and_rewinds_as_a_cell_does(api, log, session):
     assert [run.prompt for run in log["main~1"].runs] == ["a", "b"]
 
 
-def test_a_wake_and_its_history_are_freed_without_the_cycle_collector(session):
+def test_a_wake_and_a_trace_are_freed_without_the_cycle_collector(session):
     wakes = []
 
     def look(call: nb.ToolCall) -> str:
@@ -309,6 +309,9 @@ def test_a_wake_and_its_history_are_freed_without_the_cycle_collector(session):
     try:
         run = session.run("Look.", agent(look, model=nb.ScriptedModel([nb.ScriptedModel.call("look"), "Done."])))
         assert [wake() for wake in wakes] == [None]
+        [span] = (trace := run.trace()).calls.values()
+        held, trace = weakref.ref(trace), None
+        assert (held(), span.status) == (None, "completed")
     finally:
         gc.enable()
     assert run.state == {"seen": True}
