@@ -231,6 +231,7 @@ class ContextEdited(NamedTuple):
     hidden: bool = False  # drop: `recall` does not find these positions either
     slot: int | None = None  # arguments: which call of the reply at `target`
     input: Json | None = None  # arguments: what that call is made with instead
+    names_first_gap: bool = False  # compact, in format 1: where it is split, the model was told only its first range
 
 
 @kind("credential_used")

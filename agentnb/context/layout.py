@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from agentnb.context.rendering import Gap, Shown, render, size_of_all, text_tokens
 from agentnb.context.turns import Turn
+from agentnb.events import ContextEdited
 from agentnb.messages import Json
 
 
@@ -63,8 +64,12 @@ class Layout:
 
     def _add_gap(self, gap: Gap, summary_ends: dict[int, int]) -> None:
         if gap.summary:  # turns that stay may split it. It is given once, at its first gap, and names its whole range
-            end = summary_ends.pop(gap.summary.position, None)
-            gap = gap._replace(stop=end) if end else gap._replace(summary=None)
+            end, edit = summary_ends.pop(gap.summary.position, None), gap.summary.body
+            assert isinstance(edit, ContextEdited)
+            if not end:
+                gap = gap._replace(summary=None)
+            elif not edit.names_first_gap:
+                gap = gap._replace(stop=end)
         self.pieces.append(gap)
         self.identity = hash((self.identity, gap.start, gap.stop, gap.summary and gap.summary.position))
 

@@ -125,6 +125,9 @@ def test_a_summary_that_a_pin_splits_names_all_that_it_stands_for(api, worked):
     worked.compact(agent(add))
     told = [message["content"][0].get("text") for message in worked.context() if message["role"] == "user"]
     assert told[0].startswith("[A summary of positions 0:11 ") and told[2].startswith("[Positions 5:11 ")
+    *before, summary = worked
+    old = summary._replace(body=summary.body._replace(names_first_gap=True))
+    assert nb.default_context([*before, old])[0]["content"][0]["text"].startswith("[A summary of positions 0:1 ")
 
 
 def test_compacting_an_unfinished_run_keeps_its_prompt_and_its_open_call(api, worked):

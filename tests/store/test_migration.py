@@ -79,6 +79,7 @@ def assert_migrated(log, old):
     for name in "skipped", "child withdrawn":
         assert (log[name].runs[0].reason, log[name].runs[0].approvals) == ("superseded", [])
     assert log["compacted"][-1].payload["summary_session_id"] == log["compacted"].last_run.children[0].session_id
+    assert log["compacted"][-1].payload["names_first_gap"]
     for session_id, position, request in json.loads((old / "requests.json").read_text()):
         assert json.dumps(log.session(session_id).request(position)) == json.dumps(request)
 

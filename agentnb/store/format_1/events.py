@@ -107,7 +107,7 @@ def with_facts(rows: Rows, history: History) -> Iterator[tuple[str, int, Json]]:
         elif kind == "context_edited" and fields["operation"] == "compact":
             # Sessions may have the same summary, as a scripted model's do. This one's was written just before it.
             before = [found for found in summaries.get(fields.get("text", ""), ()) if found[0] <= (created_at or 0)]
-            facts = {"summary_session_id": max(before)[1]} if before else {}
+            facts = {"names_first_gap": True} | ({"summary_session_id": max(before)[1]} if before else {})
         elif kind == "run_started" and fields.get("agent") and (setup := history.setup_of(session_id, run_id)):
             limit = setup["max_result_chars"]
             facts = {"agent": fields["agent"] | {"max_result_chars": limit}} if limit != DEFAULT_RESULT_CHARS else {}
