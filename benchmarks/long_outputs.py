@@ -18,7 +18,7 @@ def printer(lines, seed):
     code = f"for n in range({lines}): print('{seed:03}', str(n).zfill(8), 'x' * 986)"
     return nb.ScriptedModel([nb.ScriptedModel.call("python", code=code), "Printed."])
 """
-LINES = (12_000, 30)  # of 1,000 bytes. The second is the control: all that the model sees of the first
+LINES = (12_000, 4_000, 1_000, 30)  # of 1,000 bytes. The last is the control: all that the model sees of the others
 
 
 def measure(kernel, label):

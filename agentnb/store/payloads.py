@@ -106,11 +106,16 @@ def decoder_of(declared: Any) -> Callable[[str], msgspec.Struct]:
 def json_of(value: Any) -> str:
     """Encode JSON data as ASCII. msgspec is much quicker, but escapes less, and writes NaN and infinity as null."""
     try:
-        text = encode(value).decode("ascii")
+        text = encode(value).decode()
     except (TypeError, ValueError, OverflowError):
         return dumps(value)
-    nulls = text.count("null")
-    return text if not nulls or (type(value) is dict and nulls == countOf(value.values(), None)) else dumps(value)
+    if not text.isascii():
+        text = text.encode("ascii", "backslashreplace").decode()
+        if "\\x" in text or "\\U" in text:  # of Python's three escapes, JSON has only \u
+            return dumps(value)
+    if "null" not in text or (type(value) is dict and text.count("null") == countOf(value.values(), None)):
+        return text
+    return dumps(value)
 
 
 def without_large_parts(value: Any, contents: dict[str, str]) -> str:

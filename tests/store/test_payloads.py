@@ -7,6 +7,7 @@ from agentnb import events as ev
 from agentnb.store import payloads
 
 ATOMS = [None, True, 0, -(2**70), 0.1, 1e-7, 1e22, float("nan"), float("inf"), "null", "é😀", "\ud800", "\0\x01\x7f\\"]
+ATOMS += ["’", "é", "😀", "\\’ 雪\\", "’\\x41", "\\u2019’"]
 
 
 def value(chance, depth=0):

@@ -32,11 +32,17 @@ def dialect_of(value: Any) -> Dialect | None:
     return next((dialect for dialect in DIALECTS if any(map(dialect.is_item, members))), None) if members else None
 
 
+def has_messages(value: Any) -> bool:
+    """Tell whether it is a list with a message of any dialect. It stops at the first, unlike `dialect_of`."""
+    members = (member for member in value if type(member) is dict) if type(value) is list else ()
+    return any(dialect.is_item(member) for member in members for dialect in DIALECTS)
+
+
 def leads_to_messages(value: Any, depth: int) -> bool:
     members = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
     if not members:
         return False
-    return bool(dialect_of(value)) or (
+    return has_messages(value) or (
         depth <= MAX_WRAPPERS and any(leads_to_messages(member, depth + 1) for member in members)
     )
 
@@ -61,7 +67,7 @@ def read(records: Sequence[Record], notes: Notes) -> list[Conversation]:
 
 def holds_messages(record: Json) -> bool:
     lists = [member for name, member in record.items() if type(member) is list and name != "content"]
-    return any(map(dialect_of, lists)) and record.get("object") != "response"
+    return any(map(has_messages, lists)) and record.get("object") != "response"
 
 
 def conversations_in(
@@ -77,7 +83,7 @@ def conversations_in(
             found += conversations_in(record, member, around, f"{where}[{index}]", notes, depth + 1)
         return found
     if isinstance(value, dict) and depth <= MAX_WRAPPERS:
-        holders = [name for name, member in value.items() if dialect_of(member)] or [
+        holders = [name for name, member in value.items() if has_messages(member)] or [
             name for name, member in value.items() if leads_to_messages(member, depth + 1)
         ]
         others = around | {name: member for name, member in value.items() if name not in holders}
