@@ -78,15 +78,17 @@ def main(folder, rounds):
             "100 MB shared, and the sandbox set up first": lambda: first_token_ms(log, agent, {"frame": frame()}, True),
         }
         floor = {"for scale: SHA-256, write and sync of 100 MB, in plain Python": lambda: storing_ms(folder, frame())}
-        times = [[way() for way in (ways | floor).values()] for _ in range(rounds + 1)][1:]  # the first warms up
-    columns = zip(ways | floor, np.median(times, axis=0), np.max(times, axis=0), strict=True)
-    rows = [[label, figure(median), figure(slowest)] for label, median, slowest in columns]
-    publish("first-token", table(["ms to the first token, less the model's", "Median", "Slowest"], rows))
+        times = {label: [] for label in ways | floor}
+        for _ in range(rounds + 1):  # the first warms up
+            for label, way in random.sample([*(ways | floor).items()], len(times)):
+                times[label].append(way())
+    rows = [[label, *(figure(pick(ms[1:])) for pick in (min, np.median, max))] for label, ms in times.items()]
+    publish("first-token", table(["ms to the first token, less the model's", "Fastest", "Median", "Slowest"], rows))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--write", action="store_true", help="put the table into docs/performance.md")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
