@@ -31,7 +31,7 @@ SLOWEST = 15  # the manual has only these, and those that are flagged
 WORDS = ["revenue", "fell", "in", "Zürich", "東京", '"quoted"', "3.14", "<b>", "line\n", "`code`", "the", "🐧"]
 # How many times longer a case may take on ten times the events, with room for noise.
 FLAT, LINEAR = 3, 15
-NOTICEABLE_MS, SLOW_MS = 10, 200
+NOTICEABLE_MS = 10
 
 
 class Case(NamedTuple):
@@ -230,14 +230,6 @@ def timed(shell, case):
     return (time.perf_counter() - began) * 1000
 
 
-def tries(shell, case, patient):
-    """A slow case is tried once, except at the first size, where its first try pays for imports."""
-    for _ in range(REPEATS):
-        yield (ms := timed(shell, case))
-        if ms > SLOW_MS and not patient:
-            return
-
-
 def measure(steps, cases):
     """The number of events, and each case's milliseconds or else its error."""
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
@@ -248,7 +240,7 @@ def measure(steps, cases):
         results = []
         for case in cases:
             try:
-                results.append(median(tries(shell, case, patient=steps == STEPS[0])))
+                results.append(median(timed(shell, case) for _ in range(REPEATS)))
             except Exception as error:
                 results.append(error)
             print(f"{steps} steps, {case.code}: {results[-1]!s:.60}", file=sys.stderr)
