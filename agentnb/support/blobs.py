@@ -1,13 +1,14 @@
 """Bulk bytes that events refer to: what was shared with the sandbox, and the sandbox's snapshots."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from typing import Protocol
 
+from agentnb.support.interrupts import Job, run_all
+
 CHUNK_SIZE = 1 << 20
-THREADS = 4
-BATCH = 16  # chunks in memory at once
+THREADS, EACH = 4, 4  # so many chunks each are in memory at once
 
 
 class Blobs(Protocol):
@@ -28,8 +29,13 @@ def put_chunks(blobs: Blobs, data: bytes | memoryview) -> list[str]:
 
 def put_all(blobs: Blobs, chunks: Iterable[bytes | memoryview]) -> list[str]:
     """Store the chunks, and list their digests. Hashing and writing release the GIL, so threads share the work."""
+
+    def put_each(some: Iterable[bytes | memoryview]) -> list[str]:
+        return [blobs.put(chunk) for chunk in some]
+
     rest, digests = iter(chunks), list[str]()
-    with ThreadPoolExecutor(THREADS, "agentnb-blobs") as threads:
-        while batch := list(islice(rest, BATCH)):
-            digests += threads.map(blobs.put, batch) if len(batch) > 1 else map(blobs.put, batch)
-    return digests
+    while len(batch := list(islice(rest, THREADS * EACH))) > EACH:
+        jobs = [Job(partial(put_each, batch[start : start + EACH])) for start in range(0, len(batch), EACH)]
+        run_all(jobs)
+        digests += [digest for job in jobs for digest in job.result()]
+    return digests + put_each(batch)

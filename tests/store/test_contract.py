@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+import random
 import threading
 
 import pytest
@@ -11,6 +12,7 @@ import agentnb as nb
 from agentnb import events as ev
 from agentnb.store.records import Export, Stored, record
 from agentnb.store.sessions import NewSession, Point
+from agentnb.support.blobs import CHUNK_SIZE
 from tests.helpers import wait_until
 from tests.store.helpers import call, fill, note, output_of, scripted
 
@@ -267,3 +269,14 @@ def test_a_long_history_reads_the_same_whatever_was_read_before(log, store):
     log.forget("a", confirm=True)
     store.sessions.create(session_id=root)
     assert grow(root, 700) == store.history(root) != trunk
+
+
+def test_a_share_of_many_chunks_is_stored_whole_by_a_run_and_by_a_job(log, store):
+    data = random.Random(0).randbytes(9 * CHUNK_SIZE) * 2 + b"end"
+    agent = nb.Agent(nb.ScriptedModel(["Seen."]))
+    run = log.session("run").run("Look.", agent, variables={"data": data})
+    row = log.run(log.map(["Look."], agent, variables={"data": data[1:]}).run_id[0])
+    for each, shared in ((run, data), (row, data[1:])):
+        manifest = json.loads(store.blobs.get(each.events[0].payload["shares"][0]["parcel"]))
+        is_whole = shared in b"".join(map(store.blobs.get, manifest["pickle"]))
+        assert is_whole
