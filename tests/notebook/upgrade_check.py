@@ -2,7 +2,7 @@
 
     EARLIER=/path/to/a/checkout .venv/bin/pytest tests/notebook/upgrade_check.py
 
-That checkout has its own .venv, with the extra `demo`.
+That checkout has its own .venv, with the extras `demo` and `openai`.
 """
 
 import os
