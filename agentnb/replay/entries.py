@@ -137,10 +137,10 @@ def record_and_do(memo: Memo, entry: Entry, action: Action, hooks: EntryHooks) -
     store, sessions = memo.store, memo.store.sessions
 
     def save(reads: Reads) -> None:
-        memo.add(MoreReads(entry.id, without_kept(reads), entry.session_id))
+        memo.add(MoreReads(entry.id, with_kept(reads), entry.session_id))
 
-    def without_kept(reads: Reads) -> Reads:
-        return replace(reads, values={part: values for part, values in reads.values.items() if part not in kept})
+    def with_kept(reads: Reads) -> Reads:
+        return replace(reads, values={part: now and (kept.get(part) or now) for part, now in reads.values.items()})
 
     # What earlier calls read still counts. If the run broke, a change is the fix, so it is only named from then on.
     run = run_of(store, entry) if entry.session_id and entry.reads else None
@@ -150,7 +150,7 @@ def record_and_do(memo: Memo, entry: Entry, action: Action, hooks: EntryHooks) -
     has_results = run and has_event(run, entry, ev.ToolCompleted)
     fixed = recorder.inputs.changed(earlier) if recorder and has_results and not kept else []
     try:
-        reads = entry.reads | (without_kept(recorder.reachable()) if recorder else Reads()) | changed_midway(fixed)
+        reads = entry.reads | (with_kept(recorder.reachable()) if recorder else Reads()) | changed_midway(fixed)
         with store.transaction():
             session_id = hooks.session_at(entry.end)
             # Others may have built on the entry, so it grows only in its own session.

@@ -24,17 +24,24 @@ MOST_FILES = 10_000  # that one run reads
 class Reads:
     """The parts that tools read, and in words what could not be checked.
 
-    A part's values are its origin and, if runs had changed it, its value. A part with neither does not count.
+    A part's values are its origin and, if runs had changed it, its value. A part with neither does not count: it is a
+    file that calls appended to and never read, and so an output, though the code names it.
     """
 
     values: dict[str, list[str]] = field(default_factory=dict)
     unchecked: list[str] = field(default_factory=list)
+    opened: list[str] = field(default_factory=list)  # the parts that calls were seen to read, and did not only name
 
     def __bool__(self) -> bool:
         return bool(self.values or self.unchecked)
 
     def __or__(self, later: "Reads") -> "Reads":
-        return Reads(self.values | later.values, list(dict.fromkeys([*self.unchecked, *later.unchecked])))
+        """Add what was recorded later, perhaps by a process that knew nothing of the earlier calls."""
+        opened, values = dict.fromkeys([*self.opened, *later.opened]), dict(self.values)
+        for part, now in later.values.items():
+            is_output = part not in opened and [] in (now, values.get(part))
+            values[part] = [] if is_output else now or values.get(part, now)
+        return Reads(values, list(dict.fromkeys([*self.unchecked, *later.unchecked])), list(opened))
 
 
 class Inputs:
@@ -176,12 +183,13 @@ class ReadRecorder:
             if access in ("write", "append"):
                 self._begin(part)
                 self._written.add(part)
-                if access == "append" and part not in self._read:  # it is an output, though the code names it
+                if access == "append" and part not in self._read:
                     self._counted.add(part)
                     self._unsaved.values[part] = []
             elif part not in self._read and not (access == "read" and os.path.isdir(name)):
                 self._stamps |= {part: files.stamp_of(part)} if access == "connect" else {}
                 self._read.add(part)
+                self._unsaved.opened.append(part)
                 self._counted.discard(part)
                 self._count([part])
 

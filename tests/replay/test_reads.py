@@ -8,6 +8,7 @@ import sys
 import threading
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from multiprocessing import get_context
 
 import pytest
@@ -423,3 +424,26 @@ def test_code_that_an_agent_gains_is_a_change(api, session, added):
     plain = nb.Agent(sandbox=False)
     agents = [plain, plain, plain.replace(**added), plain.replace(**added)]
     assert [session.run("Count.", agent=agent, key="count").text for agent in agents] == ["1", "1", "2", "2"]
+
+
+@pytest.mark.parametrize("stop", [None, "failure", "pause"])
+@pytest.mark.parametrize("calls", ["append", "append append", "read append", "append read"])
+def test_a_file_counts_if_a_call_read_it_wherever_the_run_stopped(api, session, tmp_path, monkeypatch, calls, stop):
+    def append():
+        with open("notes.txt", "a") as notes:
+            notes.write("More.")
+
+    def read():
+        with open("notes.txt") as notes:
+            return notes.read()
+
+    monkeypatch.chdir(tmp_path)
+    (notes := tmp_path / "notes.txt").write_text("First.")
+    agent, (first, *rest) = nb.Agent(tools=[append, read], sandbox=False), map(call, calls.split())
+    api.script(first, *[http_error(400)] * (stop == "failure"), *rest, "Done.", "Done again.")
+    if stop:
+        with suppress(nb.ModelError):
+            session.run("Go.", agent, key="k", steps=1 if stop == "pause" else None)
+    assert session.run("Go.", agent, key="k").text == "Done."
+    notes.write_text("The user's own.")
+    assert session.run("Go.", agent, key="k").replayed == ("read" not in calls)
