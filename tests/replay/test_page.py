@@ -297,6 +297,21 @@ def test_pull_and_code_read_at_their_own_place(api, open_whole, tmp_path):
     assert "already exists" in book.stop(1)
 
 
+@pytest.mark.parametrize("name", ["report.ipynb", "runs.duckdb"])
+def test_run_all_replaces_an_export_only_if_that_loses_nothing(api, open_book, notebook_log, tmp_path, name):
+    book = open_book(*ask("First"), f"%agent export {name}")
+    book.run_all()
+    assert "Exported" in book.edit(0, *ask("Second")).restart().run_all()[1]
+    if name == "report.ipynb":
+        assert "Second" in (tmp_path / name).read_text()
+        with open(tmp_path / name, "a") as edited:
+            edited.write("\n")
+    else:
+        notebook_log.session("other").emit("note")
+        notebook_log.forget("other", confirm=True)
+    assert "already exists" in book.stop(1)
+
+
 def test_cells_shows_the_code_cells_above(api, open_whole):
     book = open_whole("print('far')", "print('near')", "%%agent --cells 1\nWhy?", "print('below')")
     for index in (1, 0, 3, 2):

@@ -19,15 +19,26 @@ from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.pages import cells_saved_at
 from agentnb.notebook.showing import say
 from agentnb.replay import lessons, notices
+from agentnb.replay.files import stamp_of
 from agentnb.replay.memo import memo_of
 from agentnb.replay.records import Entry
 from agentnb.sandbox.protocol import Pull
+from agentnb.store.records import Erasure, Freed, record
+from agentnb.store.store import Store
+from agentnb.support.digests import digest
 from agentnb.support.words import plural
 from agentnb.tools.code import sandbox_progress
 from agentnb.views.text import sentence
 
 PULL = re.compile(r"^\s*%agent\s+pull\s(.*)", re.MULTILINE)
 REPLAY = re.compile(r"^[ \t]*%agent[ \t]+replay[ \t]+(.+)", re.MULTILINE)
+
+
+@record("exported")
+class ExportedTo:
+    """A file that `export` wrote. Its key is the file's name."""
+
+    stamp: str
 
 
 def path_in(notebook: Notebook, typed: str) -> Path:
@@ -58,9 +69,23 @@ def export(notebook: Notebook, arguments: Arguments) -> Any:
     if path.resolve() in recordings_of(notebook):
         say(notebook, f"{path.name} is what this notebook replays, so it was left as it is.")
         return None
-    overwrite = given.get("force", False)
-    if exchange.is_report(path):
-        return export_report(notebook, path, names, overwrite)
+    # So that Run All gets past this cell, it may replace what it wrote itself.
+    written = {found.value.stamp for found in notebook.store.records.read(ExportedTo, key=path.name)}
+    overwrite = given.get("force", False) or stamp_of_export(notebook.store, path, names) in written
+    exported = (export_report if exchange.is_report(path) else export_sessions)(notebook, path, names, overwrite)
+    notebook.store.records.add(ExportedTo(stamp_of_export(notebook.store, path, names)), key=path.name)
+    return exported
+
+
+def stamp_of_export(store: Store, path: Path, names: list[str]) -> str:
+    """Stamp an export's files. That changes with them, or when the log gives up something that only they may hold."""
+    from agentnb.reproduction.report import inputs_of
+
+    files = [stamp_of(f"file:{path.resolve()}"), stamp_of(f"folder:{inputs_of(path).resolve()}")]
+    return digest([files, names, [found.serial for found in store.records.read(Erasure, Freed)]])
+
+
+def export_sessions(notebook: Notebook, path: Path, names: list[str], overwrite: bool) -> exchange.Exported:
     exchange.check_target(notebook.store, path, overwrite)
     notebook.cell.look()
     if names:
