@@ -20,6 +20,24 @@ def load_children(store: Store, traces: Sequence[Trace], with_summaries: bool = 
         with_summaries = True
 
 
+def leave_out_later_summaries(traces: Sequence[Trace], events: Sequence[ev.Event]) -> None:
+    """Drop the compactions that other branches made of these runs, after they had parted from `events`."""
+    own = summaries_in(events)
+
+    def belongs(child: Trace, parent: Trace) -> bool:
+        first, last = child.events[0], parent.events[-1]
+        return not child.is_summary or first.session_id in own or (first.timestamp or 0) <= (last.timestamp or 0)
+
+    for trace in traces:
+        trace.children = [child for child in trace.children if belongs(child, trace)]
+
+
+def summaries_in(events: Sequence[ev.Event]) -> list[str]:
+    """List the sessions in which the compactions among these events were written."""
+    edits = (event.body for event in events if isinstance(event.body, ev.ContextEdited))
+    return [edit.summary_session_id for edit in edits if edit.summary_session_id]
+
+
 def heed_ancestors(store: Store, state: RunState) -> None:
     """End a child's wait for decisions, if a run above it was superseded and nothing closed the child's own calls."""
     above, seen = state, {state.run_id}
@@ -32,8 +50,5 @@ def work_in(store: Store, events: Sequence[ev.Event]) -> list[Trace]:
     """Trace all that a part of a session paid for: its runs, their calls' children, and its own compactions."""
     traces = traces_of(events)
     load_children(store, traces, with_summaries=False)  # another branch may have compacted the same run
-    summaries = filter(
-        None, (event.body.summary_session_id for event in events if isinstance(event.body, ev.ContextEdited))
-    )
-    written = [*summaries]
+    written = summaries_in(events)
     return traces + traces_of(store.own_events(written) if written else ())

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from agentnb import events as ev
 from agentnb.state.jobs import JobSessions
-from agentnb.state.loading import load_children
+from agentnb.state.loading import leave_out_later_summaries, load_children
 from agentnb.state.trace import Trace, traces_of
 from agentnb.store.sessions import Point
 from agentnb.store.store import Store
@@ -141,6 +141,7 @@ class Runs(NamedTuple):
         events = store.read(head, starts[-MOST_RUNS:][0].position) if starts else []
         traces = [trace for trace in traces_of(events, store.claims.is_live(head.session_id)) if trace.started]
         load_children(store, traces)
+        leave_out_later_summaries(traces, events)
         nodes = [node for trace in traces for node in family_of(trace, 0, trace.events[0].position, "")]
         # The runs of the session itself stay, so that a long list of children never stands under the wrong one.
         nested = [index for index, node in enumerate(nodes) if node.depth]

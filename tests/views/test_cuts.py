@@ -37,6 +37,13 @@ def test_a_tree_counts_what_it_leaves_out(log, session, notebook, monkeypatch):
         assert "Run 1" in shown and "Run 2" in shown
 
 
+def test_a_tree_lists_a_compaction_only_in_the_branch_that_made_it(session, notebook):
+    session.run("Go.", scripted("Done."))
+    session.fork(name="before")
+    session.compact(scripted("A summary."))
+    assert ["compact" in Tree(notebook, name).plain() for name in ("main", "before")] == [True, False]
+
+
 def test_a_jobs_rows_take_one_line_but_for_one_with_forks(log, session, notebook):
     log.map([f"Row {number}" for number in range(23)], scripted(*["Fine."] * 23), name="rows", progress=False)
     log["rows/5"].fork(name="closer look")
