@@ -85,7 +85,10 @@ def select(operation: Selecting, events: Sequence[ev.Event], chosen: Selection) 
         items = items_of(events)
         if covered(ranges, len(events)).isdisjoint(at for item in items for at in (item.position, item.opened_at)):
             positions = listed([item.position for item in items])
-            raise UsageError(f"The model sees nothing at {chosen}. Prompts, replies and results are at: {positions}.")
+            raise UsageError(
+                f"There is no prompt, reply or result at {chosen}. Those are at: {positions}. To take back an edit or "
+                "a summary, use undo."
+            )
     return ev.ContextEdited(operation, ranges)
 
 
