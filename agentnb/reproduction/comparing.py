@@ -15,6 +15,7 @@ from agentnb.errors import SandboxError
 from agentnb.sandbox.protocol import PulledFile
 from agentnb.sharing.fingerprints import fingerprint
 from agentnb.sharing.libraries import is_a
+from agentnb.sharing.tables import computed, is_relation
 from agentnb.support.words import plural, shortened
 
 TOLERANCE = 1e-12  # libraries that add in several threads round differently each time
@@ -36,9 +37,11 @@ def difference(now: Any, then: Any) -> str | None:
         return f" is of type {type(now).__name__}, where the agent's was {type(then).__name__}"
     if isinstance(now, PulledFile):
         return None if content_of(now) == content_of(then) else " has other content"
+    if is_relation(now) or is_a(now, "polars", "LazyFrame"):
+        return difference(computed(now)[0], computed(then)[0])
     if (mark := fingerprint(now)) and mark == fingerprint(then):
         return None
-    if is_a(now, "polars", "DataFrame", "Series") or is_a(now, "pyarrow", "Table"):
+    if is_a(now, "polars", "DataFrame", "Series") or is_a(now, "pyarrow", "Table", "RecordBatch"):
         return difference(now.to_pandas(), then.to_pandas())
     if isinstance(now, pd.DataFrame | pd.Series | np.ndarray) and now.shape != then.shape:
         return f" has the shape {now.shape}, where the agent's had {then.shape}"

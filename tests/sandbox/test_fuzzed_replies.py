@@ -14,10 +14,12 @@ from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from contextlib import contextmanager
 from pathlib import Path
 
+import duckdb
 import geopandas
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 from agentnb.errors import SandboxError
@@ -127,6 +129,7 @@ def test_wrong_arguments_to_each_constructor_of_pull():
     arrays += [pd.DataFrame({"a": [1]}).style]
     table.attrs["unit"] = "kg"
     points = geopandas.GeoSeries.from_xy([1], [2], crs=4326)
+    arrays += [pl.LazyFrame(), pa.record_batch({"a": [1]}), duckdb.sql("SELECT 1")]
     arrays += [points, points.to_frame()]
     *parts, text = export("x", {"x": [table, pd.Series([1]), *times, *plain, *arrays]}, {"max_variable": MANY})
     calls = [*nodes(json.loads(text)[1])]

@@ -101,6 +101,7 @@ def test_arrays(box, expression):
         "{'mean': np.float64(1.5), 'n': np.int32(2), 'at': pd.Timestamp(1, tz='UTC'), 'none': (pd.NA, pd.NaT)}",
         "[pl.DataFrame({'a': [1], 'b': ['x']}), pl.Series('s', [1.5]), pa.table({'a': [1]})]",
         "pl.Series([1, 2])",
+        "[pl.DataFrame({'': [1], 'column_0': pl.Series(['a'], dtype=pl.Enum([*'ba']))}), pa.record_batch({'a': [1]})]",
         "[dt.datetime(2021, *at, 2, 30, fold=1, tzinfo=zoneinfo.ZoneInfo('CET')) for at in [(3, 28), (10, 31)]]",
         "np.ma.masked_equal([1, 2], 1)",
         "[c.Counter('aab'), c.OrderedDict(a=1), c.defaultdict(list, a=[1])]",
@@ -110,6 +111,12 @@ def test_arrays(box, expression):
 def test_plain_data(box, expression):
     pulled, expected = both(box, expression)
     assert repr(pulled) == repr(expected)
+
+
+def test_a_query_comes_as_its_rows(box):
+    run(box, f"{IMPORTS}, duckdb\nqueries = duckdb.sql('SELECT 1 AS a'), pl.LazyFrame({{'a': [1, 2]}}).tail(1)")
+    relation, lazy = box.pull("queries")
+    assert (relation.columns, relation.fetchall(), lazy.collect().rows()) == (["a"], [(1,)], [(2,)])
 
 
 def test_geometry(box):
@@ -145,6 +152,9 @@ def test_a_figure_and_a_file(box):
     [
         ("value = len", "builtin_function_or_method is not data"),
         ("import pandas as pd; value = pd.DataFrame({'a': [object()]})", "column 'a'.*object is not data"),
+        ("import polars as pl; value = pl.Series('a', [[1]], pl.List(pl.Int128))", "'a' has values of type Int128"),
+        ("import polars as pl; value = pl.DataFrame({'a': [object()]})", "'a' has values of type Object"),
+        ("import polars as pl; value = pl.DataFrame({'a\\0': [1]})", "NUL character"),
         ("value = []; value.append(value)", "contains itself"),
         ("value = 1; del value", "no such variable or file"),
     ],

@@ -94,6 +94,7 @@ DATA = {
             'c': pl.Series([*'zyz'], dtype=pl.Categorical), 'e': pl.Series([*'aba'], dtype=pl.Enum([*'ba'])),
             'm': [decimal.Decimal('1.50')] * 3, 'w': pl.Series([1, 2, 3], dtype=pl.Int128), 'h': [dt.time(1)] * 3,
             'p': pl.Series([[1, 2]] * 3, dtype=pl.Array(pl.Int8, 2)), 'y': [b'a'] * 3, 'u': [dt.timedelta(1)] * 3,
+            '': [1, 2, 3], '*': pl.Series([*'zyz'], dtype=pl.Categorical), 'a' + chr(0): [1, 2, 3],
         })
         both, none, lazy = pl.concat([table, table[1:]], rechunk=False), table[:0], table.lazy().select('i', 's')
         ordered, last = table['i'].sort(), pl.select(s=pl.int_range(10**5).cast(str) + 'x' * 20).tail(2)

@@ -120,7 +120,12 @@ def strings(items: list[Any], gap: Any) -> Any:
 
 
 def from_arrow(table: Any) -> Any:
-    return importlib.import_module("polars").from_arrow(table)
+    """Make a polars frame. It gets its names afterwards, since polars would rename a column that is called ""."""
+    names = expect(pa.Table, table).column_names
+    numbered = pa.schema(field.with_name(str(number)) for number, field in enumerate(table.schema))
+    frame = importlib.import_module("polars").from_arrow(pa.table(table.columns, schema=numbered) if names else table)
+    frame.columns = names
+    return frame
 
 
 def shapes(table: Any) -> Any:
@@ -202,7 +207,10 @@ CONSTRUCTORS: dict[str, Callable[..., Any]] = {
         expect(np.ndarray, data), expect(np.ndarray | np.bool_, mask), fill_value=expect(FILLER, fill)
     ),
     "arrow": arrow_table,
+    "batch": lambda table: pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema),
+    "relation": lambda table: importlib.import_module("duckdb").from_arrow(expect(pa.Table, table)),
     "polars": from_arrow,
+    "polars_lazy": lambda table: from_arrow(table).lazy(),
     "polars_series": lambda table, name: from_arrow(table).to_series().alias(name),
     "column": lambda table: table.to_pandas()["values"].array.copy(),
     "arrow_column": lambda table: pd.arrays.ArrowExtensionArray(table["values"]),

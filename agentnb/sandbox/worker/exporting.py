@@ -14,6 +14,7 @@ from typing import Any
 
 from .charts import chart_json, is_styler, styled_parts
 from .displays import figure_png, fitted_png, is_a
+from .tables import obstacle_to_arrow
 from .wire import Message, Refused, reason
 
 PULL_ADVICE = (
@@ -81,7 +82,12 @@ class Encoder:
             return value
         if type(value) is int:
             return value if value.bit_length() <= 64 else ["int", hex(value)]
-        if tree := self._pandas(value) or self._other_library(value) or self._standard(value):
+        if (
+            tree := self._pandas(value)
+            or self._other_library(value)
+            or self._other_table(value)
+            or self._standard(value)
+        ):
             return tree
         raise Refused(f"a {type(value).__name__} is not data: {PULL_ADVICE}")
 
@@ -144,13 +150,29 @@ class Encoder:
             return ["dtype", self.encode(numpy.empty(0, value))]
         if is_a(value, "shapely", "Geometry"):
             return ["item", self._shapes([value])]
+        return None
+
+    def _other_table(self, value: Any) -> list[Any] | None:
+        """Encode a table that is not pandas'. A query is run, and stands for its rows."""
         if is_a(value, "pyarrow", "Table"):
             return self._arrow(value)
+        if is_a(value, "pyarrow", "RecordBatch"):
+            return ["batch", self._arrow(value)]
+        if is_a(value, "duckdb", "DuckDBPyRelation"):
+            return ["relation", self._arrow(value.to_arrow_table())]
+        if is_a(value, "polars", "LazyFrame"):
+            return ["polars_lazy", self._polars(value.collect())]
         if is_a(value, "polars", "DataFrame"):
-            return ["polars", self._arrow(value.to_arrow())]
+            return ["polars", self._polars(value)]
         if is_a(value, "polars", "Series"):
-            return ["polars_series", self._arrow(value.to_frame().to_arrow()), value.name]
+            return ["polars_series", self._polars(value.to_frame()), value.name]
         return None
+
+    def _polars(self, frame: Any) -> list[Any]:
+        for name, dtype in frame.schema.items():
+            if obstacle := obstacle_to_arrow(name, dtype):
+                raise Refused(f"{obstacle}. Have that column converted")
+        return self._arrow(frame.to_arrow())
 
     def _pandas(self, value: Any) -> list[Any] | None:
         """Encode a pandas value.
@@ -241,5 +263,5 @@ class Encoder:
         import pyarrow
 
         with pyarrow.ipc.new_stream(stream := io.BytesIO(), table.schema) as writer:
-            writer.write_table(table)
+            writer.write(table)
         return ["arrow", ["part", self.attach(memoryview(stream.getvalue()))]]

@@ -48,9 +48,9 @@ class Tables:
             return (compacted(value) if self._is_wasteful(value, lambda: value.nbytes) else value).__reduce__()
         polars = sys.modules.get("polars")
         if polars and type(value) is polars.DataFrame and value.width:
-            return polars.DataFrame, (value.get_columns(),)
+            return polars.DataFrame, (value.to_dict(),)  # from a list, it would rename a column that is called ""
         if polars and type(value) is polars.Series and is_same_in_arrow(value.dtype):
-            return self._reduce_series(value)
+            return NotImplemented if obstacle_to_arrow(value.name, value.dtype) else self._reduce_series(value)
         return NotImplemented
 
     def note_stored(self, addresses: Iterable[int]) -> None:
@@ -100,16 +100,28 @@ def compacted(array: Any) -> Any:
     return pyarrow.concat_arrays([array])
 
 
+def obstacle_to_arrow(name: str, dtype: Any) -> str | None:
+    """Say why a polars column has no Arrow form. polars itself would panic, or give the addresses of objects."""
+    import polars
+
+    if "\0" in name:
+        return f"the name {name!r:.60} has a NUL character, which polars cannot pass to Arrow"
+    if isinstance(dtype, polars.List | polars.Array):
+        return obstacle_to_arrow(name, dtype.inner)
+    if isinstance(dtype, polars.Struct):
+        return next(filter(None, (obstacle_to_arrow(each.name, each.dtype) for each in dtype.fields)), None)
+    is_lacking = dtype.base_type().__name__ in ("Int128", "UInt128", "Object")
+    return f"{name!r:.60} has values of type {dtype}, which Arrow lacks" if is_lacking else None
+
+
 def is_same_in_arrow(dtype: Any) -> bool:
     import polars
 
     if isinstance(dtype, polars.List | polars.Array | polars.Struct):
         parts = [each.dtype for each in dtype.fields] if isinstance(dtype, polars.Struct) else [dtype.inner]
         return all(is_same_in_arrow(part) and part not in (polars.Categorical, polars.Enum) for part in parts)
-    if dtype.is_numeric():
-        return dtype not in (polars.Int128, polars.UInt128)
     others = polars.Boolean, polars.String, polars.Binary, polars.Categorical, polars.Enum
-    return bool(dtype.is_temporal() or dtype in others)
+    return bool(dtype.is_numeric() or dtype.is_temporal() or dtype in others)
 
 
 def polars_series(name: str, dtype: Any, chunks: list[Any], labels: Any, flags: dict[str, bool]) -> Any:
