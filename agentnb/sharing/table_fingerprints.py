@@ -7,6 +7,7 @@ import numpy as np
 import xxhash
 
 from agentnb.sharing.libraries import is_a
+from agentnb.sharing.tables import arrow_of
 
 BLOCK = 1 << 15  # items hashed at a time: few enough to stay in the processor's cache
 
@@ -117,7 +118,7 @@ def _polars(series: Any) -> Parts:
     if kind in ("Object", "Int128", "UInt128"):  # Arrow has no such types
         return kind, series.to_list()
     categories = series.dtype.categories.to_list() if kind == "Enum" else None
-    return kind, categories, *_arrow(series.to_arrow())
+    return kind, categories, *_arrow(arrow_of(series))
 
 
 def _arrow(column: Any) -> Parts:

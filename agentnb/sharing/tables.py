@@ -4,6 +4,7 @@ import operator
 import warnings
 from typing import Any
 
+from agentnb.sandbox.worker.tables import obstacle_to_arrow
 from agentnb.sharing.libraries import is_a
 
 
@@ -35,6 +36,13 @@ def computed(table: Any) -> tuple[Any, Any]:
     elif is_a(table, "duckdb", "DuckDBPyConnection"):
         table = unread_rows(table)
     return table, table
+
+
+def arrow_of(column: Any) -> Any:
+    """Convert a polars series, or raise with the reason why it cannot be."""
+    if obstacle := obstacle_to_arrow(column.name, column.dtype):
+        raise TypeError(obstacle)
+    return column.to_arrow()
 
 
 def unread_rows(connection: Any) -> Any:

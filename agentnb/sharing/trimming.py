@@ -4,15 +4,15 @@ A slice or a filter can keep the other rows, or their labels. A missing value ca
 """
 
 import operator
-import re
 from typing import Any
 
 from agentnb.sharing.labels import Labels, LabelsInUse
 from agentnb.sharing.libraries import is_a
 from agentnb.sharing.pickling import Call
+from agentnb.sharing.tables import arrow_of
+from agentnb.support.words import size
 
-# A query's pickle holds all of each frame that it starts from, and all that its Python functions refer to.
-HOLDS_DATA = re.compile(r"\bDF \[|python_udf|OPAQUE_PYTHON|PYTHON SCAN")
+LARGEST_RESULT = 2 * 10**9  # of a query, whose files may hold more than fits in the kernel's memory
 
 
 def trimmed(value: Any, in_use: LabelsInUse) -> Any:
@@ -70,14 +70,27 @@ def _polars(value: Any) -> Any:
     """Pickle columns as Arrow arrays, which are trimmed in their turn. polars' own pickle copies them several times."""
     import polars as pl
 
-    if isinstance(value, pl.LazyFrame) and HOLDS_DATA.search(value.explain(optimized=False)):
-        return Call(operator.methodcaller("lazy"), (value.collect(),))
+    if isinstance(value, pl.LazyFrame):
+        return Call(operator.methodcaller("lazy"), (_result_of(value),))
     if isinstance(value, pl.DataFrame) and value.width:
         return Call(pl.DataFrame, (value.to_dict(),))
-    if not isinstance(value, pl.Series) or value.dtype == pl.Object:  # polars refuses those, and no inventory has them
+    if not isinstance(value, pl.Series):
         return None
-    is_in_arrow = value.dtype not in (pl.Int128, pl.UInt128)
-    return Call(pl.Series, (value.name, value.to_arrow() if is_in_arrow else value.to_list(), value.dtype))
+    if value.dtype in (pl.Int128, pl.UInt128):
+        return Call(pl.Series, (value.name, value.to_list(), value.dtype))
+    return Call(pl.Series, (value.name, arrow_of(value), value.dtype))
+
+
+def _result_of(query: Any) -> Any:
+    """Run a `LazyFrame`. Its plan would bring all the data that it starts from, or name files that stay behind."""
+    import polars as pl
+
+    batches, room = [], LARGEST_RESULT
+    for batch in query.collect_batches() if hasattr(query, "collect_batches") else [query.collect()]:
+        if (room := room - batch.estimated_size()) < 0:
+            raise ValueError(f"its result is over {size(LARGEST_RESULT)}: narrow the query, or share its files instead")
+        batches.append(batch)
+    return pl.concat(batches) if batches else pl.DataFrame(schema=query.collect_schema())
 
 
 def _arrow(array: Any, in_use: LabelsInUse) -> Any:

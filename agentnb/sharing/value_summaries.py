@@ -13,7 +13,7 @@ from agentnb.sharing.figures import figure_of
 from agentnb.sharing.fingerprints import SCALARS
 from agentnb.sharing.functions import source_of
 from agentnb.sharing.libraries import is_a, is_own
-from agentnb.sharing.tables import Relation
+from agentnb.sharing.tables import Relation, is_relation
 from agentnb.sharing.wording import clip, lines_within, one_line, row, some
 from agentnb.support.words import plural
 
@@ -25,7 +25,7 @@ def caption_of(value: Any) -> str:
     kind = type(value).__name__
     if is_a(value, "pandas", "DataFrame", "Series") or is_a(value, "pyarrow", "Table", "RecordBatch"):
         return f"{kind}, {_dimensions(value.shape)}"
-    if isinstance(value, Relation):
+    if isinstance(value, Relation) or is_relation(value):
         return "DuckDB relation"
     if is_a(value, "polars", "LazyFrame"):
         return f"polars {kind}"

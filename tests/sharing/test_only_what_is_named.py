@@ -257,6 +257,24 @@ def test_polars_brings_only_what_it_shows(blobs):
         offer_variable("objects", pl.DataFrame({"a": [object()]})).store(blobs)
 
 
+@pytest.mark.parametrize("column", [pl.Series("a\0", [1]), pl.Series("a", [{"b\0": 1}])])
+def test_a_polars_name_that_arrow_cannot_take_is_refused(blobs, column):
+    with pytest.raises(nb.UsageError, match="NUL character"):
+        offer_variable("table", column.to_frame()).store(blobs)
+
+
+def test_a_polars_scan_goes_as_its_result(blobs, tmp_path, monkeypatch):
+    (path := tmp_path / "planted.csv").write_bytes(text := b"name\nplanted\nkept\n")
+    for source, name, rows in (path, "kept", [("kept",)]), (text, "kept", [("kept",)]), (path, "nobody", []):
+        copy = arrived(blobs, offer_variable("query", pl.scan_csv(source).filter(name=name))).collect()
+        assert (copy.columns, copy.rows()) == (["name"], rows)
+    with pytest.raises(nb.UsageError, match=r"absent\.csv"):
+        offer_variable("query", pl.scan_csv(tmp_path / "absent.csv")).store(blobs)
+    monkeypatch.setattr("agentnb.sharing.trimming.LARGEST_RESULT", 1)
+    with pytest.raises(nb.UsageError, match="its result is over"):
+        offer_variable("query", pl.scan_csv(path)).store(blobs)
+
+
 def test_masked_values_and_unselected_fields_stay_behind(blobs):
     masked = pd.Series([NUMBER, 1], dtype="Int64").where(pd.Series([False, True]))
     pd.testing.assert_series_equal(arrived(blobs, offer_variable("masked", masked)), masked)
