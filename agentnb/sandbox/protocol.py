@@ -66,21 +66,32 @@ class PulledFile:
     def save(self, path: str | os.PathLike[str] | None = None, *, overwrite: bool = False) -> Path:
         """Write it, by default under its own name. A different file that is already there is kept."""
         target = Path(path or self.name)
-        if target.is_file() and target.stat().st_size == len(self.data):
-            with Reader() as reader:
-                if reader.call(Path.read_bytes, target) == self.data:
-                    return target
-        if overwrite and target.is_file() and ((status := target.stat()).st_dev, status.st_ino) in open_files():
-            raise UsageError(f"{target} is open in this kernel. Close it, or give another name.")
         try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with target.open("wb" if overwrite else "xb") as file:
-                file.write(self.data)
-        except FileExistsError:
-            raise UsageError(f"{target} already exists, and differs. Give another name, or remove it.") from None
+            if self.check_target(target, overwrite):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb" if overwrite else "xb") as file:
+                    file.write(self.data)
         except OSError as error:
             raise UsageError(f"Cannot write {target}: {error.strerror}.") from None
         return target
+
+    def check_target(self, target: Path, overwrite: bool) -> bool:
+        """Tell whether `save` has anything to write there. Raises `UsageError` if it would refuse."""
+        if os.path.isdir(target):
+            raise UsageError(f"{target} is a folder. Give a file's name.")
+        if not os.path.isfile(target):
+            return True
+        if (status := target.stat()).st_size == len(self.data):
+            with Reader() as reader:
+                if reader.call(Path.read_bytes, target) == self.data:
+                    return False
+        if not overwrite:
+            raise UsageError(
+                f"{target} already exists, and differs. Give another name. To replace it: --force, or overwrite=True."
+            )
+        if (status.st_dev, status.st_ino) in open_files():
+            raise UsageError(f"{target} is open in this kernel. Close it, or give another name.")
+        return True
 
     def _repr_png_(self) -> bytes | None:
         return self.data if self.data.startswith(b"\x89PNG") else None

@@ -81,6 +81,11 @@ def test_pulled_files_and_figures(api, shell, tmp_path):
     shell.run("%agent ask Go.")
     (tmp_path / "a b.txt").write_text("mine")
     assert "already exists" in str(shell.attempt('%agent pull "a b.txt"').error)
+    for second, cause in {'"a b.txt"': "--force", "fig as class": "not a name", '"a b.txt" as .': "a folder"}.items():
+        assert cause in str(shell.attempt(f"%agent pull fig as first.png, {second}").error)
+    assert not (tmp_path / "first.png").exists() and "class" not in shell.ipython.user_ns
+    partly = shell.attempt('%agent pull fig as first.png, fig as "a b.txt/second.png"')
+    assert "Pulled fig to the file first.png" in partly.text and "Cannot write" in str(partly.error)
     shell.run('%agent pull "a b.txt" as out/copy.txt\n%agent pull fig\n%agent pull fig as fig.png')
     assert [(tmp_path / name).read_text() for name in ("a b.txt", "out/copy.txt")] == ["mine", "new"]
     assert shell["fig"].data == (tmp_path / "fig.png").read_bytes()

@@ -1,5 +1,6 @@
 """Commands that bring the sandbox's work out, or let it go."""
 
+import keyword
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -16,7 +17,7 @@ from agentnb.notebook.commands.running import changed_shares
 from agentnb.notebook.notebook import Notebook
 from agentnb.notebook.showing import say
 from agentnb.sandbox.protocol import PulledFile
-from agentnb.sharing import file_fingerprint, offer_variable
+from agentnb.sharing import file_fingerprint
 from agentnb.sharing.wording import some
 from agentnb.state.run_state import RunState
 from agentnb.store.records import record
@@ -46,21 +47,28 @@ def pull(notebook: Notebook, arguments: Arguments) -> None:
         raise arguments.mistake("Two of these would get the same name.")
     at = read_point(notebook, arguments.options.get("session"))
     agent = agent_at(notebook, at)
-    # All are fetched first, so that one wrong name changes nothing.
+    # All are fetched and checked first, so that one wrong name changes nothing.
     values = {target: pull_from(notebook.store, at, name, agent) for target, name in names.items()}
     files = {target: value for target, value in values.items() if is_for_a_file(value, names[target], target)}
     for target in values.keys() - files.keys():
-        if not target.isidentifier():
+        if not target.isidentifier() or keyword.iskeyword(target):
             raise UsageError(f"{names[target]} is a variable, and {target!r} is not a name for one.")
-    said = {}
+    paths, force = {target: notebook.folder / target for target in files}, arguments.options.get("force")
+    replaced = {t for t, path in paths.items() if force or file_fingerprint(path) in pulled_to(notebook.store, path)}
     for target, file in files.items():
-        save(notebook.store, file, notebook.folder / target, at, arguments.options.get("force", False))
-        said[target] = f"Pulled {names[target]} to the file {target} ({size(len(file.data))})."
-    for target, value in values.items():
-        if target not in files:
-            renamed = "" if target == names[target] else f" as {target}"
-            said[target] = f"Pulled {names[target]}{renamed}: {assign(notebook, target, value)}."
-    tell(notebook, "\n".join(map(said.__getitem__, names)))
+        file.check_target(paths[target], target in replaced)
+    said = []
+    try:
+        for target, value in values.items():
+            if target in files:
+                save(notebook.store, value, paths[target], at, target in replaced)
+                said.append(f"Pulled {names[target]} to the file {target} ({size(len(value.data))}).")
+            else:
+                renamed = "" if target == names[target] else f" as {target}"
+                said.append(f"Pulled {names[target]}{renamed}: {assign(notebook, target, value)}.")
+    finally:  # the disk may yet refuse a file
+        if said:
+            tell(notebook, "\n".join(said))
 
 
 def is_for_a_file(value: Any, name: str, target: str) -> bool:
@@ -70,12 +78,14 @@ def is_for_a_file(value: Any, name: str, target: str) -> bool:
 
 def assign(notebook: Notebook, name: str, value: Any) -> str:
     """Put a pulled value in the notebook, and say what it is."""
+    from agentnb.sharing.value_summaries import caption_of  # `sharing` loads its machinery on first use
+
     if isinstance(value, PulledFile):
         notebook.shell.user_ns[name] = image = Image(value.data)
         display(image)
         return "a PNG image"
     notebook.shell.user_ns[name] = value
-    return offer_variable(name, value).caption
+    return caption_of(value)
 
 
 def agent_at(notebook: Notebook, at: Point) -> Agent:
@@ -96,11 +106,14 @@ def tell(notebook: Notebook, text: str) -> None:
     say(notebook, f"{text}\n{notebook.cell.place}".strip())
 
 
+def pulled_to(store: Store, path: Path) -> set[str]:
+    """Return the fingerprints of what pulls wrote under this name. The log still has those, so they may be replaced."""
+    return {found.value.digest for found in store.records.read(PulledTo, key=path.name)}
+
+
 def save(store: Store, file: PulledFile, path: Path, at: Point, overwrite: bool) -> None:
-    """Write a pulled file. It may replace one that a pull wrote, which the log still has, but not the user's."""
-    pulled = {found.value.digest for found in store.records.read(PulledTo, key=path.name)}
-    file.save(path, overwrite=overwrite or file_fingerprint(path) in pulled)
-    if (digest := file_fingerprint(path)) and digest not in pulled:
+    file.save(path, overwrite=overwrite)
+    if (digest := file_fingerprint(path)) and digest not in pulled_to(store, path):
         store.records.add(PulledTo(digest, at.session_id), key=path.name)
 
 
