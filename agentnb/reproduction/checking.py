@@ -35,6 +35,7 @@ class Verdict:
     obstacle: str = ""  # why there was no check
     outputs: list[Execution] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)  # what running it could not show
+    changed: dict[str, bool] = field(default_factory=dict)  # whether it changed each variable or file, where known
 
     @property
     def is_checked(self) -> bool:
@@ -53,12 +54,16 @@ class Verdict:
         return f"Checked: in a new sandbox it {result}.{rest}"
 
 
-def call_in(box: Box, function: str, variable: str) -> Any:
-    """Call a function of `in_sandbox` on a variable of the box, and pull what it returns."""
-    loading = f"exec({inspect.getsource(in_sandbox)!r}, _functions := {{}})"
-    if error := box.execute("python", f"{loading}\n_value = _functions[{function!r}](globals()[{variable!r}])").error:
-        raise SandboxError(error.splitlines()[-1])
-    return box.pull("_value")
+def call_in(box: Box, function: str, arguments: str) -> Any:
+    """Call a function of `in_sandbox`, with arguments that the box evaluates, and pull what it returns."""
+    loading = f"exec({inspect.getsource(in_sandbox)!r}, _agentnb := {{}})"
+    try:
+        if error := box.execute("python", f"{loading}\n_agentnb = _agentnb[{function!r}]({arguments})").error:
+            raise SandboxError(error.splitlines()[-1])
+        return box.pull("_agentnb")
+    finally:
+        if box.alive:
+            box.execute("python", "del _agentnb")
 
 
 class Checker:
@@ -88,6 +93,11 @@ class Checker:
         """
         verdict = Verdict()
         with self._scratch.box(shares) as box:
+            start, _ = self._look_into(box)
+            marks = {}
+            if variables := [share["name"] for share in shares if share["kind"] == "variable"]:
+                with suppress(SandboxError):
+                    marks = call_in(box, "marks", f"globals(), {variables!r}")
             for source, cell in sources:
                 verdict.outputs.append(done := box.execute("python", source))
                 if done.error:
@@ -98,16 +108,27 @@ class Checker:
                         verdict.differences.append(f"it does not print {shortened(line, 80)!r}, as the agent's did")
                     elif "output" not in verdict.same:
                         verdict.same.append("output")
-            self._compare(box, folder_prefix, verdict)
+            now, unkept = self._look_into(box)
+            self._compare(box, now, unkept, folder_prefix, verdict)
+            if start and now:
+                files = self._program.changed_files(start.files, now.files)
+                verdict.changed = dict.fromkeys(map(file_name, files), True)
+            with suppress(SandboxError):
+                verdict.changed |= call_in(box, "changed", f"globals(), {marks!r}") if marks else {}
         return verdict
 
-    def _compare(self, box: Box, folder_prefix: str, verdict: Verdict) -> None:
-        then, now, unkept = self._program.contents, None, dict[str, str]()
+    def _look_into(self, box: Box) -> tuple[Contents | None, Collection[str]]:
+        """Return what the box holds, and the names that its snapshot lacks."""
         with suppress(AgentnbError):  # only a local sandbox's snapshots can be read
             snapshot = box.snapshot()
-            now, unkept = contents_of(self._scratch.blobs, snapshot.digest), snapshot.lost
+            return contents_of(self._scratch.blobs, snapshot.digest), snapshot.lost
+        return None, ()
+
+    def _compare(
+        self, box: Box, now: Contents | None, unkept: Collection[str], folder_prefix: str, verdict: Verdict
+    ) -> None:
         folder = min(path for path in now.files if path.startswith(folder_prefix)) if now and folder_prefix else ""
-        marks, old_marks, same = marks_in(now, folder), marks_in(then), list[str]()
+        marks, old_marks, same = marks_in(now, folder), marks_in(self._program.contents), list[str]()
         connections = {share["name"] for share in self._program.shares.values() if share["kind"] == "connection"}
         for name in [*sorted(map(file_name, self._result.files)), *sorted(self._result.variables)]:
             if name in connections:  # its mark tells which file it opens, and nothing of the rows

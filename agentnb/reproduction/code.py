@@ -52,7 +52,9 @@ def code_for(store: Store, at: Point, sandbox: Sandbox, name: str | None) -> Cod
             return checker.check(script.inputs.values(), [(script.as_one_cell(), last)])
 
         script, verdict = shortest(program, result, check)
-    written = {name for one in script.statements if not one.share for name in one.effects.binds | one.effects.changes}
+    guessed = {name for one in script.statements if not one.share for name in one.effects.binds | one.effects.changes}
+    # The text decides only where the run did not tell.
+    written = {name for name, is_changed in (dict.fromkeys(guessed, True) | verdict.changed).items() if is_changed}
     shared = sorted(written & {share["name"] for share in script.inputs.values() if share["kind"] == "variable"})
     files = sorted(name.removeprefix("./") for name in written if name.startswith("./") and not name.endswith("/"))
     verdict.cautions += hazards(script)

@@ -28,6 +28,7 @@ class Format(NamedTuple):
 FORMATS = {
     "pandas": Format(".parquet", "pandas", "pandas.read_parquet({})"),
     "polars": Format(".parquet", "polars", "polars.read_parquet({})"),
+    "duckdb": Format(".parquet", "duckdb", "duckdb.read_parquet(str({}))"),
     "arrow": Format(".parquet", "pyarrow.parquet", "pyarrow.parquet.read_table({})"),
     "numpy": Format(".npy", "numpy", "numpy.load({})"),
     "json": Format(".json", "json", "json.loads(({}).read_text())"),

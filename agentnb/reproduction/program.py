@@ -103,6 +103,11 @@ class Program:
         is_shared = any(share["name"] == name for share in self.shares.values())
         return is_shared or any(name in statement.effects.binds for statement in self.statements)
 
+    def changed_files(self, before: dict[str, object], after: dict[str, object]) -> set[str]:
+        """Compare two workspaces, but for a connection's file, which changes with each checkpoint whatever its rows."""
+        copies = tuple(share["path"].partition("/")[0] + "/" for share in self.shares.values() if "engine" in share)
+        return {path for path in before | after if before.get(path) != after.get(path) and not path.startswith(copies)}
+
     def _add(self, call: Call, shares: Sequence[Json]) -> None:
         if self.calls and self.calls[-1].opening.run_id == call.opening.run_id:
             self.calls[-1].is_last_of_run = False
@@ -169,10 +174,7 @@ class Program:
             self.contents = None
         before, self._files = self._files, dict(self.contents.files) if self.contents else None
         if before is not None and self._files is not None:
-            # A connection's file changes with each checkpoint, whatever its rows.
-            copies = tuple(share["path"].partition("/")[0] + "/" for share in self.shares.values() if "engine" in share)
-            changed = (path for path in before | self._files if before.get(path) != self._files.get(path))
-            call.files = {path for path in changed if not path.startswith(copies)}
+            call.files = self.changed_files(before, self._files)
         self._made |= {path: PurePosixPath(path).name.removesuffix(".py") for path in call.files or ()}
         for statement in call.statements:
             text = statement.piece.text

@@ -8,11 +8,15 @@ import sqlite3
 import subprocess
 import sys
 
+import duckdb
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+from matplotlib.figure import Figure
 
 import agentnb as nb
+from agentnb.reproduction import in_sandbox
 from agentnb.reproduction.comparing import difference
 from agentnb.sandbox.protocol import PulledFile
 from tests.helpers import of_kind
@@ -75,6 +79,43 @@ def test_a_variable_that_is_shared_again(work, session):
     code = session.code("c")
     assert code.checked and code.startswith("# Needs xs_at_3: an earlier value of xs.")
     assert ran(code, xs=[5], xs_at_3=[1])["c"] == 15
+
+
+def test_overwrites_are_what_the_run_changed(work, session):
+    source = """import pathlib, shutil
+other = aliased
+other[0, 'a'] = 5
+r = [other['a'].sum(), (lambda items: items.pop())(passed)]
+r.append(read.sort('a', descending=True).height)
+read.hash_rows()
+pathlib.Path('a.txt').write_text('a')
+shutil.copy('a.txt', 'b.txt')
+replaced = [1]"""
+    shared = {"aliased": pl.DataFrame({"a": [1]}), "read": pl.DataFrame({"a": [1]}), "passed": [1], "replaced": [1]}
+    work(source, variables=shared)
+    code = session.code()
+    assert code.checked and code.overwrites == ["aliased", "passed", "replaced", "a.txt", "b.txt"]
+
+
+def test_reading_a_value_is_no_change_and_one_with_no_steady_mark_is_not_judged():
+    table = pd.DataFrame({"c": pd.Categorical([*"ab"]), "o": [[1], [2]]}, pd.date_range("2020", periods=2))
+    values = {"table": table, "figure": Figure()}
+    before = in_sandbox.marks(values, [*values])
+    table.groupby("c").size(), table.describe(), table.loc["2020-01"]
+    assert in_sandbox.changed(values, before) == {"table": False}
+    table["o"].iloc[0].append(3)
+    assert in_sandbox.changed(values, before) == {"table": True}
+
+
+def test_a_query_is_compared_and_exported_as_its_rows(work, session, log, tmp_path):
+    def rows() -> duckdb.DuckDBPyRelation:
+        return duckdb.sql("SELECT 1 AS a")
+
+    source = "import polars as pl\nqueries = rows_result_1, pl.LazyFrame({'a': [1]})"
+    work(nb.ScriptedModel.call("rows"), source, tools=[rows])
+    assert session.pull("rows_result_1").fetchall() == [(1,)]
+    report = log.export(tmp_path / "report.ipynb")
+    assert report.checked and "the same queries" in report.verdict, report
 
 
 def test_code_that_writes_to_a_shared_database_says_so(work, session):
