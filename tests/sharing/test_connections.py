@@ -131,6 +131,108 @@ def test_duckdb_brings_nested_schemas(copy_of, tmp_path, in_memory, index):
     assert "eu.raw.sales, 2 rows: n BIGINT" in summary and "extra.s.t.u" in summary
 
 
+def assert_same_answers(copy, con, *queries):
+    for query in queries:
+        assert rows(copy, query) == rows(con, query), query
+
+
+@pytest.mark.filterwarnings("error:.*constraints")
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_the_labels_of_a_frames_filtered_rows_stay_behind(copy_of, blobs, tmp_path, monkeypatch, in_memory):
+    def category(values, *labels):
+        return pd.Categorical(values, [*labels, "Opted Out"])
+
+    labels = "z", "it's, (odd)", "m", "a"
+    kept = pd.DataFrame({"p": category(["a", "z"], *labels), "q": category(["it's, (odd)", "a"], *labels)})
+    kept["none"] = category([None, None])
+    kept["x"], kept["y"] = category(["z", "a"], "z", "a"), category(["a", "z"], "z", "a", "b")
+    monkeypatch.setattr(sys.modules["__main__"], "by_name", kept, raising=False)
+    con = duckdb.connect(":memory:" if in_memory else tmp_path / "shop.duckdb").register("kept", kept)
+    eval("con.execute('CREATE VIEW found AS FROM by_name')", vars(sys.modules["__main__"]), {"con": con})
+    con.execute("""
+        CREATE TEMP VIEW nested AS SELECT {'all': list(p)} AS s FROM kept;
+        CREATE TABLE parent (id INT PRIMARY KEY); CREATE TABLE child (id INT REFERENCES parent (id));
+        CREATE TABLE sizes (size ENUM('S', 'M', 'L')); INSERT INTO sizes VALUES ('L');
+        CREATE TEMP VIEW small AS SELECT 'S'::ENUM('S', 'M', 'L') AS size
+    """)
+    copy, summary = copy_of(con)
+    assert "Opted Out" not in summary and b"Opted Out" not in b"".join(blobs.values())
+    assert "2 unused labels of kept.p" in summary and "every label, used or not, of sizes.size" in summary
+    queries = "SELECT *, p < q, x < y, p < 'm' FROM kept ORDER BY p", "SELECT list_sort(s.all) FROM nested"
+    assert_same_answers(copy, con, *queries, "SELECT small.size < sizes.size FROM small, sizes")
+    assert rows(copy, "FROM found") == rows(con, "FROM kept")
+
+
+@pytest.mark.parametrize("path", ['a.b,"x,""y",other', 'MEMORY."a.b",other.main,other.s,a.b'])
+def test_duckdb_brings_its_search_path_and_collations(copy_of, path):
+    con = duckdb.connect().execute(f"""
+        CREATE SCHEMA a; CREATE SCHEMA a.b; CREATE SCHEMA "a.b"; CREATE SCHEMA "x,""y";
+        CREATE TABLE t AS SELECT 1; CREATE TABLE "x,""y".t AS SELECT 2; CREATE TABLE "a.b".t AS SELECT 3;
+        ATTACH ':memory:' AS other; CREATE SCHEMA other.s;
+        CREATE TABLE other.names (x TEXT COLLATE NOCASE.NOACCENT); INSERT INTO other.names VALUES ('É'), ('e');
+        CREATE TRIGGER noted AFTER DELETE ON t FOR EACH STATEMENT INSERT INTO "a.b".t VALUES (0);
+        SET search_path = '{path}';
+        CREATE TEMP TABLE notes AS FROM names; CREATE TEMP VIEW seen AS SELECT x, [x] AS xs FROM names
+    """)
+    copy, summary = copy_of(con)
+    counts = (f"SELECT count(DISTINCT x) FROM {name}" for name in ("names", "notes", "seen"))
+    assert_same_answers(copy, con, "FROM t", *counts)
+    assert "the collation inside seen.xs" in summary and "without `memory.`" in summary
+    assert "the trigger noted" in summary
+    assert ("the search path's other.s" in summary) == ("other.s" in path)
+
+
+@pytest.mark.filterwarnings("ignore:.*constraints")
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_a_table_that_refers_to_itself_costs_no_other_definition(copy_of, tmp_path, in_memory):
+    con = duckdb.connect(":memory:" if in_memory else tmp_path / "shop.duckdb").execute("""
+        CREATE TABLE staff (id INT PRIMARY KEY, boss INT REFERENCES staff (id), name TEXT COLLATE NOCASE);
+        INSERT INTO staff VALUES (1, NULL, 'A'); INSERT INTO staff VALUES (2, 1, 'a');
+        CREATE SCHEMA a; CREATE SCHEMA a.b; CREATE TYPE a.money AS DECIMAL(10, 4);
+        CREATE SEQUENCE a.b.ids START 5 INCREMENT -2 MINVALUE 0 MAXVALUE 9 CYCLE; SELECT nextval('a.b.ids');
+        CREATE MACRO m(x, y := 5) AS x + y; CREATE MACRO a.b.m(x INT[]) AS 'list', (x TEXT) AS 'text', () AS 'none';
+        USE a; CREATE TABLE t AS SELECT 1 AS n; CREATE VIEW v (total) AS SELECT m(n) FROM t;
+        CREATE MACRO above(least := 0) AS TABLE FROM v WHERE total > least; CREATE VIEW all_of AS FROM above()
+    """)
+    copy, _ = copy_of(con)
+    queries = ["SELECT m(1), a.b.m([1]), a.b.m('x'), a.b.m(), 3.14159::a.money", "FROM all_of", "FROM above(9)"]
+    queries += ["SELECT count(DISTINCT name) FROM staff", "SELECT nextval('a.b.ids') FROM range(4)"]
+    assert_same_answers(copy, con, *queries)
+
+
+@pytest.mark.parametrize("kind", ["TABLE", "TEMP TABLE"])
+@pytest.mark.parametrize("collation", ["BINARY", "backwards"])  # with the latter, every table goes as its rows
+def test_sqlite_brings_rowids_and_collations(copy_of, kind, collation):
+    con = CONNECT["sqlite"](":memory:")
+    con.create_collation("backwards", lambda a, b: (a < b) - (a > b))
+    con.executescript(f"""
+        CREATE {kind} t (a TEXT COLLATE NOCASE, b COLLATE RTRIM, _rowid_);
+        INSERT INTO t (rowid, a, b) VALUES (5, 'A', 'b'), (9, 'a', 'b ');
+        CREATE {kind} keyed (k INTEGER PRIMARY KEY) WITHOUT ROWID; INSERT INTO keyed VALUES (3);
+        CREATE TABLE u (a COLLATE {collation}); CREATE INDEX i ON u (a); CREATE TEMP VIEW v AS SELECT a FROM t
+    """)
+    copy, summary = copy_of(con)
+    counts = "SELECT count(DISTINCT a), count(DISTINCT b), (SELECT count(DISTINCT a) FROM v) FROM t"
+    assert_same_answers(copy, con, "SELECT rowid, * FROM t", "SELECT * FROM keyed", counts)
+    assert "the collation backwards" in summary
+    before = offer_variable("con", con).fingerprint
+    con.execute("UPDATE t SET rowid = 6 WHERE rowid = 5")
+    assert offer_variable("con", con).fingerprint != before
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "CREATE MACRO m(x := {}) AS x",
+        "CREATE TYPE money AS DECIMAL(10, {})",
+        "CREATE SCHEMA s1; CREATE SCHEMA s2; CREATE SCHEMA s1.b; CREATE SCHEMA s2.b; CREATE MACRO s{}.b.m() AS 1",
+    ],
+)
+def test_every_part_of_a_definition_counts_in_the_fingerprint(definition):
+    one, two = (offer_variable("con", duckdb.connect().execute(definition.format(n))).fingerprint for n in (1, 2))
+    assert one != two
+
+
 def test_a_duckdb_that_may_open_no_file_still_goes(copy_of):
     con = duckdb.connect(config={"enable_external_access": False})
     con.execute("CREATE SCHEMA s; USE s; CREATE TABLE t AS SELECT 1 AS a; CREATE MACRO m(a) AS a + 1")

@@ -56,7 +56,7 @@ def offer(name: str, value: Any) -> Offer:
         fingerprint=copy.fingerprint,
         describe=copy.caption,
         pack=copy.pack,
-        summarize=lambda: "\n".join([copy.caption(), *database_details(copy.tables)]),
+        summarize=lambda: "\n".join([copy.caption(), *copy.advice, *database_details(copy.tables)]),
         attachments=list,
         fields=copy.fields | {"size": copy.size},
     )
@@ -85,7 +85,7 @@ class ConnectionCopy:
             self._is_in_place = bool(self._file and self._file.in_place)
             source.add_rows(None if self._is_in_place else self._rest, present)
             digests = [self._file and self._file.digest(reader), copies.digest_of(self._rest, self._engine)]
-        self._facts = source.facts
+        self._facts, self.advice = source.facts, source.facts.advice
         rest = {table.name.lower(): table for table in self._engine.tables(self._rest, count_rows=True)}
         self.tables: list[Table] = [*({table.name.lower(): table for table in present} | rest).values()]
         self.size = self._rest.stat().st_size + (self._file.size if self._file else 0)
@@ -93,7 +93,7 @@ class ConnectionCopy:
         path = f".connections/{name}_copy.{dialect}"
         self.fields = {"engine": dialect, "path": path, "interface": interface_of(value), "setup": self._facts.setup}
         self.fingerprint = fingerprint([digests, self.fields])
-        self._merged: Path | None = None
+        self._complete: Path | None = None
         self._lacks: dict[str, str] = {}  # the keys that it has been searched for: a job packs it for each of its rows
 
     def caption(self) -> str:
@@ -120,21 +120,23 @@ class ConnectionCopy:
             if self._is_in_place:
                 manifest.in_place[path] = str(self._file.path)
             else:
-                manifest.files[path] = put_all(blobs, chunks_of(self._whole(reader)))
+                self._complete = self._complete or self._whole(reader)
+                manifest.files[path] = put_all(blobs, chunks_of(self._complete))
         return manifest
 
     def _whole(self, reader: Reader) -> Path:
-        """Return one file that has it all."""
-        if not isinstance(self._file, Database):
-            return self._rest
-        if not self._facts.as_rows:
-            return self._file.rewritten(reader)
-        if not self._merged:
-            merged = shutil.copyfile(self._file.rewritten(reader), self._rest.with_name("agentnb_merged"))
+        """Return one file that has it all, and nothing else."""
+        whole = self._rest
+        if isinstance(self._file, Database):
+            if not self._facts.as_rows:
+                return self._file.rewritten(reader)
+            whole = shutil.copyfile(self._file.rewritten(reader), self._rest.with_name("agentnb_merged"))
             with closing(self._connect(self._rest)) as rest, self._read(rest) as source:
-                source.add_rows(merged, [])
-            self._merged = merged
-        return self._merged
+                source.add_rows(whole, [])
+        if not self._facts.has_remains:
+            return whole
+        self._engine.rewrite(whole, clean := Path(tempfile.mkdtemp(dir=whole.parent), "clean"))
+        return clean
 
 
 def _database_at(path: Path, reader: Reader) -> File:

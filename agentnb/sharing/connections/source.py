@@ -18,6 +18,8 @@ class Facts:
     as_rows: list[str] = field(default_factory=list)
     left_behind: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)  # for the model alone
+    has_remains: bool = False  # the target's free space may hold what was taken out of it
 
 
 class Source(Protocol):

@@ -8,7 +8,7 @@ from pathlib import Path
 from agentnb.sandbox.worker.connections import plain_cursor
 from agentnb.sharing.connections.source import Facts, refuse_if_large
 from agentnb.sharing.databases.engine import Table, Unreadable, quoted
-from agentnb.sharing.databases.sqlite import SQLite
+from agentnb.sharing.databases.sqlite import COLUMNS, SQLite, plain_table, rowid_of
 
 ROWS_AT_A_TIME = 10_000
 # The temporary ones come last, since they hide others of the same name.
@@ -32,6 +32,8 @@ class SQLiteSource:
         files = {name: file for _, name, file in cursor.execute("PRAGMA database_list").fetchall()}
         self.file = Path(files["main"]).resolve() if files["main"] else None
         facts.left_behind += [f"the attached database {name}" for name in files if name not in ("main", "temp")]
+        collations = {name for _, name in cursor.execute("PRAGMA collation_list")} - {"BINARY", "NOCASE", "RTRIM"}
+        facts.left_behind += [f"the collation {name}" for name in sorted(collations)]
         facts.setup += ["PRAGMA foreign_keys = ON"] if cursor.execute("PRAGMA foreign_keys").fetchall()[0][0] else []
         if cursor.connection.in_transaction and self.file:
             facts.left_behind.append("what its open transaction has changed")
@@ -47,8 +49,7 @@ class SQLiteSource:
             SQLite().rewrite(pages, target)
         except Unreadable:  # it needs a function or a collation of its owner's
             target.unlink(missing_ok=True)
-            SQLite().copy_rows(pages, target)
-            self.facts.left_behind.append("its constraints and indexes")
+            self.facts.left_behind += ["its constraints and indexes", *SQLite().copy_rows(pages, target)]
         pages.unlink()
 
     def add_rows(self, target: Path | None, present: list[Table]) -> None:
@@ -68,22 +69,22 @@ class SQLiteSource:
     def _write_rows(self, database: str, name: str, target: Path) -> bool:
         """Copy a table or a view as a table. Returns false for a view that its owner cannot read either."""
         try:
-            columns = self._cursor.execute(
-                "SELECT name, type FROM pragma_table_xinfo(?, ?)", [name, database]
-            ).fetchall()
+            columns = self._cursor.execute(COLUMNS, [name, database]).fetchall()
+            creation = plain_table(self._cursor, database, name, columns)
+            names = [*rowid_of(self._cursor, database, name, columns), *(quoted(column) for column, _, _ in columns)]
             # An expression has no declared type, so no converter of the owner's changes its values.
-            values = ", ".join(f"+{quoted(column)} AS c{number}" for number, (column, _) in enumerate(columns))
+            values = ", ".join(f"+{column} AS c{number}" for number, column in enumerate(names))
             self._cursor.execute(f"SELECT {values} FROM {quoted(database, name)}")
         except sqlite3.OperationalError:
             return False
-        declared = ", ".join(f"{quoted(column)} {quoted(kind) if kind else ''}" for column, kind in columns)
+        insert = f"INSERT INTO {quoted(name)} ({', '.join(names)}) VALUES ({', '.join('?' for _ in names)})"
         with closing(sqlite3.connect(target)) as copy, copy:
             earlier = "SELECT type FROM sqlite_master WHERE name = ? COLLATE NOCASE AND type != 'trigger'"
             copy.execute("PRAGMA secure_delete = ON")
             for (kind,) in copy.execute(earlier, [name]).fetchall():
                 copy.execute(f"DROP {kind} {quoted(name)}")
-            copy.execute(f"CREATE TABLE {quoted(name)} ({declared})")
+            copy.execute(creation)
             while rows := self._cursor.fetchmany(ROWS_AT_A_TIME):
-                copy.executemany(f"INSERT INTO {quoted(name)} VALUES ({', '.join('?' for _ in columns)})", rows)
+                copy.executemany(insert, rows)
                 refuse_if_large(target.stat().st_size)
         return True

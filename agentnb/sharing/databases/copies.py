@@ -15,6 +15,7 @@ from agentnb.sharing.databases.duckdb import DuckDB
 from agentnb.sharing.databases.engine import Engine, Table, Unreadable, beside, is_write_locked
 from agentnb.sharing.databases.sqlite import SQLite
 from agentnb.sharing.keys import Keys, key_in
+from agentnb.sharing.wording import some
 from agentnb.support.blobs import CHUNK_SIZE
 from agentnb.support.lock_safe import Reader
 
@@ -76,7 +77,8 @@ def rewrite(copy: Path, contents: Contents, target: Path) -> str | None:
         reason = str(error)
     if reason:
         _remove(target, contents.engine)
-        contents.engine.copy_rows(copy, target)
+        if lost := contents.engine.copy_rows(copy, target):
+            reason += f"; it also leaves behind {some(lost, 20, 100)}"
     return reason
 
 

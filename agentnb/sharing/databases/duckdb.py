@@ -8,6 +8,14 @@ from typing import TYPE_CHECKING
 
 import xxhash
 
+from agentnb.sharing.databases.duckdb_catalog import (
+    SCHEMAS,
+    create_schema,
+    define_again,
+    definitions,
+    label_of,
+    triggers,
+)
 from agentnb.sharing.databases.engine import Table, Unreadable, literal, quoted
 
 if TYPE_CHECKING:
@@ -16,26 +24,6 @@ if TYPE_CHECKING:
 ROWS_AT_A_TIME = 8192
 NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)|BOOLEAN|DATE|TIME[A-Z_ ]*")
 BINARY = re.compile(r"U?(TINY|SMALL|BIG)?INT(EGER)?|FLOAT|DOUBLE")
-DEFINITIONS = {
-    "schemas": "comment",
-    "tables": "sql, comment",
-    "columns": "table_name, column_name, comment",
-    "views": "sql, comment",
-    "indexes": "sql",
-    "sequences": "sql",
-    "triggers": "sql",
-    "types": "type_name, logical_type, labels",
-    "functions": "function_name, parameters, macro_definition",
-}
-VIEWS = "SELECT sql FROM duckdb_views() WHERE database_name = 'shared' ORDER BY view_oid"
-# Each schema with the names that lead to it, since one may lie in another. DuckDB's own lists give only the last.
-SCHEMAS = """(
-    WITH RECURSIVE nested(database_name, schema_oid, path) AS (
-        SELECT database_name, oid, [schema_name] FROM duckdb_schemas() WHERE parent_schema_oid IS NULL
-        UNION ALL SELECT nested.database_name, oid, list_append(path, schema_name)
-            FROM duckdb_schemas() JOIN nested ON parent_schema_oid = schema_oid
-    ) FROM nested
-)"""
 TABLES = f"""
     SELECT path, table_name, list(column_name ORDER BY column_index), list(data_type ORDER BY column_index),
         table_oid IN (SELECT table_oid FROM duckdb_tables())
@@ -72,16 +60,16 @@ class DuckDB:
                 rows = connection.execute(count).fetchall()[0][0] if is_stored and count_rows else None
                 described = [f"{column} {type_}" for column, type_ in zip(columns, types, strict=True)]
                 reads_outside = not is_stored and not _binds(connection, table)
-                found.append(Table(label_of(schema, name), described, rows, reads_outside))
+                # The types of such a view are those of what it once read, with all the labels of a frame's categories.
+                found.append(
+                    Table(label_of(schema, name), columns if reads_outside else described, rows, reads_outside)
+                )
         return found
 
     def dump(self, path: Path, with_numbers: bool = True) -> Iterator[bytes]:
         with _opened(path) as connection:
-            for kind, fields in DEFINITIONS.items():
-                # DuckDB lists its own types in every database.
-                own = "database_name = 'shared'" + (" AND NOT internal" if kind == "types" else "")
-                query = f"SELECT schema_name, {fields} FROM duckdb_{kind}() WHERE {own} ORDER BY ALL"
-                yield ascii(connection.execute(query).fetchall()).encode()
+            yield ascii(sorted(map(ascii, definitions(connection, "shared")))).encode()
+            yield ascii(triggers(connection, "shared")).encode()
             for schema, name, columns, types, is_stored in connection.execute(TABLES).fetchall():
                 if is_stored:
                     yield ascii([*schema, name]).encode()
@@ -96,26 +84,16 @@ class DuckDB:
             # One thread lays out equal data equally, so that the log stores it once.
             connection.execute("SET threads = 1; COPY FROM DATABASE shared TO target; CHECKPOINT target")
 
-    def copy_rows(self, path: Path, target: Path) -> None:
+    def copy_rows(self, path: Path, target: Path) -> list[str]:
         with _opened(path, target=target) as connection:
             for schema, name, _, _, is_stored in connection.execute(TABLES).fetchall():
-                create_schema(connection, "target", schema)
                 if is_stored:
+                    create_schema(connection, "target", schema)
                     table = quoted(*schema, name)
                     connection.execute(f"CREATE TABLE target.{table} AS FROM shared.{table}")
-            views = connection.execute(VIEWS).fetchall()
-            connection.execute("; ".join(["USE target", *(sql for (sql,) in views), "CHECKPOINT target"]))
-
-
-def label_of(schema: list[str], name: str) -> str:
-    """Name a table as the model is told it."""
-    return name if schema == ["main"] else ".".join([*schema, name])
-
-
-def create_schema(connection: "DuckDBPyConnection", database: str, schema: list[str]) -> None:
-    """Make a schema, with those that it lies in, unless it is there."""
-    for depth in range(len(schema)):
-        connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(database, *schema[: depth + 1])}")
+            lost = define_again(connection, "shared", connection.execute("USE target"))
+            connection.execute("CHECKPOINT target")
+            return lost + [label for label, _ in triggers(connection, "shared")]
 
 
 def _text(connection: "DuckDBPyConnection", table: str, columns: list[tuple[str, str]]) -> Iterator[bytes]:

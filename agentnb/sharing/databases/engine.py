@@ -46,8 +46,11 @@ class Engine(Protocol):
     def rewrite(self, path: Path, target: Path) -> None:
         """Write it anew, without the remains of deleted and uncommitted rows."""
 
-    def copy_rows(self, path: Path, target: Path) -> None:
-        """Write only its tables' rows and its views, for a database that cannot be written anew."""
+    def copy_rows(self, path: Path, target: Path) -> list[str]:
+        """Write a database that cannot be written anew without its constraints, defaults and indexes.
+
+        Returns the names of whatever else stays behind.
+        """
 
 
 def is_write_locked(path: Path, start: int = 0) -> bool:

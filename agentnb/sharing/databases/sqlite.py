@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from agentnb.sharing.databases.engine import Table, Unreadable, beside, is_write_locked, quoted
 
@@ -12,8 +13,11 @@ LOCK_SECONDS = 0.1
 EXCLUSIVE_LOCK = 0x40000002  # the first of the bytes that are locked while the file itself is written
 # The planner's statistics are left out: closing a connection may update them.
 SCHEMA = "SELECT type, name, rootpage > 0, sql FROM sqlite_master WHERE name NOT GLOB 'sqlite_stat*' ORDER BY 2, 1"
-COLUMNS = "SELECT name, type, hidden FROM pragma_table_xinfo(?)"
+COLUMNS = "SELECT name, type, hidden FROM pragma_table_xinfo(?, ?)"
 COMPUTED = 2  # of a hidden column: on reading, perhaps by a function that only its owner has
+# No pragma tells a column's collation, but a compound query compares by that of its first part.
+COLLATION = "SELECT count(*) FROM (SELECT {} FROM {} WHERE 0 UNION VALUES ('a'), ('A'), ('b'), ('b '), ('b  '))"
+COLLATIONS = {4: " COLLATE NOCASE", 3: " COLLATE RTRIM"}  # by how many of those values it tells apart
 
 
 class SQLite:
@@ -44,7 +48,7 @@ class SQLite:
             for kind, name, is_stored, _ in connection.execute(SCHEMA).fetchall():
                 if kind in ("table", "view") and not name.startswith("sqlite_"):
                     try:
-                        columns = connection.execute(COLUMNS, [name]).fetchall()
+                        columns = connection.execute(COLUMNS, [name, "main"]).fetchall()
                         if not is_stored:
                             connection.execute(f"SELECT * FROM {quoted(name)} LIMIT 0")
                     except sqlite3.OperationalError:
@@ -65,14 +69,11 @@ class SQLite:
             yield ascii([versions, schema]).encode()
             # A virtual table's data is in ordinary tables.
             names = [name for kind, name, is_stored, _ in schema if kind == "table" and is_stored]
-            stored = {
-                name: [column for column, _, hidden in connection.execute(COLUMNS, [name]) if hidden != COMPUTED]
-                for name in names
-            }
+            stored = {name: _stored(connection, "main", name) for name in names}
             connection.text_factory = bytearray  # text need not be valid UTF-8, and must differ from a blob
             for name, columns in stored.items():
                 yield ascii(name).encode()
-                cursor = connection.execute(f"SELECT {', '.join(map(quoted, columns))} FROM {quoted(name)} NOT INDEXED")
+                cursor = connection.execute(f"SELECT {', '.join(columns)} FROM {quoted(name)} NOT INDEXED")
                 while rows := cursor.fetchmany(ROWS_AT_A_TIME):
                     yield repr(rows).encode()
 
@@ -80,23 +81,53 @@ class SQLite:
         with _opened(path, "mode=rw") as connection:
             connection.execute("VACUUM INTO ?", [str(target)])
 
-    def copy_rows(self, path: Path, target: Path) -> None:
+    def copy_rows(self, path: Path, target: Path) -> list[str]:
         with _opened(target, "mode=rwc") as connection:
             connection.execute("ATTACH ? AS shared", [f"{path.as_uri()}?mode=ro&immutable=1"])
-            for kind, name, is_stored, sql in connection.execute(SCHEMA.replace("FROM ", "FROM shared.")).fetchall():
+            schema = connection.execute(SCHEMA.replace("FROM ", "FROM shared.")).fetchall()
+            for kind, name, is_stored, sql in schema:
                 if kind == "view":
                     connection.execute(sql)
                 elif kind == "table" and is_stored and not name.startswith("sqlite_"):
-                    columns = [column for column in connection.execute(COLUMNS, [name]) if column[2] != COMPUTED]
-                    declared = ", ".join(
-                        f"{quoted(column)} {quoted(type_) if type_ else ''}" for column, type_, _ in columns
-                    )
-                    values = ", ".join(quoted(column) for column, _, _ in columns)
-                    connection.execute(f"CREATE TABLE main.{quoted(name)} ({declared})")
+                    values = ", ".join(_stored(connection, "shared", name))
+                    columns = connection.execute(COLUMNS, [name, "shared"]).fetchall()
+                    kept = [column for column in columns if column[2] != COMPUTED]
+                    connection.execute(plain_table(connection, "shared", name, kept))
                     connection.execute(
-                        f"INSERT INTO main.{quoted(name)} SELECT {values} FROM shared.{quoted(name)} NOT INDEXED"
+                        f"INSERT INTO main.{quoted(name)} ({values}) "
+                        f"SELECT {values} FROM shared.{quoted(name)} NOT INDEXED"
                     )
             connection.commit()
+        return [f"the trigger {name}" for kind, name, _, _ in schema if kind == "trigger"]
+
+
+def plain_table(reader: sqlite3.Connection | sqlite3.Cursor, database: str, name: str, columns: list[Any]) -> str:
+    """Write the statement that makes a table with these of another's `COLUMNS`, and with their collations."""
+    declared = []
+    for column, type_, _ in columns:
+        try:
+            [(count,)] = reader.execute(COLLATION.format(quoted(column), quoted(database, name))).fetchall()
+        except sqlite3.OperationalError:  # the collation is its owner's
+            count = 0
+        declared.append(f"{quoted(column)} {quoted(type_) if type_ else ''}{COLLATIONS.get(count, '')}")
+    return f"CREATE TABLE main.{quoted(name)} ({', '.join(declared)})"
+
+
+def rowid_of(reader: sqlite3.Connection | sqlite3.Cursor, database: str, name: str, columns: list[Any]) -> list[str]:
+    """Return a name for a table's rowid that none of its `COLUMNS` hides, if it has a rowid."""
+    free = sorted({"rowid", "_rowid_", "oid"} - {column.lower() for column, _, _ in columns})[:1]
+    try:
+        reader.execute(f"SELECT {''.join(free)} FROM {quoted(database, name)} LIMIT 0").fetchall()
+    except sqlite3.OperationalError:
+        return []
+    return free
+
+
+def _stored(connection: sqlite3.Connection, database: str, name: str) -> list[str]:
+    """Name in SQL all that a table stores of a row."""
+    columns = connection.execute(COLUMNS, [name, database]).fetchall()
+    stored = [quoted(column) for column, _, hidden in columns if hidden != COMPUTED]
+    return [*rowid_of(connection, database, name, columns), *stored]
 
 
 @contextmanager
