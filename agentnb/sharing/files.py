@@ -124,7 +124,7 @@ class PrivateCopy:
             target = Path(tempfile.mkdtemp(dir=self.path.parent), "rewritten")  # apart from any other attempt's
             if failure := reader.call_in_subprocess(copies.rewrite, self.path, self.contents, target):
                 warnings.warn(
-                    f"{self._name} goes as its tables' rows and its views alone, without constraints or indexes: "
+                    f"{self._name} goes without constraints or indexes: "
                     f"{self.contents.engine.name} cannot write it anew ({failure}).",
                     stacklevel=1,
                 )
